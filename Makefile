@@ -1,0 +1,36 @@
+# run, build and test need only Go. The rest need what `make tools` installs.
+
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-tools
+GOLANGCI_LINT := $(or $(shell command -v golangci-lint),$(TOOLS)/golangci-lint/bin/golangci-lint)
+
+# Keep SDKs and servers under test from calling out.
+TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
+
+# tagged lists the packages that have tests behind a build tag.
+tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
+
+.PHONY: run build test test-kafka test-servers lint tools
+
+# A broker on 127.0.0.1:9092 with its own etcd and bucket.
+run:
+	go run ./cmd/millrace dev
+
+build:
+	go build -o bin/millrace ./cmd/millrace
+
+test:
+	$(TEST_ENV) go test ./...
+
+# The conformance suite on Apache Kafka, which shows that its expectations are right.
+test-kafka:
+	$(TEST_ENV) CONFORMANCE_TARGET=kafka go test -count=1 ./test/conformance/
+
+# Real etcd, real MinIO and outside programs. Go's test cache cannot see those, hence -count=1.
+test-servers:
+	$(TEST_ENV) go test -count=1 -timeout 20m -tags servers $(call tagged,servers)
+
+lint:
+	$(GOLANGCI_LINT) run ./...
+
+tools:
+	bash .ci/install
