@@ -1,0 +1,132 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+)
+
+// ObjectKind says how an object is laid out, and under which prefix it lies.
+type ObjectKind uint8
+
+// The kinds of object.
+const (
+	Intake ObjectKind = 1 + iota
+	Pack
+	Segment
+)
+
+// ObjectID names an object. A session counts all its objects from 1, so an id is never reused.
+type ObjectID struct {
+	Kind        ObjectKind
+	Incarnation uint32
+	// Session is a Session's Number.
+	Session uint64
+	Counter uint64
+}
+
+func codeObjectID(c *codec, id *ObjectID) {
+	num(c, &id.Kind)
+	num(c, &id.Incarnation)
+	num(c, &id.Session)
+	num(c, &id.Counter)
+}
+
+// Compare orders ids by session, then counter.
+func (id ObjectID) Compare(other ObjectID) int {
+	return cmp.Or(cmp.Compare(id.Incarnation, other.Incarnation), cmp.Compare(id.Session, other.Session),
+		cmp.Compare(id.Counter, other.Counter), cmp.Compare(id.Kind, other.Kind))
+}
+
+// Object is something in the bucket that the state refers to, or did.
+type Object struct {
+	Size int64
+	// Place is where it entered the state; for garbage, where it lost its last extent.
+	Place uint64
+	// CreatedMs is the wall clock of the entry that brought it in.
+	CreatedMs int64
+
+	// Extents counts those that lie in it, and LiveBytes adds up their Length. Both are derived.
+	Extents   int
+	LiveBytes int64
+}
+
+func codeObject(c *codec, o *Object) {
+	num(c, &o.Size)
+	num(c, &o.Place)
+	num(c, &o.CreatedMs)
+}
+
+type objectState struct {
+	// Objects holds those that an extent lies in.
+	Objects map[ObjectID]*Object
+	// Garbage holds those that wait to be deleted.
+	Garbage map[ObjectID]*Object
+
+	unmergedExtents int
+}
+
+func newObjectState() objectState {
+	return objectState{Objects: map[ObjectID]*Object{}, Garbage: map[ObjectID]*Object{}}
+}
+
+func (s *State) codeObjects(c *codec) {
+	tableBy(c, &s.Objects, ObjectID.Compare, codeObjectID, pointed(codeObject))
+	tableBy(c, &s.Garbage, ObjectID.Compare, codeObjectID, pointed(codeObject))
+}
+
+// indexObjects rebuilds the reference counts after a restore.
+func (s *State) indexObjects() error {
+	for _, t := range s.Topics {
+		for _, p := range t.Partitions {
+			for _, e := range p.Extents {
+				if e.Marker == nil && s.Objects[e.Object] == nil {
+					return fmt.Errorf("%w: a checkpoint has an extent in unknown object %v", ErrDamaged, e.Object)
+				}
+				s.retain(e)
+			}
+		}
+	}
+	return nil
+}
+
+// UnmergedExtents counts the markers and the extents in intake objects, which merging has yet to fold.
+func (s *State) UnmergedExtents() int { return s.unmergedExtents }
+
+// admit lets a new object into the state, unless the collector may have taken it for an orphan.
+// The caller retains its extents and then calls settle.
+func (s *State) admit(id ObjectID, size int64) bool {
+	if id.Incarnation != s.Incarnation || id.Session != s.writer.Number || id.Counter < s.writer.Floor ||
+		s.Objects[id] != nil || s.Garbage[id] != nil {
+		return false
+	}
+	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs}
+	return true
+}
+
+// settle turns an object into garbage if no extent lies in it.
+func (s *State) settle(id ObjectID) {
+	if o := s.Objects[id]; o != nil && o.Extents == 0 {
+		o.Place = s.Count
+		s.Garbage[id] = o
+		delete(s.Objects, id)
+	}
+}
+
+// retain counts an extent that joins a partition, and release one that leaves it.
+func (s *State) retain(e Extent) { s.countExtent(e, 1) }
+
+func (s *State) release(e Extent) {
+	s.countExtent(e, -1)
+	s.settle(e.Object)
+}
+
+func (s *State) countExtent(e Extent, by int) {
+	if e.Marker != nil || e.Object.Kind == Intake {
+		s.unmergedExtents += by
+	}
+	if e.Marker == nil {
+		o := s.Objects[e.Object]
+		o.Extents += by
+		o.LiveBytes += int64(by) * e.Length
+	}
+}

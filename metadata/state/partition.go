@@ -1,0 +1,207 @@
+package state
+
+import (
+	"slices"
+	"sort"
+)
+
+// Partition is one ordered log.
+type Partition struct {
+	// Start is the log start offset, and End the offset that the next record gets.
+	Start, End int64
+	// Extents say where the offsets from Start to End lie, in order. The first may begin below Start.
+	Extents []Extent
+	// Aborted lists aborted transactions in the order of their markers.
+	Aborted []AbortedTransaction
+	// Epochs holds where each leader epoch above 0 began.
+	Epochs []EpochStart
+	// Producers holds the idempotent producers that wrote here, by id.
+	Producers map[int64]*ProducerLog
+	// Unstable holds the first offset of each open transaction that wrote here, by producer id.
+	Unstable map[int64]int64
+}
+
+// Extent is a run of offsets and where it lies: in one chunk of an intake object or a pack, in a whole
+// sealed segment, or, for a transaction marker that no merge has written out yet, nowhere.
+type Extent struct {
+	Base, End int64
+	// Object is zero for a marker.
+	Object ObjectID
+	// Position and Length are the stored bytes in the object.
+	Position, Length int64
+	// Skip is the number of the chunk's leading batches that are not part of the extent.
+	Skip int32
+	// Bytes is the size of the extent's batches as a consumer gets them.
+	Bytes        int64
+	MaxTimestamp int64
+	// Marker is set for a marker, and never changes.
+	Marker *Marker
+}
+
+// Marker is the end of a transaction. Its time is its extent's MaxTimestamp.
+type Marker struct {
+	Producer Producer
+	Commit   bool
+}
+
+// MarkerBytes is the size of a marker as a Kafka control batch.
+const MarkerBytes = 78
+
+// AbortedTransaction is a range of offsets in which read_committed consumers drop a producer's records.
+type AbortedTransaction struct {
+	ProducerID int64
+	// First is the offset of its first record here, and Last that of its marker.
+	First, Last int64
+	// Stable is the last stable offset just after it ended. No later one has a lower First.
+	Stable int64
+}
+
+// EpochStart is the first offset of a leader epoch.
+type EpochStart struct {
+	Epoch int32
+	Start int64
+}
+
+func codePartition(c *codec, p *Partition) {
+	num(c, &p.Start)
+	num(c, &p.End)
+	var previous Extent
+	list(c, &p.Extents, func(c *codec, e *Extent) {
+		codeExtent(c, e, previous)
+		previous = *e
+	})
+	list(c, &p.Aborted, func(c *codec, a *AbortedTransaction) {
+		num(c, &a.ProducerID)
+		num(c, &a.First)
+		delta(c, &a.Last, a.First)
+		delta(c, &a.Stable, a.Last)
+	})
+	list(c, &p.Epochs, func(c *codec, e *EpochStart) {
+		num(c, &e.Epoch)
+		num(c, &e.Start)
+	})
+	table(c, &p.Producers, num, pointed(codeProducerLog))
+	table(c, &p.Unstable, num, num)
+}
+
+func codeExtent(c *codec, e *Extent, previous Extent) {
+	delta(c, &e.Base, previous.End)
+	delta(c, &e.End, e.Base)
+	delta(c, &e.MaxTimestamp, previous.MaxTimestamp)
+	num(c, &e.Bytes)
+	optional(c, &e.Marker, func(c *codec, m *Marker) {
+		codeProducer(c, &m.Producer)
+		flag(c, &m.Commit)
+	})
+	if e.Marker == nil {
+		codeObjectID(c, &e.Object)
+		num(c, &e.Position)
+		num(c, &e.Length)
+		num(c, &e.Skip)
+	}
+}
+
+// Stable is the last stable offset: no transaction is open below it.
+func (p *Partition) Stable() int64 {
+	stable := p.End
+	for _, first := range p.Unstable {
+		stable = min(stable, first)
+	}
+	return max(stable, p.Start)
+}
+
+// ExtentsFrom returns the extent that holds offset, or else the next, and all after it.
+func (p *Partition) ExtentsFrom(offset int64) []Extent {
+	return p.Extents[sort.Search(len(p.Extents), func(i int) bool { return p.Extents[i].End > offset }):]
+}
+
+// AbortedIn returns a copy of the aborted transactions that overlap the offsets from base up to end.
+func (p *Partition) AbortedIn(base, end int64) []AbortedTransaction {
+	var found []AbortedTransaction
+	for _, a := range p.Aborted[p.abortedBelow(base):] {
+		if a.First < end {
+			found = append(found, a)
+		}
+		if a.Stable >= end {
+			break
+		}
+	}
+	return found
+}
+
+// abortedBelow counts the aborted transactions whose markers lie below offset.
+func (p *Partition) abortedBelow(offset int64) int {
+	return sort.Search(len(p.Aborted), func(i int) bool { return p.Aborted[i].Last >= offset })
+}
+
+// Bytes is the size of the partition's batches as a consumer gets them.
+func (p *Partition) Bytes() int64 {
+	var total int64
+	for i := range p.Extents {
+		total += p.Extents[i].Bytes
+	}
+	return total
+}
+
+// LeaderEpoch is the epoch that clients see. It changes only on recovery.
+func (s *State) LeaderEpoch() int32 { return int32(s.Incarnation) - 1 }
+
+// EpochAt returns the leader epoch in which an offset was written, given a partition's Epochs.
+func EpochAt(epochs []EpochStart, offset int64) int32 {
+	for _, e := range slices.Backward(epochs) {
+		if e.Start <= offset {
+			return e.Epoch
+		}
+	}
+	return 0
+}
+
+// EndOfEpoch returns the offset after the last one written in or before this leader epoch.
+func (p *Partition) EndOfEpoch(epoch int32) int64 {
+	for _, e := range p.Epochs {
+		if e.Epoch > epoch {
+			return e.Start
+		}
+	}
+	return p.End
+}
+
+// raiseStart moves the log start offset, never down, and lets go of what lies wholly below it.
+func (s *State) raiseStart(p *Partition, start int64) {
+	p.Start = max(p.Start, start)
+	gone := len(p.Extents) - len(p.ExtentsFrom(p.Start))
+	for _, e := range p.Extents[:gone] {
+		s.release(e)
+	}
+	p.Extents = slices.Delete(p.Extents, 0, gone)
+	p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(p.Start))
+}
+
+// DeleteRecords raises a partition's log start offset to Before, or to its end if Before is -1.
+// Result.Offset is the new start.
+type DeleteRecords struct {
+	Partition PartitionID
+	Before    int64
+}
+
+func (*DeleteRecords) kind() commandKind { return kindDeleteRecords }
+
+func (d *DeleteRecords) code(c *codec) {
+	codePartitionID(c, &d.Partition)
+	num(c, &d.Before)
+}
+
+func (d *DeleteRecords) apply(s *State) Result {
+	p := s.Partition(d.Partition)
+	switch {
+	case p == nil:
+		return refuse(UnknownPartition)
+	case d.Before == -1:
+		s.raiseStart(p, p.End)
+	case d.Before < 0 || d.Before > p.End:
+		return refuse(OffsetOutOfRange)
+	default:
+		s.raiseStart(p, d.Before)
+	}
+	return Result{Offset: p.Start}
+}

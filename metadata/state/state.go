@@ -1,0 +1,67 @@
+package state
+
+// State is everything that agents share.
+type State struct {
+	// Incarnation starts at 1 and rises with each recovery from the bucket.
+	Incarnation uint32
+	// Count is the number of entries applied, over all incarnations. A value of it is a "place".
+	Count uint64
+	// Sessions holds those that have not ended, by writer.
+	Sessions map[uint64]*Session
+	// Marks record how much time has passed between some places, oldest first.
+	Marks []Mark
+
+	// Topics holds every topic by its number.
+	Topics map[uint32]*Topic
+	// Defaults holds the cluster-wide settings that were altered. It is replaced, never changed.
+	Defaults map[string]string
+	// Transactions holds every transactional id.
+	Transactions map[string]*Transaction
+
+	objectState
+	groupState
+	accessState
+
+	lastTopic       uint32
+	lastProducer    int64
+	lastTransaction uint64
+
+	// Derived from the above, and rebuilt by Restore.
+	topicsByName     map[string]*Topic
+	topicsByID       map[TopicID]*Topic
+	topicsByMetric   map[string]*Topic
+	openTransactions map[string]*Transaction
+	partitionCount   int
+	producerCount    int
+
+	// Of the entry that is being applied.
+	writer *Session
+	nowMs  int64
+	grown  []PartitionID
+}
+
+// New returns the state of a new cluster.
+func New() *State {
+	return &State{
+		Incarnation:      1,
+		Sessions:         map[uint64]*Session{},
+		Topics:           map[uint32]*Topic{},
+		Transactions:     map[string]*Transaction{},
+		objectState:      newObjectState(),
+		groupState:       newGroupState(),
+		accessState:      newAccessState(),
+		topicsByName:     map[string]*Topic{},
+		topicsByID:       map[TopicID]*Topic{},
+		topicsByMetric:   map[string]*Topic{},
+		openTransactions: map[string]*Transaction{},
+	}
+}
+
+// Grown lists the partitions that the last entry added to or removed, perhaps more than once.
+func (s *State) Grown() []PartitionID { return s.grown }
+
+// PartitionCount is the number of partitions in all topics.
+func (s *State) PartitionCount() int { return s.partitionCount }
+
+// ProducerCount is the number of (producer, partition) pairs whose sequences are remembered.
+func (s *State) ProducerCount() int { return s.producerCount }

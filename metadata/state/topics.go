@@ -1,0 +1,215 @@
+package state
+
+import (
+	"cmp"
+	"hash/fnv"
+	"strings"
+)
+
+const (
+	// MaxTopics caps the cluster's topics. Past it CreateTopic is refused with OverCap.
+	MaxTopics = 100_000
+	// MaxPartitions caps the partitions of all topics together, at about 100 MiB of each agent's memory.
+	MaxPartitions = 500_000
+
+	// Slots is the number of partition leases. It divides evenly among 1 to 6, 8, 10 or 12 agents, and
+	// all of them can be claimed within the 128 operations of one etcd transaction.
+	Slots = 120
+)
+
+// TopicID is the UUID by which clients know a topic. A recreated topic has a new one.
+type TopicID [16]byte
+
+// Topic is a named set of partitions.
+type Topic struct {
+	// Number names the topic in the journal, in fewer bytes than ID. It is never reused.
+	Number uint32
+	ID     TopicID
+	Name   string
+	// Configs holds the settings made on this topic. It is replaced, never changed.
+	Configs    map[string]string
+	Partitions []*Partition
+}
+
+func codeTopic(c *codec, t *Topic) {
+	fixed(c, t.ID[:])
+	text(c, &t.Name)
+	table(c, &t.Configs, text, text)
+	list(c, &t.Partitions, pointed(codePartition))
+}
+
+// PartitionID names a partition by its topic's number.
+type PartitionID struct {
+	Topic uint32
+	Index int32
+}
+
+func codePartitionID(c *codec, id *PartitionID) {
+	num(c, &id.Topic)
+	num(c, &id.Index)
+}
+
+// Compare orders partitions by topic, then index.
+func (id PartitionID) Compare(other PartitionID) int {
+	return cmp.Or(cmp.Compare(id.Topic, other.Topic), cmp.Compare(id.Index, other.Index))
+}
+
+// Slot is the lease that the partition falls under. A topic's partitions take consecutive slots.
+func (id PartitionID) Slot() int {
+	return int((uint64(id.Topic) + uint64(uint32(id.Index))) % Slots)
+}
+
+// SlotOf is the lease that a group or a transactional id falls under.
+func SlotOf(name string) int {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(name))
+	return int(h.Sum32() % Slots)
+}
+
+// TopicNamed returns the topic with this name, or nil.
+func (s *State) TopicNamed(name string) *Topic { return s.topicsByName[name] }
+
+// TopicWithID returns the topic with this id, or nil.
+func (s *State) TopicWithID(id TopicID) *Topic { return s.topicsByID[id] }
+
+// Partition returns the partition, or nil.
+func (s *State) Partition(id PartitionID) *Partition { return s.Topics[id.Topic].Partition(id.Index) }
+
+// Partition returns the partition with this index, or nil. The topic may be nil.
+func (t *Topic) Partition(index int32) *Partition {
+	if t == nil || index < 0 || int(index) >= len(t.Partitions) {
+		return nil
+	}
+	return t.Partitions[index]
+}
+
+// metricName is what Kafka's metrics make of a topic's name. Kafka lets no two topics share one.
+func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+
+func (s *State) indexTopic(t *Topic) {
+	s.topicsByName[t.Name], s.topicsByID[t.ID], s.topicsByMetric[metricName(t.Name)] = t, t, t
+	s.partitionCount += len(t.Partitions)
+	for _, p := range t.Partitions {
+		s.producerCount += len(p.Producers)
+	}
+}
+
+func (s *State) addPartitions(t *Topic, total int32) {
+	for len(t.Partitions) < int(total) {
+		p := &Partition{}
+		if epoch := s.LeaderEpoch(); epoch > 0 {
+			p.Epochs = []EpochStart{{Epoch: epoch}}
+		}
+		t.Partitions = append(t.Partitions, p)
+		s.partitionCount++
+	}
+}
+
+// CreateTopic makes a topic. Result.Number is the topic's.
+type CreateTopic struct {
+	ID         TopicID
+	Name       string
+	Partitions int32
+	Configs    map[string]string
+}
+
+func (*CreateTopic) kind() commandKind { return kindCreateTopic }
+
+func (t *CreateTopic) code(c *codec) {
+	fixed(c, t.ID[:])
+	text(c, &t.Name)
+	num(c, &t.Partitions)
+	table(c, &t.Configs, text, text)
+}
+
+// Check returns the refusal that applying the command now would give.
+func (t *CreateTopic) Check(s *State) Refusal {
+	switch {
+	case s.topicsByName[t.Name] != nil || s.topicsByID[t.ID] != nil:
+		return TopicExists
+	case s.topicsByMetric[metricName(t.Name)] != nil:
+		return TopicNameCollides
+	case t.Partitions < 1:
+		return InvalidPartitions
+	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > MaxPartitions:
+		return OverCap
+	}
+	return 0
+}
+
+func (t *CreateTopic) apply(s *State) Result {
+	if r := t.Check(s); r != 0 {
+		return refuse(r)
+	}
+	s.lastTopic++
+	topic := &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
+	s.Topics[topic.Number] = topic
+	s.indexTopic(topic)
+	s.addPartitions(topic, t.Partitions)
+	return Result{Number: uint64(topic.Number)}
+}
+
+// GrowTopic raises a topic's partition count to Partitions.
+type GrowTopic struct {
+	Topic      uint32
+	Partitions int32
+}
+
+func (*GrowTopic) kind() commandKind { return kindGrowTopic }
+
+func (g *GrowTopic) code(c *codec) {
+	num(c, &g.Topic)
+	num(c, &g.Partitions)
+}
+
+// Check returns the refusal that applying the command now would give.
+func (g *GrowTopic) Check(s *State) Refusal {
+	t := s.Topics[g.Topic]
+	switch {
+	case t == nil:
+		return UnknownPartition
+	case int(g.Partitions) <= len(t.Partitions):
+		return InvalidPartitions
+	case s.partitionCount+int(g.Partitions)-len(t.Partitions) > MaxPartitions:
+		return OverCap
+	}
+	return 0
+}
+
+func (g *GrowTopic) apply(s *State) Result {
+	if r := g.Check(s); r != 0 {
+		return refuse(r)
+	}
+	s.addPartitions(s.Topics[g.Topic], g.Partitions)
+	return Result{}
+}
+
+// DeleteTopic removes a topic with its records and its groups' offsets.
+type DeleteTopic struct {
+	Topic uint32
+}
+
+func (*DeleteTopic) kind() commandKind { return kindDeleteTopic }
+
+func (d *DeleteTopic) code(c *codec) { num(c, &d.Topic) }
+
+func (d *DeleteTopic) apply(s *State) Result {
+	t := s.Topics[d.Topic]
+	if t == nil {
+		return refuse(UnknownPartition)
+	}
+	for index, p := range t.Partitions {
+		for _, e := range p.Extents {
+			s.release(e)
+		}
+		s.producerCount -= len(p.Producers)
+		s.grown = append(s.grown, PartitionID{t.Number, int32(index)})
+	}
+	s.partitionCount -= len(t.Partitions)
+	delete(s.Topics, t.Number)
+	delete(s.topicsByName, t.Name)
+	delete(s.topicsByID, t.ID)
+	delete(s.topicsByMetric, metricName(t.Name))
+	s.dropTopicOffsets(t.Number)
+	return Result{}
+}
