@@ -1,0 +1,50 @@
+// Package segment holds the formats and names of the objects that carry records: intake objects,
+// packs and sealed segments. docs/storage.md describes them byte by byte.
+//
+// An intake object or a pack is
+//
+//	chunk ... | directory | footer
+//
+// A chunk holds consecutive whole batches of one partition, and can be decoded from its own bytes:
+//
+//	0  4  CRC-32C of topic id (16 bytes), partition (4) and the rest of the chunk
+//	4  1  encoding: 1 plain, 2 zstd
+//	5  4  length of the payload
+//	9  4  length of the batches
+//	13    payload
+//
+// The footer locates the directory, which describes the object without etcd:
+//
+//	0  4  CRC-32C of the directory and the rest of the footer
+//	4  4  length of the directory
+//	8  1  format version
+//	9  4  "MLRC"
+//
+// Fixed-width integers are big-endian.
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// formatV1 is the first format, of packs and of sealed segments.
+const formatV1 = 1
+
+var (
+	// ErrDamaged means that an object's bytes are not the ones that were written.
+	ErrDamaged = errors.New("damaged object")
+	// ErrNewerFormat means that a later release wrote the object.
+	ErrNewerFormat = errors.New("object has a newer format: upgrade millrace")
+)
+
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,114 @@
+package segment
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Kind tells the three sorts of object apart.
+type Kind uint8
+
+// The kinds, in the order that records pass through them.
+const (
+	Intake Kind = iota + 1
+	Pack
+	Sealed
+)
+
+// Prefix returns the part of the bucket that holds objects of this kind.
+func (k Kind) Prefix() string {
+	switch k {
+	case Intake:
+		return "intake/"
+	case Pack:
+		return "packs/"
+	}
+	return "topics/"
+}
+
+// ID identifies an object for ever: no two writes share incarnation, session and counter.
+type ID struct {
+	Kind        Kind
+	Incarnation uint32
+	Session     uint64
+	Counter     uint64
+}
+
+// Name returns the name of an intake object or a pack. A sealed segment's files are named by its Location.
+func (id ID) Name() string { return id.Kind.Prefix() + id.unique() }
+
+// unique sorts as the numbers do.
+func (id ID) unique() string {
+	return fmt.Sprintf("%08x-%016x-%016x", id.Incarnation, id.Session, id.Counter)
+}
+
+// File is one of a sealed segment's files, by its suffix.
+type File string
+
+// The files of a sealed segment. TxnIndexFile exists only where aborted transactions overlap the segment.
+const (
+	LogFile       File = ".log.zst"
+	IndexFile     File = ".index"
+	TimeIndexFile File = ".timeindex"
+	TxnIndexFile  File = ".txnindex"
+)
+
+// Files lists every file that a sealed segment may have.
+var Files = []File{LogFile, IndexFile, TimeIndexFile, TxnIndexFile}
+
+// Location is all that goes into the names of an object. Beyond ID, only sealed segments use it.
+type Location struct {
+	ID        ID
+	Topic     string
+	TopicID   [16]byte
+	Partition int32
+	Base      int64 // the first offset when it was written, whatever retention has cut since
+}
+
+// Name returns the name of one of a sealed segment's files.
+func (l Location) Name(file File) string {
+	return fmt.Sprintf("topics/%s-%x/%d/%020d-%s/%020d%s", l.Topic, l.TopicID, l.Partition, l.Base, l.ID.unique(), l.Base, file)
+}
+
+// ParseName is the inverse of ID.Name and Location.Name. It accepts only a name that one of them
+// makes exactly, since garbage collection must leave all others alone. file is empty unless the kind is Sealed.
+func ParseName(name string) (l Location, file File, ok bool) {
+	for _, kind := range []Kind{Intake, Pack} {
+		if unique, found := strings.CutPrefix(name, kind.Prefix()); found {
+			l.ID = parseUnique(kind, unique)
+			return l, "", l.ID.Name() == name
+		}
+	}
+	const idDigits, baseDigits = 32, 20
+	parts := strings.Split(name, "/")
+	if len(parts) != 5 || len(parts[1]) < idDigits+2 || len(parts[3]) <= baseDigits {
+		return l, "", false
+	}
+	// A part that does not parse leaves a value that does not print as it, which the comparison catches.
+	topicEnd := len(parts[1]) - idDigits - 1
+	l.Topic = parts[1][:topicEnd]
+	_, _ = hex.Decode(l.TopicID[:], []byte(parts[1][topicEnd+1:]))
+	partition, _ := strconv.ParseUint(parts[2], 10, 31)
+	base, _ := strconv.ParseUint(parts[3][:baseDigits], 10, 63)
+	l.Partition, l.Base = int32(partition), int64(base)
+	l.ID = parseUnique(Sealed, parts[3][baseDigits+1:])
+	for _, file := range Files {
+		if l.Name(file) == name {
+			return l, file, true
+		}
+	}
+	return l, "", false
+}
+
+func parseUnique(kind Kind, text string) ID {
+	parts := strings.Split(text, "-")
+	if len(parts) != 3 {
+		return ID{Kind: kind}
+	}
+	incarnation, _ := strconv.ParseUint(parts[0], 16, 32)
+	session, _ := strconv.ParseUint(parts[1], 16, 64)
+	counter, _ := strconv.ParseUint(parts[2], 16, 64)
+	return ID{kind, uint32(incarnation), session, counter}
+}
