@@ -1,0 +1,193 @@
+package objectstore_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/objectstore"
+)
+
+var fakeKeys = objectstore.Options{AccessKey: "test", SecretKey: "testtest"}
+
+func TestMain(m *testing.M) {
+	if err := os.Setenv("AWS_EC2_METADATA_DISABLED", "true"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, url string, options objectstore.Options) objectstore.Bucket {
+	t.Helper()
+	b, err := objectstore.Open(t.Context(), url, options)
+	must(t, err)
+	return b
+}
+
+func fakeS3(t *testing.T) http.Handler {
+	backend := s3mem.New()
+	must(t, backend.CreateBucket("bucket"))
+	return gofakes3.New(backend).Server()
+}
+
+func serve(t *testing.T, handler http.Handler) (addr string) {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+func httpURLs(addr, bucketAndPrefix string) map[string]string {
+	return map[string]string{
+		"s3":    "s3://" + bucketAndPrefix + "?endpoint=http://" + addr,
+		"minio": "minio://" + addr + "/" + bucketAndPrefix + "?tls=false",
+	}
+}
+
+func TestAcceptance(t *testing.T) {
+	t.Run("directory", func(t *testing.T) {
+		acceptance(t, func(t *testing.T) objectstore.Bucket { return open(t, "file://"+t.TempDir(), objectstore.Options{}) })
+	})
+	for _, backEnd := range []string{"s3", "minio"} {
+		t.Run(backEnd, func(t *testing.T) {
+			acceptance(t, func(t *testing.T) objectstore.Bucket {
+				return open(t, httpURLs(serve(t, fakeS3(t)), "bucket/some/prefix")[backEnd], fakeKeys)
+			})
+		})
+	}
+}
+
+// acceptance is what every back end must do. fresh returns an empty bucket.
+func acceptance(t *testing.T, fresh func(*testing.T) objectstore.Bucket) {
+	for name, test := range map[string]func(*testing.T, objectstore.Bucket){
+		"ranges": testRanges, "conditional put": testConditionalPut, "list and delete": testListAndDelete, "uploads": testUploads,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, fresh(t)) })
+	}
+}
+
+func listed(t *testing.T, b objectstore.Bucket, prefix, after string) (names []string) {
+	t.Helper()
+	for object, err := range objectstore.List(t.Context(), b, prefix, after) {
+		must(t, err)
+		names = append(names, object.Name)
+	}
+	return names
+}
+
+func testRanges(t *testing.T, b objectstore.Bucket) {
+	must(t, b.Put(t.Context(), "a/b c+d", []byte("overwritten by the next")))
+	must(t, b.Put(t.Context(), "a/b c+d", []byte("0123456789")))
+	for _, c := range []struct {
+		offset, length int64
+		want           string
+	}{{0, -1, "0123456789"}, {2, 3, "234"}, {0, 1, "0"}, {7, -1, "789"}, {-3, -1, "789"}, {8, 99, "89"}, {10, 5, ""}, {4, 0, ""}} {
+		if got, err := b.Get(t.Context(), "a/b c+d", c.offset, c.length); err != nil || string(got) != c.want {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+	for _, name := range []string{"a", "a/missing", "missing/b"} {
+		if _, err := b.Get(t.Context(), name, 0, 4); !errors.Is(err, objectstore.ErrNotFound) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	page, _, err := b.ListPage(t.Context(), "", "")
+	if err != nil || len(page) != 1 || page[0].Name != "a/b c+d" || page[0].Size != 10 || page[0].Modified.IsZero() {
+		t.Errorf("listed %v, %v", page, err)
+	}
+}
+
+func testConditionalPut(t *testing.T, b objectstore.Bucket) {
+	var racers sync.WaitGroup
+	var winners, winner atomic.Int32
+	for i := range int32(8) {
+		racers.Go(func() {
+			if err := b.PutIfAbsent(t.Context(), "x/claim", []byte{byte(i)}); err == nil {
+				winners.Add(1)
+				winner.Store(i)
+			} else if !errors.Is(err, objectstore.ErrExists) {
+				t.Error(err)
+			}
+		})
+	}
+	racers.Wait()
+	got, err := b.Get(t.Context(), "x/claim", 0, objectstore.ToEnd)
+	if err != nil || winners.Load() != 1 || !bytes.Equal(got, []byte{byte(winner.Load())}) {
+		t.Fatalf("%d winners, stored %v, %v", winners.Load(), got, err)
+	}
+}
+
+func testListAndDelete(t *testing.T, b objectstore.Bucket) {
+	names := []string{"a-b", "a/b/c", "a0", "z"} // '-' sorts before '/', and '0' after it
+	for i := range 1010 {
+		names = append(names, fmt.Sprintf("many/%d/%04d", i%3, i))
+	}
+	slices.Sort(names)
+	var puts errgroup.Group
+	puts.SetLimit(16)
+	for _, name := range names {
+		puts.Go(func() error { return b.Put(t.Context(), name, []byte("x")) })
+	}
+	must(t, puts.Wait())
+	for _, c := range []struct {
+		prefix, after string
+		want          []string
+	}{{"", "", names}, {"a", "", names[:3]}, {"a/", "", names[1:2]}, {"", names[1000], names[1001:]}, {"none/", "", nil}} {
+		if got := listed(t, b, c.prefix, c.after); !slices.Equal(got, c.want) {
+			t.Errorf("prefix %q after %q: got %d names, want %d", c.prefix, c.after, len(got), len(c.want))
+		}
+	}
+	must(t, b.Delete(t.Context(), append(names[1:], "never/there")...))
+	if got := listed(t, b, "", ""); !slices.Equal(got, names[:1]) {
+		t.Errorf("%d names are left", len(got))
+	}
+}
+
+func testUploads(t *testing.T, b objectstore.Bucket) {
+	data := make([]byte, 17<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for name, content := range map[string][]byte{"big": data, "small": data[:100]} {
+		w := objectstore.NewWriter(t.Context(), b, name)
+		for piece := range slices.Chunk(content, 3<<20+1) {
+			_, err := w.Write(piece)
+			must(t, err)
+		}
+		must(t, w.Close())
+		w.Abort()
+		if got, err := b.Get(t.Context(), name, 0, objectstore.ToEnd); err != nil || !bytes.Equal(got, content) {
+			t.Fatalf("%s: read %d bytes, %v", name, len(got), err)
+		}
+	}
+
+	abandoned, err := b.StartUpload(t.Context(), "left/behind")
+	must(t, err)
+	_, err = b.PutPart(t.Context(), abandoned, 1, data[:1000])
+	must(t, err)
+	uploads, err := b.Uploads(t.Context())
+	if err != nil || len(uploads) != 1 || uploads[0].Name != "left/behind" {
+		t.Fatalf("unfinished: %v, %v", uploads, err)
+	}
+	must(t, b.AbortUpload(t.Context(), uploads[0]))
+	must(t, b.AbortUpload(t.Context(), uploads[0]))
+	if uploads, err = b.Uploads(t.Context()); err != nil || len(uploads) != 0 || len(listed(t, b, "", "")) != 2 {
+		t.Fatalf("after the abort: %v, %v", uploads, err)
+	}
+}

@@ -1,0 +1,197 @@
+package objectstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/minio/minio-go/v7/pkg/encrypt"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+)
+
+type minioBucket struct {
+	core       *minio.Core
+	bucket     string
+	prefix     string
+	encryption encrypt.ServerSide
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func openMinIO(u *url.URL, options Options) (Bucket, error) {
+	query, err := parameters(u, "tls", "region")
+	if err != nil {
+		return nil, err
+	}
+	secure, err := strconv.ParseBool(cmp.Or(query.Get("tls"), "true"))
+	if err != nil {
+		return nil, errors.New("its tls parameter is malformed: write tls=true or tls=false")
+	}
+	bucket, path, _ := strings.Cut(strings.TrimPrefix(u.Path, "/"), "/")
+	if u.Host == "" || s3utils.CheckValidBucketName(bucket) != nil {
+		return nil, errors.New("it lacks a host or a valid bucket name: write minio://host:port/bucket/prefix")
+	}
+	b := &minioBucket{bucket: bucket}
+	if b.prefix, err = keyPrefix(path); err != nil {
+		return nil, err
+	}
+	switch options.Encryption {
+	case SSES3:
+		b.encryption = encrypt.NewSSE()
+	case SSEKMS:
+		if b.encryption, err = encrypt.NewSSEKMS(options.KMSKeyID, nil); err != nil {
+			return nil, err
+		}
+	}
+	tune, err := tuneTransport(options.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	transport := new(http.Transport)
+	tune(transport)
+	creds := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.EnvMinio{}})
+	if options.AccessKey != "" {
+		creds = credentials.NewStaticV4(options.AccessKey, options.SecretKey, "")
+	}
+	b.core, err = minio.NewCore(u.Host, &minio.Options{
+		Creds: creds, Secure: secure, Transport: transport, BucketLookup: minio.BucketLookupPath,
+		Region: cmp.Or(query.Get("region"), defaultRegion), MaxRetries: 1,
+	})
+	return b, err
+}
+
+func minioError(err error) error {
+	var (
+		refusal minio.ErrorResponse
+		network *url.Error
+	)
+	switch {
+	case errors.As(err, &refusal):
+		return classify(refusal.StatusCode, refusal.Code, refusal.Message)
+	case errors.As(err, &network):
+		return network.Err
+	}
+	return err
+}
+
+func (b *minioBucket) put(ctx context.Context, name string, data []byte, ifAbsent bool) error {
+	// MinIO checks a CRC-32C, which costs a fraction of an MD5.
+	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli))
+	options := minio.PutObjectOptions{
+		ServerSideEncryption: b.encryption, DisableContentSha256: true,
+		UserMetadata: map[string]string{"X-Amz-Checksum-Crc32c": base64.StdEncoding.EncodeToString(sum)},
+	}
+	if ifAbsent {
+		options.SetMatchETagExcept("*")
+	}
+	_, err := b.core.PutObject(ctx, b.bucket, b.prefix+name, bytes.NewReader(data), int64(len(data)), "", "", options)
+	return minioError(err)
+}
+
+func (b *minioBucket) Put(ctx context.Context, name string, data []byte) error {
+	return b.put(ctx, name, data, false)
+}
+
+func (b *minioBucket) PutIfAbsent(ctx context.Context, name string, data []byte) error {
+	return b.put(ctx, name, data, true)
+}
+
+func (b *minioBucket) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	var options minio.GetObjectOptions
+	if header := rangeHeader(offset, length); header != "" {
+		options.Set("Range", header)
+	}
+	body, info, _, err := b.core.GetObject(ctx, b.bucket, b.prefix+name, options)
+	if err != nil {
+		return nil, unless(minioError(err), errPastEnd)
+	}
+	return readBody(body, info.Size, length)
+}
+
+func (b *minioBucket) ListPage(ctx context.Context, prefix, after string) (page []Object, more bool, err error) {
+	options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: true, MaxKeys: pageSize}
+	if after != "" {
+		options.StartAfter = b.prefix + after
+	}
+	for o := range b.core.ListObjectsIter(ctx, b.bucket, options) {
+		if o.Err != nil {
+			return nil, false, minioError(o.Err)
+		}
+		if page = append(page, Object{strings.TrimPrefix(o.Key, b.prefix), o.Size, o.LastModified}); len(page) == pageSize {
+			return page, true, nil
+		}
+	}
+	return page, false, ctx.Err() // the iterator ends silently when its context does
+}
+
+func (b *minioBucket) Delete(ctx context.Context, names ...string) error {
+	objects := make([]minio.ObjectInfo, len(names))
+	for i, name := range names {
+		objects[i].Key = b.prefix + name
+	}
+	results, err := b.core.RemoveObjectsWithIter(ctx, b.bucket, slices.Values(objects), minio.RemoveObjectsOptions{})
+	if err != nil {
+		return minioError(err)
+	}
+	for result := range results {
+		if err := unless(minioError(result.Err), ErrNotFound); err != nil {
+			return fmt.Errorf("the store kept %q: %w", result.ObjectName, err)
+		}
+	}
+	return ctx.Err()
+}
+
+func (b *minioBucket) StartUpload(ctx context.Context, name string) (Upload, error) {
+	id, err := b.core.NewMultipartUpload(ctx, b.bucket, b.prefix+name, minio.PutObjectOptions{ServerSideEncryption: b.encryption})
+	return Upload{name, id}, minioError(err)
+}
+
+func (b *minioBucket) PutPart(ctx context.Context, u Upload, number int, data []byte) (string, error) {
+	part, err := b.core.PutObjectPart(ctx, b.bucket, b.prefix+u.Name, u.ID, number, bytes.NewReader(data), int64(len(data)),
+		minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true})
+	return part.ETag, minioError(err)
+}
+
+func (b *minioBucket) CompleteUpload(ctx context.Context, u Upload, tags []string) error {
+	parts := make([]minio.CompletePart, len(tags))
+	for i, tag := range tags {
+		parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: tag}
+	}
+	_, err := b.core.CompleteMultipartUpload(ctx, b.bucket, b.prefix+u.Name, u.ID, parts, minio.PutObjectOptions{})
+	return minioError(err)
+}
+
+func (b *minioBucket) AbortUpload(ctx context.Context, u Upload) error {
+	return unless(minioError(b.core.AbortMultipartUpload(ctx, b.bucket, b.prefix+u.Name, u.ID)), ErrNotFound)
+}
+
+// Uploads filters by prefix itself, since MinIO takes a prefix for an exact name.
+func (b *minioBucket) Uploads(ctx context.Context) (uploads []Upload, err error) {
+	for key, id := "", ""; ; {
+		page, err := b.core.ListMultipartUploads(ctx, b.bucket, "", key, id, "", pageSize)
+		if err != nil {
+			return nil, unless(minioError(err), ErrNotFound)
+		}
+		for _, u := range page.Uploads {
+			if name, ours := strings.CutPrefix(u.Key, b.prefix); ours {
+				uploads = append(uploads, Upload{name, u.UploadID})
+			}
+		}
+		if !page.IsTruncated {
+			return uploads, nil
+		}
+		key, id = page.NextKeyMarker, page.NextUploadIDMarker
+	}
+}

@@ -1,0 +1,95 @@
+package objectstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	defaultAttempts = 4
+	defaultTimeout  = 10 * time.Second
+	firstBackoff    = 50 * time.Millisecond
+	maxBackoff      = 2 * time.Second
+
+	// slowestBytesPerSecond stretches an attempt's time-out by the size of its body.
+	slowestBytesPerSecond = 1 << 20
+	// assumedObjectBytes stands in for the size of an object that is read to its end.
+	assumedObjectBytes = 64 << 20
+)
+
+// RetryPolicy bounds how long a request is tried. A zero field takes its default.
+type RetryPolicy struct {
+	Attempts int           // 4 by default
+	Timeout  time.Duration // for one attempt, plus a second for each MiB; 10 s by default
+}
+
+// WithRetries gives each of b's requests a time-out, and repeats with jittered back-off those that may yet succeed.
+func WithRetries(b Bucket, policy RetryPolicy) Bucket {
+	policy.Attempts = cmp.Or(policy.Attempts, defaultAttempts)
+	policy.Timeout = cmp.Or(policy.Timeout, defaultTimeout)
+	return retrying{wrapped{b, policy.run}}
+}
+
+func (p RetryPolicy) run(ctx context.Context, r *Request, send func(context.Context) error) error {
+	size := r.Bytes
+	if size == ToEnd {
+		size = assumedObjectBytes
+	}
+	timeout := p.Timeout + time.Duration(size/slowestBytesPerSecond)*time.Second
+	for attempt, backoff := 1, firstBackoff; ; attempt, backoff = attempt+1, min(2*backoff, maxBackoff) {
+		attemptCtx, cancel := context.WithTimeout(ctx, timeout)
+		err := send(attemptCtx)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if attempt < p.Attempts && !permanent(err) && sleep(ctx, backoff/2+rand.N(backoff)) == nil {
+			continue
+		}
+		return fmt.Errorf("%s %q: %w", r.Operation, r.Name, err)
+	}
+}
+
+func permanent(err error) bool {
+	for _, sentinel := range []error{ErrNotFound, ErrExists, ErrNoBucket, ErrDenied, ErrRejected} {
+		if errors.Is(err, sentinel) {
+			return true
+		}
+	}
+	return false
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+type retrying struct{ wrapped }
+
+// PutIfAbsent must not mistake its own earlier attempt, which landed but reported an error, for a rival.
+func (r retrying) PutIfAbsent(ctx context.Context, name string, data []byte) error {
+	attempts := 0
+	return r.around(ctx, &Request{OpPut, name, int64(len(data))}, func(ctx context.Context) error {
+		attempts++
+		err := r.inner.PutIfAbsent(ctx, name, data)
+		if attempts == 1 || !errors.Is(err, ErrExists) {
+			return err
+		}
+		stored, getErr := r.inner.Get(ctx, name, 0, int64(len(data))+1)
+		if getErr != nil || bytes.Equal(stored, data) {
+			return getErr
+		}
+		return err
+	})
+}
