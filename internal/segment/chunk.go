@@ -16,8 +16,8 @@ const (
 	// inflate a chunk whole. Only a single larger batch exceeds it.
 	MaxChunkBytes = 4 << 20
 
-	// maxInflatedBytes bounds what a chunk or frame may claim to hold: more than any batch can be.
-	maxInflatedBytes = 2 * record.MaxUncompressedBytes
+	// maxInflatedBytes bounds what a chunk, or a block of frames, may claim to hold.
+	maxInflatedBytes = framesPerBlock * (record.MaxUncompressedBytes + record.HeaderSize)
 
 	// minCompressBytes is the size below which zstd's framing eats what it saves.
 	minCompressBytes = 256

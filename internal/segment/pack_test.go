@@ -1,0 +1,218 @@
+package segment
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace/millrace/internal/record"
+)
+
+var writeGolden = flag.Bool("golden", false, "write the golden files of a new format version; never rewrite an old one")
+
+const now = 1_700_000_000_000
+
+var orders = Topic{Name: "orders-eu.v1", ID: [16]byte{1, 2, 3}, Partitions: 4, Configs: map[string]string{"retention.ms": "-1"}}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same(t testing.TB, want, got any) {
+	t.Helper()
+	if !cmp.Equal(want, got) {
+		t.Fatalf("(-want +got)\n%.2000s", cmp.Diff(want, got))
+	}
+}
+
+// batchOf returns n uncompressed records of about size bytes each.
+func batchOf(t testing.TB, n, size int, timestamp int64) record.Batch {
+	records := make([]record.Record, n)
+	for i := range records {
+		records[i] = record.Record{Timestamp: timestamp + int64(i), Value: bytes.Repeat(fmt.Appendf(nil, "%9d,", timestamp%1e6+int64(i)), size/10)}
+	}
+	b, err := record.Build(record.Anonymous, record.None, records...)
+	must(t, err)
+	return b
+}
+
+func smallRuns(t testing.TB) []Run {
+	return []Run{
+		{orders.ID, 0, []record.Batch{batchOf(t, 3, 200, now), batchOf(t, 2, 200, now-50)}},
+		{orders.ID, 3, []record.Batch{batchOf(t, 1, 10, now+1)}},
+	}
+}
+
+// decodeAll returns each partition's batches.
+func decodeAll(object []byte) (Directory, map[int32]string, error) {
+	d, err := ParseDirectory(object)
+	byPartition := map[int32]string{}
+	for _, c := range d.Chunks {
+		run, err := DecodeChunk(c.In(object), c.Topic, c.Partition)
+		if err != nil {
+			return d, nil, err
+		}
+		byPartition[c.Partition] += string(run)
+	}
+	return d, byPartition, err
+}
+
+func checkObject(t *testing.T, object []byte, runs []Run) Directory {
+	t.Helper()
+	d, got, err := decodeAll(object)
+	must(t, err)
+	want := map[int32]string{}
+	for _, run := range runs {
+		want[run.Partition] += string(appendBatches(nil, run.Batches))
+	}
+	same(t, want, got)
+	same(t, []Topic{orders}, d.Topics)
+	return d
+}
+
+func TestEncodeCutsLargeRunsAndSkipsFutileCompression(t *testing.T) {
+	noise := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	incompressible, err := record.Build(record.Anonymous, record.None, record.Record{Value: noise})
+	must(t, err)
+	runs := append(smallRuns(t),
+		Run{orders.ID, 1, slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
+		Run{orders.ID, 2, []record.Batch{incompressible}})
+	object, chunks := Encode(nil, now, []Topic{orders}, runs)
+	same(t, chunks, checkObject(t, object, runs).Chunks)
+
+	var batches []int32
+	var compressed []bool
+	for _, c := range chunks {
+		batches, compressed = append(batches, c.Batches), append(compressed, c.In(object)[4] == encodingZstd)
+	}
+	same(t, []int32{2, 1, 4, 4, 1, 1}, batches)
+	same(t, []bool{true, false, true, true, true, false}, compressed)
+	same(t, []int64{5, now + 2}, []int64{chunks[0].Span, chunks[0].MaxTimestamp})
+}
+
+func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
+	object, chunks := Encode(nil, now, []Topic{orders}, smallRuns(t))
+	for i := range object {
+		flipped := bytes.Clone(object)
+		flipped[i] ^= 0x10
+		for _, spoilt := range [][]byte{flipped, object[:i]} {
+			if _, _, err := decodeAll(spoilt); !errors.Is(err, ErrDamaged) {
+				t.Fatalf("byte %d: %v", i, err)
+			}
+		}
+	}
+	if CheckChunk(chunks[0].In(object), orders.ID, 1) == nil || CheckChunk(chunks[0].In(object), [16]byte{9}, 0) == nil {
+		t.Fatal("a chunk passed for another partition's")
+	}
+}
+
+func TestPlace(t *testing.T) {
+	run := appendBatches(nil, []record.Batch{batchOf(t, 3, 10, now), batchOf(t, 2, 10, now), batchOf(t, 4, 10, now)})
+	place := func(skip int, base, end int64) (bases []int64) {
+		for p, err := range Place(run, skip, base, end) {
+			if err != nil {
+				p.Base = -1
+			}
+			bases = append(bases, p.Base)
+		}
+		return bases
+	}
+	same(t, []int64{10, 13}, place(0, 10, 15))
+	same(t, []int64{10, 12}, place(1, 10, 16))
+	same(t, []int64{10, -1}, place(0, 10, 14)) // ends inside a batch
+	same(t, []int64{10, -1}, place(2, 10, 15)) // ends past the chunk
+}
+
+func golden(t *testing.T, name string, current []byte) []byte {
+	path := filepath.Join("testdata", name)
+	if *writeGolden {
+		must(t, os.WriteFile(path, current, 0o644))
+	}
+	stored, err := os.ReadFile(path)
+	must(t, err)
+	return stored
+}
+
+func TestPackV1StaysReadable(t *testing.T) {
+	object, _ := Encode(nil, now, []Topic{orders}, smallRuns(t))
+	same(t, int64(now), checkObject(t, golden(t, "v1.pack", object), smallRuns(t)).WrittenMs)
+
+	footer := object[len(object)-FooterSize:]
+	footer[8]++
+	size, _ := TrailerSize(object)
+	be.PutUint32(footer, directoryChecksum(object[len(object)-int(size):len(object)-FooterSize], footer))
+	if _, err := ParseDirectory(object); !errors.Is(err, ErrNewerFormat) {
+		t.Fatalf("a later version: %v", err)
+	}
+}
+
+func TestNames(t *testing.T) {
+	id := ID{Intake, 1, 42, 255}
+	same(t, "intake/00000001-000000000000002a-00000000000000ff", id.Name())
+	log := sealedAt.Name(LogFile)
+	same(t, "topics/orders-eu.v1-01020300000000000000000000000000/3/"+
+		"00000000000000000100-00000001-0000000000000002-0000000000000003/00000000000000000100.log.zst", log)
+	for name, want := range map[string]Location{id.Name(): {ID: id}, log: sealedAt, sealedAt.Name(TxnIndexFile): sealedAt} {
+		if got, _, ok := ParseName(name); !ok || got != want {
+			t.Errorf("%s: got %+v, %v", name, got, ok)
+		}
+	}
+	for _, foreign := range []string{
+		"", "intake/", "intake/1-2-3", id.Name() + ".bak", strings.Replace(id.Name(), "ff", "FF", 1), "x/" + id.Name(),
+		strings.TrimSuffix(log, ".zst"), strings.Replace(log, "/3/", "/03/", 1), strings.Replace(log, "100.log", "101.log", 1),
+	} {
+		if _, _, ok := ParseName(foreign); ok {
+			t.Errorf("%q passed for one of ours", foreign)
+		}
+	}
+}
+
+func FuzzPack(f *testing.F) {
+	object, chunks := Encode(nil, now, []Topic{orders}, smallRuns(f))
+	f.Add(object)
+	f.Add(chunks[0].In(object))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		// Mend the checksums, or they would stop nearly every input.
+		data = bytes.Clone(data)
+		if size, err := TrailerSize(data); err == nil && size <= int64(len(data)) {
+			footer := data[len(data)-FooterSize:]
+			be.PutUint32(footer, directoryChecksum(data[len(data)-int(size):len(data)-FooterSize], footer))
+		} else if len(data) >= chunkHeaderSize {
+			data[9] = 0 // keeps the claimed size small
+			be.PutUint32(data, chunkChecksum(data, orders.ID, 0))
+		}
+		_, _, packErr := decodeAll(data)
+		_, chunkErr := DecodeChunk(data, orders.ID, 0)
+		for _, err := range []error{packErr, chunkErr} {
+			if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewerFormat) {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+func BenchmarkEncode(b *testing.B) {
+	var runs []Run
+	for p := range int32(16) {
+		runs = append(runs, Run{orders.ID, p, slices.Repeat([]record.Batch{batchOf(b, 256, 1024, now)}, 2)})
+	}
+	b.SetBytes(8 << 20)
+	b.ReportAllocs()
+	var object []byte
+	for b.Loop() {
+		object, _ = Encode(object, now, []Topic{orders}, runs)
+	}
+}

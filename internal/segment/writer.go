@@ -1,0 +1,121 @@
+package segment
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// FrameBytes is where a sealed log is cut into another frame: the least that a reader inflates to
+	// find a record. Only a single larger batch exceeds it.
+	FrameBytes = 1 << 20
+
+	// MaxSegmentBytes and MaxSegmentSpan are what the 32-bit fields of Kafka's indexes can address.
+	MaxSegmentBytes = math.MaxInt32
+	MaxSegmentSpan  = math.MaxInt32
+)
+
+// frameEncoder adds zstd's own checksum, so that `zstd -t` can check a segment.
+var frameEncoder = sync.OnceValue(func() *zstd.Encoder { return newEncoder(true) })
+
+// Writer streams one sealed segment to a bucket. It holds one frame and one part of the upload in memory.
+type Writer struct {
+	ctx     context.Context
+	bucket  objectstore.Bucket
+	log     *objectstore.Writer
+	index   *Indexer
+	trailer trailer
+
+	plain, compressed []byte
+}
+
+// NewWriter begins a segment. Call Abort when done, whether or not Close succeeded.
+func NewWriter(ctx context.Context, bucket objectstore.Bucket, l Location) *Writer {
+	return &Writer{
+		ctx: ctx, bucket: bucket, log: objectstore.NewWriter(ctx, bucket, l.Name(LogFile)), index: NewIndexer(l.Base),
+		trailer: trailer{Summary: Summary{Location: l, End: l.Base, MaxTimestamp: record.NoTimestamp}},
+	}
+}
+
+// Bytes returns the size of the batches appended so far.
+func (w *Writer) Bytes() int64 { return w.trailer.Bytes }
+
+// Append adds a copy of a batch, with its offset and leader epoch patched in. Offsets must rise, and may leave gaps.
+func (w *Writer) Append(p Placed, leaderEpoch int32) error {
+	t := &w.trailer
+	if p.Base < t.End || p.End()-t.Base > MaxSegmentSpan || t.Bytes+int64(len(p.Batch)) > MaxSegmentBytes {
+		return fmt.Errorf("the batch at offset %d does not fit a segment of offsets %d to %d and %d bytes", p.Base, t.Base, t.End-1, t.Bytes)
+	}
+	if len(w.plain)+len(p.Batch) > FrameBytes {
+		if err := w.endFrame(); err != nil {
+			return err
+		}
+	}
+	w.plain = append(w.plain, p.Batch...)
+	b := record.Batch(w.plain[len(w.plain)-len(p.Batch):])
+	b.SetBaseOffset(p.Base)
+	b.SetLeaderEpoch(leaderEpoch)
+	w.index.Add(b)
+	t.End, t.Bytes, t.MaxTimestamp = p.End(), t.Bytes+int64(len(b)), max(t.MaxTimestamp, b.MaxTimestamp())
+	return nil
+}
+
+func (w *Writer) endFrame() error {
+	if len(w.plain) == 0 {
+		return nil
+	}
+	w.compressed = frameEncoder().EncodeAll(w.plain, w.compressed[:0])
+	w.trailer.frames = append(w.trailer.frames, frame{
+		length: int64(len(w.compressed)), size: int64(len(w.plain)), checksum: crc32.Checksum(w.compressed, castagnoli),
+	})
+	w.trailer.Stored += int64(len(w.compressed))
+	w.plain = w.plain[:0]
+	w.index.Cut()
+	_, err := w.log.Write(w.compressed)
+	return err
+}
+
+// Close finishes the segment as one that stands for the offsets up to end, and writes its indexes.
+// aborted holds the aborted transactions that overlap it.
+func (w *Writer) Close(end int64, aborted []AbortedTxn) (Summary, error) {
+	t := &w.trailer
+	if end < t.End {
+		return Summary{}, fmt.Errorf("a segment that holds offset %d cannot end at %d", t.End-1, end)
+	}
+	if err := w.endFrame(); err != nil {
+		return Summary{}, err
+	}
+	t.End, t.Aborted = end, len(aborted)
+	indexes := [][]byte{w.index.Offsets, w.index.Times, EncodeTxnIndex(aborted, end)}
+	for i, index := range indexes {
+		t.indexChecksums[i] = crc32.Checksum(index, castagnoli)
+	}
+	tail := t.encode()
+	t.Stored += int64(len(tail))
+	if _, err := w.log.Write(tail); err != nil {
+		return Summary{}, err
+	}
+	if err := w.log.Close(); err != nil {
+		return Summary{}, err
+	}
+	for i, file := range Files[1:] {
+		if file == TxnIndexFile && len(aborted) == 0 {
+			continue
+		}
+		if err := w.bucket.Put(w.ctx, t.Name(file), indexes[i]); err != nil {
+			return Summary{}, err
+		}
+	}
+	return t.Summary, nil
+}
+
+// Abort frees an unfinished upload. Files that were finished are left to garbage collection.
+func (w *Writer) Abort() { w.log.Abort() }
