@@ -1,0 +1,43 @@
+package metadata
+
+import (
+	"fmt"
+	"strings"
+)
+
+// DefaultPrefix is where a cluster's keys lie in etcd, unless it is told otherwise.
+const DefaultPrefix = "/millrace/"
+
+// keys is a cluster's prefix, ending in a slash.
+type keys string
+
+func keysUnder(prefix string) keys {
+	if prefix == "" {
+		prefix = DefaultPrefix
+	}
+	return keys(strings.TrimSuffix(prefix, "/") + "/")
+}
+
+func (k keys) cluster() string     { return string(k) + "cluster" }
+func (k keys) manifest() string    { return string(k) + "manifest" }
+func (k keys) checkpoints() string { return string(k) + "checkpoints/" }
+func (k keys) live() string        { return string(k) + "live/" }
+func (k keys) head() string        { return k.live() + "head" }
+func (k keys) journal() string     { return k.live() + "journal/" }
+func (k keys) roster() string      { return k.live() + "roster/" }
+func (k keys) agents() string      { return k.roster() + "agents/" }
+func (k keys) slots() string       { return k.roster() + "slots/" }
+
+func (k keys) agent(writer uint64) string   { return fmt.Sprintf("%s%016x", k.agents(), writer) }
+func (k keys) slot(slot int) string         { return fmt.Sprintf("%s%03d", k.slots(), slot) }
+func (k keys) counter(writer uint64) string { return fmt.Sprintf("%scounters/%016x", k, writer) }
+
+func (k keys) entry(writer, counter uint64) string {
+	return fmt.Sprintf("%s%016x/%016x", k.journal(), writer, counter)
+}
+
+func (k keys) chunks(attempt string) string { return k.checkpoints() + attempt + "/" }
+
+func (k keys) chunk(attempt string, index int) string {
+	return fmt.Sprintf("%s%06d", k.chunks(attempt), index)
+}

@@ -1,0 +1,155 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// entriesPerPage bounds one read of the journal.
+	entriesPerPage = 2_000
+	// loadAttempts is how often a load starts again because a checkpoint or a compaction overtook it.
+	loadAttempts = 5
+)
+
+var errOvertaken = errors.New("a newer checkpoint replaced the one being read")
+
+// top is the cluster key, head and manifest, at one revision.
+type top struct {
+	cluster          cluster
+	count            uint64
+	manifest         manifest
+	manifestRevision int64
+	revision         int64
+}
+
+func (s *Store) readTop(ctx context.Context) (top, error) {
+	response, err := s.when(ctx, requestTimeout, nil,
+		clientv3.OpGet(s.keys.cluster()), clientv3.OpGet(s.keys.head()), clientv3.OpGet(s.keys.manifest()))
+	if err != nil {
+		return top{}, fmt.Errorf("reading from etcd: %w", err)
+	}
+	found := func(i int) []*mvccpb.KeyValue { return response.Responses[i].GetResponseRange().Kvs }
+	t := top{revision: response.Header.Revision}
+	if len(found(0)) == 0 {
+		return top{}, ErrEtcdEmpty
+	}
+	if err := json.Unmarshal(found(0)[0].Value, &t.cluster); err != nil {
+		return top{}, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, s.keys.cluster(), err)
+	}
+	t.count = t.cluster.Base
+	for _, head := range found(1) {
+		t.count += uint64(head.Version)
+	}
+	for _, kv := range found(2) {
+		if err := json.Unmarshal(kv.Value, &t.manifest); err != nil {
+			return top{}, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, s.keys.manifest(), err)
+		}
+		t.manifestRevision = kv.ModRevision
+	}
+	return t, nil
+}
+
+// loaded is what takes a reader to the journal's head.
+type loaded struct {
+	top
+	// restored is nil if the reader's own state can go on with entries.
+	restored *state.State
+	entries  [][]byte
+}
+
+// load reads what a reader lacks who has applied this many entries, or who has no state if that is nil.
+func (s *Store) load(ctx context.Context, applied *uint64) (l loaded, err error) {
+	for range loadAttempts {
+		l, err = s.loadOnce(ctx, applied)
+		if !errors.Is(err, errOvertaken) && !errors.Is(err, rpctypes.ErrCompacted) && !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			break
+		}
+	}
+	return l, err
+}
+
+func (s *Store) loadOnce(ctx context.Context, applied *uint64) (l loaded, err error) {
+	if l.top, err = s.readTop(ctx); err != nil {
+		return l, err
+	}
+	from, goesOn := l.manifest.Count, applied != nil && *applied >= l.manifest.Count
+	if goesOn {
+		from = *applied
+	}
+	if from > l.count {
+		return l, behind(l.count, from)
+	}
+	if l.entries, err = s.lastEntries(ctx, l.revision, l.count-from); err != nil || goesOn {
+		return l, err
+	}
+	l.restored, err = s.readCheckpoint(ctx, l.top)
+	return l, err
+}
+
+func behind(has, had uint64) error {
+	return fmt.Errorf("%w: it holds %d entries, and had %d: stop all agents, and rebuild it with `millrace recover`", ErrEtcdBehind, has, had)
+}
+
+// lastEntries returns the newest n entries at a revision, oldest first. Older ones are in the checkpoint
+// and only wait to be trimmed.
+func (s *Store) lastEntries(ctx context.Context, revision int64, n uint64) ([][]byte, error) {
+	var all []*mvccpb.KeyValue
+	from, end := s.keys.journal(), clientv3.GetPrefixRangeEnd(s.keys.journal())
+	for more := n > 0; more; {
+		page, err := s.get(ctx, bulkTimeout, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(entriesPerPage))
+		if err != nil {
+			return nil, fmt.Errorf("reading the journal from etcd: %w", err)
+		}
+		all = append(all, page.Kvs...)
+		if more = page.More; more {
+			from = string(all[len(all)-1].Key) + "\x00"
+		}
+	}
+	if uint64(len(all)) < n {
+		return nil, fmt.Errorf("%w: etcd holds %d journal entries where there must be %d: rebuild it with `millrace recover`", state.ErrDamaged, len(all), n)
+	}
+	slices.SortFunc(all, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.ModRevision, b.ModRevision) })
+	entries := make([][]byte, n)
+	for i, kv := range all[len(all)-int(n):] {
+		entries[i] = kv.Value
+	}
+	return entries, nil
+}
+
+// Snapshot builds a private copy of the current state from etcd, as a starting agent does.
+// It holds up no running agent.
+func (s *Store) Snapshot(ctx context.Context) (*state.State, error) {
+	snapshot, _, err := s.snapshot(ctx)
+	return snapshot, err
+}
+
+// snapshot also returns the last counter of each writer who has an entry after the checkpoint.
+func (s *Store) snapshot(ctx context.Context) (*state.State, map[uint64]uint64, error) {
+	l, err := s.load(ctx, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	counters := map[uint64]uint64{}
+	for _, raw := range l.entries {
+		entry, err := state.DecodeEntry(raw)
+		if err == nil {
+			_, err = l.restored.Apply(entry)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("journal entry %d: %w", l.restored.Count+1, err)
+		}
+		counters[entry.Writer] = entry.Counter
+	}
+	return l.restored, counters, nil
+}
