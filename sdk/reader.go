@@ -1,0 +1,229 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// pollTick is how often a waiting poll looks up to commit and to find new partitions.
+const pollTick = 500 * time.Millisecond
+
+// reader is the untyped half of a consumer. It outlives its sessions: a member
+// that overruns max.poll.interval.ms ends one, and its next poll begins another.
+type reader struct {
+	cfg *config
+
+	reading sync.Mutex // held by the poll in progress
+	opening sync.Mutex // held while a session is begun
+
+	mu         sync.Mutex // guards the rest, and the sessions' partitions
+	session    *session
+	closed     bool
+	paused     map[TopicPartition]bool
+	autoCommit bool
+	guarantee  guarantee
+	interrupt  context.CancelFunc // wakes the poll that is waiting
+	changed    bool               // something happened that a poll must see before it waits
+	watchdog   *time.Timer
+	idleSince  time.Time // zero during a poll
+}
+
+// guarantee is how a named handler changes the way that a reader keeps its place.
+type guarantee struct {
+	anchored bool         // save where a partition starts before handing out any of it
+	store    *OffsetStore // if set, the only source of positions
+}
+
+func newReader(cfg *config) *reader {
+	return &reader{cfg: cfg, paused: map[TopicPartition]bool{}, autoCommit: cfg.autoCommit}
+}
+
+// next returns the records next in line, of which the first is not a transaction marker.
+func (r *reader) next(ctx context.Context, limit int) (*session, []*kgo.Record, error) {
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	r.stopWatchdog()
+	defer r.startWatchdog()
+
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, nil, wrap("poll", err)
+		}
+		s, err := r.open(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		if err := s.prepare(ctx); err != nil {
+			return nil, nil, err
+		}
+		if len(s.pending) > 0 {
+			return s, s.pending, nil
+		}
+		if err := s.fetch(ctx, limit); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+// open returns the current session, and begins one if there is none.
+func (r *reader) open(ctx context.Context) (*session, error) {
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	r.mu.Lock()
+	s, closed := r.session, r.closed
+	expired := s != nil && s.expired
+	r.mu.Unlock()
+	switch {
+	case closed:
+		return nil, ErrClosed
+	case expired:
+		s.reportLost()
+	case s != nil:
+		return s, nil
+	}
+	return r.beginSession(ctx)
+}
+
+// inspect returns the session without joining a group, since a member that does not poll holds the others up.
+func (r *reader) inspect(ctx context.Context) (*session, error) {
+	if r.cfg.group == "" {
+		return r.open(ctx)
+	}
+	s, err := r.committer()
+	if s == nil && err == nil {
+		err = failure("group "+r.cfg.group, ErrRebalanced, "the consumer holds no partitions until it polls")
+	}
+	return s, err
+}
+
+// committer returns the session to commit through, or nil if there is nothing to commit.
+func (r *reader) committer() (*session, error) {
+	if r.cfg.group == "" {
+		return nil, configError("committing needs a group.id")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch s := r.session; {
+	case r.closed && (s == nil || s.expired):
+		return nil, ErrClosed
+	case s != nil && s.expired:
+		return nil, r.overrun()
+	default:
+		return s, nil
+	}
+}
+
+func (r *reader) overrun() error {
+	return failure("group "+r.cfg.group, ErrRebalanced,
+		"the consumer left after %v without a poll: raise max.poll.interval.ms or lower max.poll.records", r.cfg.maxPollInterval)
+}
+
+func (r *reader) logCommit(err error) {
+	if err != nil {
+		r.cfg.logger.Warn("offsets were not committed", "group", r.cfg.group, "err", err)
+	}
+}
+
+// wake makes a waiting poll look at the state again. The caller holds mu.
+func (r *reader) wake() {
+	r.changed = true
+	if r.interrupt != nil {
+		r.interrupt()
+	}
+}
+
+func (r *reader) setPaused(partitions []TopicPartition, paused bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, tp := range partitions {
+		if paused {
+			r.paused[tp] = true
+		} else {
+			delete(r.paused, tp)
+		}
+	}
+	r.wake()
+}
+
+func (r *reader) stopWatchdog() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.idleSince = time.Time{}
+}
+
+func (r *reader) startWatchdog() {
+	if r.cfg.group == "" {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.idleSince = time.Now()
+	if r.watchdog == nil && !r.closed {
+		r.watchdog = time.AfterFunc(r.cfg.maxPollInterval, r.checkPollInterval)
+	}
+}
+
+// checkPollInterval leaves the group if the application has not polled for max.poll.interval.ms.
+func (r *reader) checkPollInterval() {
+	r.mu.Lock()
+	r.watchdog = nil
+	s := r.session
+	if r.closed || r.idleSince.IsZero() || s == nil || s.expired {
+		r.mu.Unlock()
+		return
+	}
+	if left := r.cfg.maxPollInterval - time.Since(r.idleSince); left > 0 {
+		r.watchdog = time.AfterFunc(left, r.checkPollInterval)
+		r.mu.Unlock()
+		return
+	}
+	s.expired = true
+	r.mu.Unlock()
+	r.cfg.logger.Warn("leaving the group", "err", r.overrun())
+	s.end()
+}
+
+func (r *reader) close() error {
+	r.mu.Lock()
+	if r.closed {
+		r.mu.Unlock()
+		return nil
+	}
+	r.closed = true
+	if r.watchdog != nil {
+		r.watchdog.Stop()
+	}
+	r.wake()
+	r.mu.Unlock()
+
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	r.mu.Lock()
+	s := r.session
+	expired := s != nil && s.expired
+	r.mu.Unlock()
+
+	var err error
+	if expired {
+		s.reportLost()
+	} else if s != nil {
+		if r.cfg.group != "" {
+			// Before leaving, while the rebalance is still held back and a failure can be returned.
+			err = s.release(sortedPartitions(s.held()))
+		}
+		s.abandon()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.session = nil
+	if errors.Is(err, ErrClosed) {
+		return nil
+	}
+	return err
+}

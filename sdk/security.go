@@ -1,0 +1,251 @@
+package sdk
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+const pemOnly = "only PEM is supported, not JKS or PKCS12; convert with `keytool -importkeystore` and `openssl pkcs12 -nodes`"
+
+// security holds security.protocol, sasl.* and ssl.*, under Java's and librdkafka's names.
+type security struct {
+	useTLS, useSASL bool
+
+	mechanism      Mechanism
+	user, password string
+
+	baseTLS                       *tls.Config
+	authorities, certificate, key []byte // PEM
+	skipHostname                  bool
+	minVersion, maxVersion        uint16
+}
+
+func (s *security) parsers() map[string]parser {
+	mechanism := oneOf(&s.mechanism, Plain, ScramSHA256, ScramSHA512)
+	storeType := func(value string) error {
+		if !strings.EqualFold(value, "PEM") {
+			return errors.New("must be PEM: " + pemOnly)
+		}
+		return nil
+	}
+	noPassword := func(value string) error {
+		if value != "" {
+			return errors.New("cannot be used: stores and keys must be unencrypted, and " + pemOnly)
+		}
+		return nil
+	}
+	return map[string]parser{
+		"security.protocol": s.parseProtocol,
+		"sasl.mechanism":    mechanism,
+		"sasl.mechanisms":   mechanism,
+		"sasl.username":     text(&s.user),
+		"sasl.password":     text(&s.password),
+		"sasl.jaas.config":  s.parseJAAS,
+
+		"ssl.truststore.type":                   storeType,
+		"ssl.truststore.location":               pemFile(&s.authorities),
+		"ssl.truststore.certificates":           pemText(&s.authorities),
+		"ssl.truststore.password":               noPassword,
+		"ssl.keystore.type":                     storeType,
+		"ssl.keystore.location":                 pemFile(&s.certificate, &s.key),
+		"ssl.keystore.certificate.chain":        pemText(&s.certificate),
+		"ssl.keystore.key":                      pemText(&s.key),
+		"ssl.keystore.password":                 noPassword,
+		"ssl.key.password":                      noPassword,
+		"ssl.ca.location":                       pemFile(&s.authorities),
+		"ssl.certificate.location":              pemFile(&s.certificate),
+		"ssl.key.location":                      pemFile(&s.key),
+		"ssl.protocol":                          s.parseHighestVersion,
+		"ssl.enabled.protocols":                 s.parseVersions,
+		"ssl.endpoint.identification.algorithm": s.parseIdentification,
+	}
+}
+
+func (s *security) parseProtocol(value string) error {
+	var protocol string
+	err := oneOf(&protocol, "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")(value)
+	s.useSASL, s.useTLS = strings.HasPrefix(protocol, "SASL"), strings.HasSuffix(protocol, "SSL")
+	return err
+}
+
+func (s *security) parseIdentification(value string) error {
+	s.skipHostname = value == "" || strings.EqualFold(value, "none")
+	if !s.skipHostname && !strings.EqualFold(value, "https") {
+		return errors.New("must be https, or empty to accept any host name")
+	}
+	return nil
+}
+
+var tlsVersions = map[string]uint16{"TLSv1.2": tls.VersionTLS12, "TLSv1.3": tls.VersionTLS13}
+
+func (s *security) parseHighestVersion(value string) error {
+	if s.maxVersion = tlsVersions[value]; s.maxVersion == 0 && value != "TLS" {
+		return errors.New("must be TLS, TLSv1.2 or TLSv1.3")
+	}
+	return nil
+}
+
+func (s *security) parseVersions(value string) error {
+	s.minVersion, s.maxVersion = tls.VersionTLS13, 0
+	for name := range strings.SplitSeq(value, ",") {
+		if version, ok := tlsVersions[strings.TrimSpace(name)]; ok { // older ones are never offered
+			s.minVersion, s.maxVersion = min(s.minVersion, version), max(s.maxVersion, version)
+		}
+	}
+	if s.maxVersion == 0 {
+		return errors.New("must list TLSv1.2 or TLSv1.3")
+	}
+	return nil
+}
+
+const jaasOption = `\s+(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)`
+
+var (
+	jaasEntry   = regexp.MustCompile(`^[\w.]*(?:Plain|Scram)LoginModule\s+(?i:required|requisite|sufficient|optional)((?:` + jaasOption + `)*)\s*;$`)
+	jaasOptions = regexp.MustCompile(jaasOption)
+	jaasEscape  = regexp.MustCompile(`\\(.)`)
+)
+
+func (s *security) parseJAAS(value string) error {
+	entry := jaasEntry.FindStringSubmatch(value)
+	if entry == nil {
+		return errors.New(`must name PlainLoginModule or ScramLoginModule, followed by: required username="..." password="...";`)
+	}
+	for _, option := range jaasOptions.FindAllStringSubmatch(entry[1], -1) {
+		word := option[2]
+		if word[0] == '"' || word[0] == '\'' {
+			word = jaasEscape.ReplaceAllString(word[1:len(word)-1], "$1")
+		}
+		switch option[1] {
+		case "username":
+			s.user = word
+		case "password":
+			s.password = word
+		case "serviceName": // only Kerberos reads it
+		default:
+			return errors.New("supports only the options username and password")
+		}
+	}
+	return nil
+}
+
+func pemFile(fields ...*[]byte) parser {
+	return func(path string) error {
+		data, err := readConfigFile(path)
+		if err != nil {
+			return fmt.Errorf("cannot be read: %w", err)
+		}
+		return pemText(fields...)(string(data))
+	}
+}
+
+var pemBlock = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)`)
+
+// pemText restores the line breaks that a .properties file takes out of PEM.
+func pemText(fields ...*[]byte) parser {
+	return func(value string) error {
+		var restored bytes.Buffer
+		for _, block := range pemBlock.FindAllStringSubmatch(value, -1) {
+			if strings.Contains(block[1], "ENCRYPTED") || strings.Contains(block[2], "Proc-Type:") {
+				return errors.New("holds an encrypted key, which is not supported: decrypt it with `openssl pkey`")
+			}
+			fmt.Fprintf(&restored, "%s\n%s\n%s\n", block[1], strings.Join(strings.Fields(block[2]), "\n"), block[3])
+		}
+		if restored.Len() == 0 {
+			return errors.New("holds no PEM block: " + pemOnly)
+		}
+		for _, field := range fields {
+			*field = restored.Bytes()
+		}
+		return nil
+	}
+}
+
+// options refuses credentials that the protocol would leave unused: Java ignores
+// them, and the user then believes a connection to be safer than it is.
+func (s *security) options() ([]kgo.Opt, error) {
+	var options []kgo.Opt
+	if s.useSASL {
+		mechanism, err := s.saslMechanism()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.SASL(mechanism))
+	} else if s.user != "" || s.password != "" {
+		return nil, errors.New("SASL credentials need security.protocol=SASL_SSL or SASL_PLAINTEXT")
+	}
+	if s.useTLS {
+		cfg, err := s.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.DialTLSConfig(cfg))
+	} else if s.authorities != nil || s.certificate != nil || s.key != nil {
+		return nil, errors.New("certificates and keys need security.protocol=SSL or SASL_SSL")
+	}
+	return options, nil
+}
+
+func (s *security) saslMechanism() (sasl.Mechanism, error) {
+	if s.user == "" || s.password == "" {
+		return nil, errors.New("SASL needs a user name and a password: set sasl.jaas.config, or sasl.username and sasl.password")
+	}
+	switch s.mechanism {
+	case Plain:
+		return plain.Auth{User: s.user, Pass: s.password}.AsMechanism(), nil
+	case ScramSHA256:
+		return scram.Auth{User: s.user, Pass: s.password}.AsSha256Mechanism(), nil
+	case ScramSHA512:
+		return scram.Auth{User: s.user, Pass: s.password}.AsSha512Mechanism(), nil
+	}
+	return nil, errors.New("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+}
+
+func (s *security) tlsConfig() (*tls.Config, error) {
+	cfg := &tls.Config{}
+	if s.baseTLS != nil {
+		cfg = s.baseTLS.Clone()
+	}
+	cfg.MinVersion = max(cfg.MinVersion, s.minVersion)
+	if s.maxVersion != 0 {
+		cfg.MaxVersion = s.maxVersion
+	}
+	if s.authorities != nil {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(s.authorities) {
+			return nil, errors.New("the trust store holds no valid certificate")
+		}
+	}
+	if s.certificate != nil || s.key != nil {
+		pair, err := tls.X509KeyPair(s.certificate, s.key)
+		if err != nil {
+			return nil, fmt.Errorf("a client certificate needs its chain and the matching key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{pair}
+	}
+	if s.skipHostname {
+		// Go can skip only all checks at once, so the chain is verified here.
+		cfg.InsecureSkipVerify = true
+		cfg.VerifyConnection = func(state tls.ConnectionState) error {
+			chain := x509.VerifyOptions{Roots: cfg.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, certificate := range state.PeerCertificates[1:] {
+				chain.Intermediates.AddCert(certificate)
+			}
+			if _, err := state.PeerCertificates[0].Verify(chain); err != nil {
+				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+			}
+			return nil
+		}
+	}
+	return cfg, nil
+}

@@ -1,0 +1,189 @@
+package sdk
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// parser stores one setting's value. Its errors never repeat the value: a
+// misplaced backslash in a file can make a password part of any of them.
+type parser func(value string) error
+
+// parsers is the table of Kafka's setting names. The bounds are franz-go's.
+func (c *config) parsers() map[string]parser {
+	const most = math.MaxInt32
+	table := map[string]parser{
+		"bootstrap.servers":       c.parseBrokers,
+		"client.id":               text(&c.clientID),
+		"client.rack":             c.parseZone,
+		"request.timeout.ms":      millis(&c.requestTimeout, 100, 900_000),
+		"connections.max.idle.ms": millis(&c.maxIdle, 100, 900_000),
+		"retries":                 number(&c.retries, 0, most),
+
+		"acks":                   c.parseAcks,
+		"compression.type":       oneOf(&c.codec, Uncompressed, Gzip, Snappy, LZ4, Zstd),
+		"batch.size":             number(&c.batchSize, 0, 1<<30),
+		"linger.ms":              millis(&c.linger, 0, 60_000),
+		"buffer.memory":          number(&c.bufferMemory, 1024, math.MaxInt),
+		"max.request.size":       number(&c.maxRequestSize, 1024, 1<<30),
+		"delivery.timeout.ms":    millis(&c.deliveryTimeout, 1000, most),
+		"enable.idempotence":     boolean(&c.idempotent),
+		"transactional.id":       text(&c.transactionalID),
+		"transaction.timeout.ms": millis(&c.transactionTimeout, 1, most),
+
+		"group.id":                  text(&c.group),
+		"session.timeout.ms":        millis(&c.sessionTimeout, 100, most),
+		"heartbeat.interval.ms":     millis(&c.heartbeatInterval, 1, most),
+		"max.poll.interval.ms":      millis(&c.maxPollInterval, 100, most),
+		"max.poll.records":          number(&c.maxPollRecords, 1, most),
+		"auto.offset.reset":         oneOf(&c.reset, ResetEarliest, ResetLatest, ResetNone),
+		"enable.auto.commit":        boolean(&c.autoCommit),
+		"auto.commit.interval.ms":   millis(&c.autoCommitInterval, 0, most),
+		"fetch.max.bytes":           number(&c.fetchMaxBytes, 1, 512<<20),
+		"max.partition.fetch.bytes": number(&c.partitionMaxBytes, 1, 512<<20),
+		"isolation.level":           oneOf(&c.isolation, ReadUncommitted, ReadCommitted),
+	}
+	maps.Copy(table, c.security.parsers())
+	return table
+}
+
+func (c *config) set(name, value string) error {
+	table := c.parsers()
+	parse, known := table[name]
+	if !known {
+		return unknownSetting(name, slices.Sorted(maps.Keys(table)))
+	}
+	// Kafka trims every value but passwords.
+	if !strings.HasSuffix(name, ".password") {
+		value = strings.TrimSpace(value)
+	}
+	if err := parse(value); err != nil {
+		return fmt.Errorf("%s %w", name, err)
+	}
+	c.given[name] = true
+	return nil
+}
+
+var settingShape = regexp.MustCompile(`^[a-z]+(\.[a-z]+)+$`)
+
+func unknownSetting(name string, known []string) error {
+	if strings.HasSuffix(name, "serializer") && settingShape.MatchString(name) {
+		return fmt.Errorf("%s names a Java class: remove it, as serializers are chosen in code", name)
+	}
+	folded := strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name[:min(len(name), 100)]))
+	nearest := slices.MinFunc(known, func(a, b string) int { return editDistance(folded, a) - editDistance(folded, b) })
+	switch {
+	case name == "zone":
+		return errors.New(`unknown setting "zone": did you mean "client.rack"?`)
+	case editDistance(folded, nearest) <= 2 || settingShape.MatchString(name):
+		return fmt.Errorf("unknown setting %q: did you mean %q?", name, nearest)
+	}
+	// A stray line of a file may be a password or part of a key.
+	return errors.New("unknown setting, not shown in case it is a secret: write name=value, and end a line that continues with a backslash")
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
+
+func (c *config) parseBrokers(value string) error {
+	c.brokers = nil
+	for _, addr := range strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' }) {
+		if _, bare, found := strings.Cut(addr, "://"); found { // Java allows PLAINTEXT://host:port
+			addr = bare
+		}
+		_, port, err := net.SplitHostPort(addr)
+		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || strings.ContainsAny(addr, "@=") {
+			return errors.New("must be a list of host:port, separated by commas")
+		}
+		c.brokers = append(c.brokers, addr)
+	}
+	if len(c.brokers) == 0 {
+		return errors.New("must name at least one host:port")
+	}
+	return nil
+}
+
+func (c *config) parseZone(value string) error {
+	if strings.ContainsAny(value, ",= ") {
+		return errors.New("must not contain a comma, a space or an equals sign")
+	}
+	c.zone = value
+	return nil
+}
+
+func (c *config) parseAcks(value string) error {
+	if value == "-1" {
+		value = string(AckAll)
+	}
+	return oneOf(&c.acks, AckAll, AckLeader, AckNone)(value)
+}
+
+func text(field *string) parser {
+	return func(value string) error { *field = value; return nil }
+}
+
+func number(field *int, least, most int) parser {
+	return func(value string) error {
+		n, err := strconv.Atoi(value)
+		if err != nil || n < least || n > most {
+			return fmt.Errorf("must be a whole number from %d to %d", least, most)
+		}
+		*field = n
+		return nil
+	}
+}
+
+func millis(field *time.Duration, least, most int) parser {
+	return func(value string) error {
+		var n int
+		err := number(&n, least, most)(value)
+		*field = time.Duration(n) * time.Millisecond
+		return err
+	}
+}
+
+func boolean(field *bool) parser {
+	return func(value string) error {
+		var word string
+		err := oneOf(&word, "true", "false")(value)
+		*field = word == "true"
+		return err
+	}
+}
+
+func oneOf[T ~string](field *T, choices ...T) parser {
+	return func(value string) error {
+		var names []string
+		for _, choice := range choices {
+			if strings.EqualFold(value, string(choice)) {
+				*field = choice
+				return nil
+			}
+			names = append(names, string(choice))
+		}
+		return fmt.Errorf("must be one of %s", strings.Join(names, ", "))
+	}
+}
