@@ -44,6 +44,16 @@ type Object struct {
 	Place uint64
 	// CreatedMs is the wall clock of the entry that brought it in.
 	CreatedMs int64
+	// Origin is the place at which its oldest records arrived, and OldestMs and NewestMs are the wall
+	// clock when the first and the last of them did. All three are handed down from object to object.
+	Origin             uint64
+	OldestMs, NewestMs int64
+	// Level counts the merges that a pack's records have been through.
+	Level uint8
+	// WastedMs is when it first held records that no reader gets from it, or zero.
+	WastedMs int64
+	// Home is set for a segment, and never changes.
+	Home *SegmentHome
 
 	// Extents counts those that lie in it, and LiveBytes adds up their Length. Both are derived.
 	Extents   int
@@ -54,6 +64,40 @@ func codeObject(c *codec, o *Object) {
 	num(c, &o.Size)
 	num(c, &o.Place)
 	num(c, &o.CreatedMs)
+	num(c, &o.Origin)
+	delta(c, &o.OldestMs, o.CreatedMs)
+	delta(c, &o.NewestMs, o.CreatedMs)
+	num(c, &o.Level)
+	num(c, &o.WastedMs)
+	optional(c, &o.Home, codeSegmentHome)
+}
+
+// SegmentHome is the rest of a segment's name, which has to outlive its topic and its extent.
+type SegmentHome struct {
+	Topic     string
+	TopicID   TopicID
+	Partition int32
+	Base      int64
+}
+
+func codeSegmentHome(c *codec, h *SegmentHome) {
+	text(c, &h.Topic)
+	fixed(c, h.TopicID[:])
+	num(c, &h.Partition)
+	num(c, &h.Base)
+}
+
+// CleanPoint is how far key compaction has come in a partition.
+type CleanPoint struct {
+	// Offset is the first one whose key may still have an older record before it.
+	Offset int64
+	// AgainMs is when the first tombstone or marker below Offset may go, or zero if there is none.
+	AgainMs int64
+}
+
+func codeCleanPoint(c *codec, p *CleanPoint) {
+	num(c, &p.Offset)
+	num(c, &p.AgainMs)
 }
 
 type objectState struct {
@@ -95,12 +139,23 @@ func (s *State) UnmergedExtents() int { return s.unmergedExtents }
 // admit lets a new object into the state, unless the collector may have taken it for an orphan.
 // The caller retains its extents and then calls settle.
 func (s *State) admit(id ObjectID, size int64) bool {
-	if id.Incarnation != s.Incarnation || id.Session != s.writer.Number || id.Counter < s.writer.Floor ||
-		s.Objects[id] != nil || s.Garbage[id] != nil {
+	if !s.unfinished(id) || s.Objects[id] != nil || s.Garbage[id] != nil {
 		return false
 	}
-	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs}
+	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
 	return true
+}
+
+// unfinished reports whether the entry's writer is still at work on an object.
+func (s *State) unfinished(id ObjectID) bool {
+	return id.Incarnation == s.Incarnation && id.Session == s.writer.Number && id.Counter >= s.writer.Floor
+}
+
+// waste notes that an object holds records which are gone, or are now read from elsewhere.
+func (s *State) waste(id ObjectID) {
+	if o := s.Objects[id]; o != nil && o.WastedMs == 0 {
+		o.WastedMs = max(s.nowMs, 1)
+	}
 }
 
 // settle turns an object into garbage if no extent lies in it.
@@ -117,6 +172,7 @@ func (s *State) retain(e Extent) { s.countExtent(e, 1) }
 
 func (s *State) release(e Extent) {
 	s.countExtent(e, -1)
+	s.waste(e.Object)
 	s.settle(e.Object)
 }
 

@@ -11,7 +11,8 @@ type Partition struct {
 	Start, End int64
 	// Extents say where the offsets from Start to End lie, in order. The first may begin below Start.
 	Extents []Extent
-	// Aborted lists aborted transactions in the order of their markers.
+	// Aborted lists aborted transactions in the order of their markers. Those whose markers have been
+	// sealed are gone from here: a segment's own index holds all that overlap it.
 	Aborted []AbortedTransaction
 	// Epochs holds where each leader epoch above 0 began.
 	Epochs []EpochStart
@@ -19,6 +20,8 @@ type Partition struct {
 	Producers map[int64]*ProducerLog
 	// Unstable holds the first offset of each open transaction that wrote here, by producer id.
 	Unstable map[int64]int64
+	// Clean is how far key compaction has come.
+	Clean CleanPoint
 }
 
 // Extent is a run of offsets and where it lies: in one chunk of an intake object or a pack, in a whole
@@ -82,6 +85,7 @@ func codePartition(c *codec, p *Partition) {
 	})
 	table(c, &p.Producers, num, pointed(codeProducerLog))
 	table(c, &p.Unstable, num, num)
+	codeCleanPoint(c, &p.Clean)
 }
 
 func codeExtent(c *codec, e *Extent, previous Extent) {
@@ -168,13 +172,19 @@ func (p *Partition) EndOfEpoch(epoch int32) int64 {
 
 // raiseStart moves the log start offset, never down, and lets go of what lies wholly below it.
 func (s *State) raiseStart(p *Partition, start int64) {
-	p.Start = max(p.Start, start)
+	if start <= p.Start {
+		return
+	}
+	p.Start = start
 	gone := len(p.Extents) - len(p.ExtentsFrom(p.Start))
 	for _, e := range p.Extents[:gone] {
 		s.release(e)
 	}
 	p.Extents = slices.Delete(p.Extents, 0, gone)
 	p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(p.Start))
+	if len(p.Extents) > 0 && p.Extents[0].Base < p.Start {
+		s.waste(p.Extents[0].Object)
+	}
 }
 
 // DeleteRecords raises a partition's log start offset to Before, or to its end if Before is -1.

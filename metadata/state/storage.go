@@ -1,4 +1,74 @@
 package state
 
+const (
+	kindReplace commandKind = 60 + iota
+	kindExpireRecords
+	kindMarkClean
+	kindCondemnOrphans
+	kindForgetGarbage
+)
+
 // storageCommands lists the commands that move and drop stored data.
-func storageCommands() commandTable { return commandTable{} }
+func storageCommands() commandTable {
+	return commandTable{
+		kindReplace:        blank[Replace],
+		kindExpireRecords:  blank[ExpireRecords],
+		kindMarkClean:      blank[MarkClean],
+		kindCondemnOrphans: blank[CondemnOrphans],
+		kindForgetGarbage:  blank[ForgetGarbage],
+	}
+}
+
+// ExpireRecords is retention: it raises the log start offsets of many partitions, and passes over any that is gone.
+type ExpireRecords struct {
+	Starts []LogStart
+}
+
+// LogStart is a partition's new first offset.
+type LogStart struct {
+	Partition PartitionID
+	Offset    int64
+}
+
+func (*ExpireRecords) kind() commandKind { return kindExpireRecords }
+
+func (e *ExpireRecords) code(c *codec) {
+	list(c, &e.Starts, func(c *codec, start *LogStart) {
+		codePartitionID(c, &start.Partition)
+		num(c, &start.Offset)
+	})
+}
+
+func (e *ExpireRecords) apply(s *State) Result {
+	for _, start := range e.Starts {
+		if p := s.Partition(start.Partition); p != nil {
+			s.raiseStart(p, min(start.Offset, p.Stable()))
+		}
+	}
+	return Result{}
+}
+
+// MarkClean records a finished pass of key compaction, unless another has come further.
+type MarkClean struct {
+	Partition PartitionID
+	Point     CleanPoint
+}
+
+func (*MarkClean) kind() commandKind { return kindMarkClean }
+
+func (m *MarkClean) code(c *codec) {
+	codePartitionID(c, &m.Partition)
+	codeCleanPoint(c, &m.Point)
+}
+
+func (m *MarkClean) apply(s *State) Result {
+	switch p := s.Partition(m.Partition); {
+	case p == nil:
+		return refuse(UnknownPartition)
+	case m.Point.Offset < p.Clean.Offset || m.Point.Offset > p.End:
+		return refuse(Outdated)
+	default:
+		p.Clean = m.Point
+		return Result{}
+	}
+}

@@ -152,6 +152,8 @@ func (i *InitTransactions) apply(s *State) Result {
 	t := s.Transactions[i.ID]
 	takesOver := i.Current == NoProducer
 	switch {
+	case !takesOver && i.Current.ID>>producerCounterBits < int64(s.Incarnation-1):
+		return refuse(ProducerFenced) // recovery may have aborted what it believes committed
 	case t == nil && len(s.Transactions) >= MaxTransactionalIDs:
 		return refuse(OverCap)
 	case t == nil:

@@ -1,0 +1,167 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+// Recovery turns a state that was loaded from the backup into the first of a new incarnation. It
+// changes the state directly, outside the journal, so it is no part of any format.
+type Recovery struct {
+	s *State
+	// What the backup knew, by which Uncommitted judges.
+	incarnation uint32
+	count       uint64
+	sessions    map[uint64]Session // by number
+}
+
+// BeginRecovery ends every session, and starts a leader epoch at each partition's backed-up end, so
+// that a consumer which has read further learns that those offsets may have changed.
+func (s *State) BeginRecovery(incarnation uint32, nowMs int64) *Recovery {
+	r := &Recovery{s: s, incarnation: s.Incarnation, count: s.Count, sessions: map[uint64]Session{}}
+	for _, session := range s.Sessions {
+		r.sessions[session.Number] = *session
+	}
+	clear(s.Sessions)
+	s.Incarnation, s.nowMs = incarnation, nowMs
+	s.Count++
+	for _, t := range s.Topics {
+		for _, p := range t.Partitions {
+			p.Epochs = append(p.Epochs, EpochStart{Epoch: s.LeaderEpoch(), Start: p.End})
+		}
+	}
+	return r
+}
+
+// Uncommitted reports whether an intake object may have been committed after the backup was taken.
+func (r *Recovery) Uncommitted(id ObjectID) bool {
+	if id.Kind != Intake || id.Incarnation != r.incarnation || r.s.Objects[id] != nil || r.s.Garbage[id] != nil {
+		return false
+	}
+	if session, open := r.sessions[id.Session]; open {
+		return id.Counter > session.LastIntake && id.Counter >= session.Floor
+	}
+	return id.Session > r.count
+}
+
+// Admit brings an intake object into the state. Finish makes it garbage if no batch of it was appended.
+func (r *Recovery) Admit(id ObjectID, size int64) {
+	s := r.s
+	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
+}
+
+// DiscardIfOrphan makes garbage of an intake object that the backup proves was never committed.
+func (r *Recovery) DiscardIfOrphan(id ObjectID) {
+	if s := r.s; id.Kind == Intake && id.Incarnation == r.incarnation && !r.Uncommitted(id) && s.Objects[id] == nil && s.Garbage[id] == nil {
+		s.Garbage[id] = &Object{Place: s.Count}
+	}
+}
+
+// RestoreTopic makes sure that a topic from an intake object's directory exists with all its
+// partitions. If newer is set, the directory is taken to know better than the state. Where two topics
+// claim one name, the older keeps its records under another name, and is returned as renamed.
+func (r *Recovery) RestoreTopic(t CreateTopic, newer bool) (topic, renamed *Topic) {
+	s := r.s
+	if topic = s.topicsByID[t.ID]; topic == nil {
+		s.lastTopic++
+		topic = &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
+		s.Topics[topic.Number], s.topicsByID[t.ID] = topic, topic
+		if rival := s.topicsByMetric[metricName(t.Name)]; rival != nil {
+			if renamed = topic; newer {
+				renamed = rival
+				delete(s.topicsByName, rival.Name)
+			}
+			renamed.Name = fmt.Sprintf("%.200s-superseded-%x", renamed.Name, renamed.ID)
+			r.indexName(renamed)
+		}
+		r.indexName(topic)
+	}
+	if newer {
+		topic.Configs = t.Configs
+	}
+	s.addPartitions(topic, t.Partitions)
+	return topic, renamed
+}
+
+func (r *Recovery) indexName(t *Topic) {
+	r.s.topicsByName[t.Name], r.s.topicsByMetric[metricName(t.Name)] = t, t
+}
+
+// SequenceAhead returns how far an idempotent batch's sequence lies past the one that the partition
+// expects next. It reports false for a batch that the partition holds already, or whose epoch is fenced.
+func (p *Partition) SequenceAhead(producer Producer, sequence int32) (distance int32, fresh bool) {
+	l := p.Producers[producer.ID]
+	if l == nil || producer.Epoch > l.Epoch || producer.Epoch == l.Epoch && len(l.Recent) == 0 {
+		return sequence, true
+	}
+	distance = (sequence - l.LastSequence() - 1) & math.MaxInt32
+	return distance, producer.Epoch == l.Epoch && distance < math.MaxInt32/2 // sequences wrap, so the far half lies behind
+}
+
+// Append puts one batch at the end of a partition, whatever its sequence: a gap must not cost the
+// acknowledged batches after it. at says where the batch lies, by Object, Position, Length and Skip.
+// previous is the Skip of the partition's last appended batch.
+func (r *Recovery) Append(id PartitionID, at Extent, previous int32, b Batch) {
+	s := r.s
+	p := s.Partition(id)
+	if b.Producer.ID >= 0 {
+		s.rememberBatch(p, &b)
+		if b.Transaction != 0 {
+			p.destabilize(b.Producer.ID)
+		}
+	}
+	n := len(p.Extents)
+	if n == 0 || p.Extents[n-1].Object != at.Object || p.Extents[n-1].Position != at.Position || at.Skip != previous+1 {
+		at.Base, at.Bytes, at.MaxTimestamp = p.End, 0, b.MaxTimestamp
+		s.appendExtent(id, p, at)
+	}
+	p.End += int64(b.Records)
+	e := &p.Extents[len(p.Extents)-1]
+	e.End, e.Bytes, e.MaxTimestamp = p.End, e.Bytes+int64(b.Bytes), max(e.MaxTimestamp, b.MaxTimestamp)
+}
+
+// RecoveryAbort is the part, in one partition, of a transaction that recovery aborted.
+type RecoveryAbort struct {
+	// ID is empty if the backup did not know the transactional id.
+	ID          string
+	ProducerID  int64
+	Partition   PartitionID
+	First, Last int64
+}
+
+// Finish aborts every transaction that is open, with its group offsets, and fences every transactional producer.
+func (r *Recovery) Finish() (aborted []RecoveryAbort) {
+	s := r.s
+	ids := slices.Sorted(maps.Keys(s.Transactions))
+	owners := map[int64]string{}
+	for _, id := range ids {
+		owners[s.Transactions[id].Producer.ID] = id
+	}
+	for _, number := range slices.Sorted(maps.Keys(s.Topics)) {
+		for index, p := range s.Topics[number].Partitions {
+			for _, producerID := range slices.Sorted(maps.Keys(p.Unstable)) {
+				id, signer := PartitionID{number, int32(index)}, Producer{ID: producerID}
+				if l := p.Producers[producerID]; l != nil {
+					signer.Epoch = min(l.Epoch, lastEpoch) + 1
+				}
+				aborted = append(aborted, RecoveryAbort{owners[producerID], producerID, id, p.Unstable[producerID], p.End})
+				s.appendMarker(id, p, &Marker{Producer: signer})
+			}
+		}
+	}
+	for _, id := range ids {
+		t := s.Transactions[id]
+		if t.Open != nil {
+			clear(t.Open.Partitions) // they have their markers
+			s.end(id, t, Aborted, t.Producer)
+		}
+		t.Producer, t.Previous, t.Ended = s.newProducer(), NoProducer, NotEnded
+	}
+	for id := range s.Objects {
+		s.settle(id)
+	}
+	s.nowMs, s.grown = 0, nil
+	return aborted
+}
