@@ -1,0 +1,128 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// Objects are read and cached in pages, so that neighbouring chunks share a GET. An intake object is
+	// one page at any usual batch size, so a consumer at the tail costs other agents one GET an object.
+	intakePageBytes = 16 << 20
+	packPageBytes   = 4 << 20
+
+	// minInflatedBytes is the size below which inflating a chunk again is as cheap as caching it.
+	minInflatedBytes = 16 << 10
+)
+
+func pageBytes(id state.ObjectID) int64 {
+	if id.Kind == state.Intake {
+		return intakePageBytes
+	}
+	return packPageBytes
+}
+
+// pagesOf yields the pages that an extent's chunk lies in.
+func pagesOf(e state.Extent) iter.Seq[key] {
+	return func(yield func(key) bool) {
+		size := pageBytes(e.Object)
+		for page := e.Position / size; page*size < e.Position+e.Length && yield(key{e.Object, page}); page++ {
+		}
+	}
+}
+
+// Keep caches an intake object that this agent has uploaded, so that reading it costs no GET.
+func (r *Reader) Keep(id state.ObjectID, object []byte) {
+	page := int64(0)
+	for data := range slices.Chunk(object, intakePageBytes) {
+		r.stored.put(key{id, page}, data, int64(len(data)))
+		page++
+	}
+}
+
+func (r *Reader) page(ctx context.Context, k key) ([]byte, error) {
+	value, hit, err := r.stored.get(ctx, k, func(ctx context.Context) (any, int64, error) {
+		size := pageBytes(k.object)
+		data, err := r.get(ctx, segmentID(k.object).Name(), k.part*size, size)
+		return data, int64(cap(data)), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if hit {
+		r.Metrics.CacheHits.Inc()
+	}
+	return value.([]byte), nil
+}
+
+// chunk returns the verified batches of the chunk that an extent lies in.
+func (r *Reader) chunk(ctx context.Context, l log, e state.Extent) ([]byte, error) {
+	if e.Bytes < minInflatedBytes {
+		run, _, err := r.decodeChunk(ctx, l, e)
+		return run, err
+	}
+	value, hit, err := r.inflated.get(ctx, key{e.Object, e.Position}, func(ctx context.Context) (any, int64, error) {
+		run, inPage, err := r.decodeChunk(ctx, l, e)
+		if inPage {
+			return run, -1, err
+		}
+		return run, int64(cap(run)), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if hit {
+		r.Metrics.CacheHits.Inc()
+	}
+	return value.([]byte), nil
+}
+
+// decodeChunk also reports whether the batches lie in a cached page, as they do if they were stored plain.
+func (r *Reader) decodeChunk(ctx context.Context, l log, e state.Extent) (run []byte, inPage bool, err error) {
+	var stored []byte
+	pieces := 0
+	for k := range pagesOf(e) {
+		page, err := r.page(ctx, k)
+		if err != nil {
+			return nil, false, err
+		}
+		from := e.Position - k.part*pageBytes(e.Object)
+		piece := page[min(max(from, 0), int64(len(page))):min(from+e.Length, int64(len(page)))]
+		if pieces++; pieces == 1 {
+			stored = slices.Clip(piece)
+		} else {
+			stored = append(stored, piece...)
+		}
+	}
+	if run, err = segment.DecodeChunk(stored, l.topicID, l.partition); err != nil {
+		for k := range pagesOf(e) {
+			r.stored.drop(k) // the next read may be whole, or the object may have been restored
+		}
+		return nil, false, fmt.Errorf("%s at byte %d: %w", segmentID(e.Object).Name(), e.Position, err)
+	}
+	return run, pieces == 1 && len(run) < len(stored), nil
+}
+
+func (r *Reader) chunkBatches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
+	return func(yield func(segment.Placed, error) bool) {
+		run, err := r.chunk(ctx, l, e)
+		if err != nil {
+			yield(segment.Placed{}, err)
+			return
+		}
+		for placed, err := range segment.Place(run, int(e.Skip), e.Base, e.End) {
+			if err != nil {
+				yield(placed, fmt.Errorf("%s at byte %d: %w", segmentID(e.Object).Name(), e.Position, err))
+				return
+			}
+			if placed.End() > from && !yield(placed, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,153 @@
+package fetch
+
+import (
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// maxPlannedExtents bounds the work of one fetch, and the time for which planning holds the state.
+	maxPlannedExtents = 20_000
+	// maxExtentsAhead bounds how far one partition is read ahead.
+	maxExtentsAhead = 8
+)
+
+// task is one partition's part of a fetch.
+type task struct {
+	want *Want
+	log  log
+	// limit is the first offset that the consumer may not see, and planned the first that extents leave out.
+	limit, planned int64
+	// extents are to be read, and ahead are those after them.
+	extents, ahead []state.Extent
+	aborted        []state.AbortedTransaction
+	// allowance is how many bytes it may return.
+	allowance int64
+
+	// While planning: the state's own extents that are not yet taken, and about what the taken will give.
+	rest     []state.Extent
+	expected int64
+}
+
+// plan decides what a fetch reads. It takes one extent from each partition in turn, so that all
+// advance through the same objects, and stops before it would push its own data out of the cache.
+type plan struct {
+	reader *Reader
+	state  *state.State
+	tasks  []*task
+	// bytes adds up the allowances.
+	bytes, maxBytes int64
+	// pages are those that must be fetched, and pageBytes their size.
+	pages     map[key]struct{}
+	pageBytes int64
+	// inflatedBytes is what the extents take in the inflated cache.
+	inflatedBytes int64
+	extents       int
+}
+
+// available is about how many bytes of an extent lie at or after an offset.
+func available(e state.Extent, offset int64) int64 {
+	if offset <= e.Base {
+		return e.Bytes
+	}
+	return max(1, int64(float64(e.Bytes)*float64(e.End-offset)/float64(e.End-e.Base)))
+}
+
+// newPlan plans for the wants that have data, beginning with the one at index first.
+func (r *Reader) newPlan(s *state.State, request *Request) *plan {
+	p := &plan{reader: r, state: s, maxBytes: int64(request.MaxBytes), pages: map[key]struct{}{}}
+	var cold []*task
+	for i := range request.Wants {
+		w := &request.Wants[(request.First+i)%len(request.Wants)]
+		if w.Refusal != 0 || w.Err != nil || w.Offset >= w.limit(request.ReadCommitted) {
+			continue
+		}
+		t := &task{want: w, log: logOf(s, w.Partition), limit: w.limit(request.ReadCommitted), rest: s.Partition(w.Partition).ExtentsFrom(w.Offset)}
+		// The first goes first so that none starves. Then come those in the middle of something
+		// inflated, which would be wasted if it were pushed out before they had finished it.
+		if len(p.tasks) == 0 || len(t.rest) > 0 && r.isInflated(t.rest[0], w.Offset) {
+			p.tasks = append(p.tasks, t)
+		} else {
+			cold = append(cold, t)
+		}
+	}
+	p.tasks = append(p.tasks, cold...)
+	for active := append([]*task(nil), p.tasks...); len(active) > 0; {
+		going := active[:0]
+		for _, t := range active {
+			if p.extend(t) {
+				going = append(going, t)
+			}
+		}
+		active = going
+	}
+	for _, t := range p.tasks {
+		if t.planned = t.limit; len(t.rest) > 0 {
+			t.planned = min(t.limit, t.rest[0].Base)
+		}
+		if len(t.extents) > 0 {
+			t.ahead = append(t.ahead, t.rest[:min(len(t.rest), max(1, maxExtentsAhead/len(p.tasks)))]...)
+			if request.ReadCommitted {
+				t.aborted = s.Partition(t.want.Partition).AbortedIn(t.want.Offset, t.extents[len(t.extents)-1].End)
+			}
+		}
+		t.rest = nil
+	}
+	p.state = nil
+	return p
+}
+
+func (r *Reader) isInflated(e state.Extent, offset int64) bool {
+	if e.Object.Kind == state.Segment {
+		return r.hasBlock(e, offset)
+	}
+	if e.Bytes < minInflatedBytes {
+		return false
+	}
+	_, known := r.inflated.peek(key{e.Object, e.Position})
+	return known
+}
+
+// extend gives a task its next extent, if all bounds allow. The very first is always allowed.
+func (p *plan) extend(t *task) bool {
+	if len(t.rest) == 0 || t.rest[0].Base >= t.limit {
+		return false
+	}
+	e, wanted := t.rest[0], int64(t.want.MaxBytes)
+	inflated := e.Bytes
+	if e.Object.Kind == state.Segment {
+		inflated = min(e.Bytes, max(blockBytes, min(wanted, p.maxBytes)))
+	}
+	missing, missingBytes := p.missingPages(e)
+	if p.extents > 0 && (t.expected >= wanted || p.bytes >= p.maxBytes || p.extents >= maxPlannedExtents ||
+		p.inflatedBytes+inflated > p.reader.inflated.limit/2 || len(missing) > 0 && p.pageBytes+missingBytes > p.reader.stored.limit/4) {
+		return false
+	}
+	for _, k := range missing {
+		p.pages[k] = struct{}{}
+	}
+	more := max(0, min(e.Bytes, wanted-t.allowance, p.maxBytes-p.bytes))
+	t.extents, t.rest = append(t.extents, e), t.rest[1:]
+	t.allowance, t.expected = t.allowance+more, t.expected+available(e, t.want.Offset)
+	p.bytes, p.extents = p.bytes+more, p.extents+1
+	p.inflatedBytes, p.pageBytes = p.inflatedBytes+inflated, p.pageBytes+missingBytes
+	return true
+}
+
+// missingPages returns the pages of an extent that are neither cached nor planned.
+func (p *plan) missingPages(e state.Extent) (missing []key, bytes int64) {
+	if e.Marker != nil || e.Object.Kind == state.Segment {
+		return nil, 0
+	}
+	for k := range pagesOf(e) {
+		if _, planned := p.pages[k]; planned {
+			continue
+		}
+		if _, known := p.reader.stored.peek(k); !known {
+			missing, bytes = append(missing, k), bytes+min(pageBytes(e.Object), p.state.Objects[e.Object].Size)
+		}
+	}
+	if len(missing) > 0 && p.reader.isInflated(e, e.Base) {
+		return nil, 0
+	}
+	return missing, bytes
+}

@@ -1,0 +1,157 @@
+// Package fetch is an agent's read path: it finds extents in the state, reads them through a cache,
+// verifies them and patches their offsets.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// maxConcurrentGets bounds the agent's reads from the bucket, and the memory that they hold.
+	maxConcurrentGets = 16
+	// readTimeout bounds the bucket's part in one request. Clients wait 30 s by default.
+	readTimeout = 15 * time.Second
+	// lookups is how often an offset is looked up again because its object had been replaced.
+	lookups = 3
+	// responseMemory bounds the records that wait to be written to all consumers.
+	responseMemory = 64 << 20
+	// failureLogInterval keeps consumers that retry from flooding the log.
+	failureLogInterval = 5 * time.Second
+)
+
+// ErrDamaged means that an object is missing or is not what was written. The error names it.
+var ErrDamaged = segment.ErrDamaged
+
+// Config sets up a Reader.
+type Config struct {
+	Journal    *metadata.Journal
+	Bucket     segment.Source
+	CacheBytes int64
+	Metrics    *metrics.Metrics
+	Logger     *slog.Logger
+}
+
+// Reader reads records for all of an agent's consumers.
+type Reader struct {
+	Config
+	// Responses is the memory of the records that Fetch has returned.
+	Responses *budget.Budget
+
+	// stored holds bytes as the bucket has them, and inflated holds batches that were compressed there.
+	// They are apart so that one reader of old data cannot push out all that was just uploaded.
+	stored, inflated *cache
+	gets, ahead      chan struct{}
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+	logged atomic.Int64
+}
+
+// New returns a reader with an empty cache.
+func New(config Config) *Reader {
+	r := &Reader{
+		Config: config, Responses: budget.New(responseMemory),
+		gets: make(chan struct{}, maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	spawn := func(load func(context.Context)) { r.tasks.Go(func() { load(r.ctx) }) }
+	r.stored, r.inflated = newCache(config.CacheBytes/2, spawn), newCache(config.CacheBytes/2, spawn)
+	return r
+}
+
+// Close stops the loads that are under way. Nobody may be reading.
+func (r *Reader) Close() {
+	r.cancel()
+	r.tasks.Wait()
+}
+
+// CachedBytes is the size of the cache.
+func (r *Reader) CachedBytes() int64 { return r.stored.size() + r.inflated.size() }
+
+// log is what reading needs to know of a partition, copied out of the state.
+type log struct {
+	topic     string
+	topicID   state.TopicID
+	partition int32
+	epochs    []state.EpochStart
+}
+
+func logOf(s *state.State, id state.PartitionID) log {
+	t := s.Topics[id.Topic]
+	return log{topic: t.Name, topicID: t.ID, partition: id.Index, epochs: slices.Clone(t.Partitions[id.Index].Epochs)}
+}
+
+func segmentID(id state.ObjectID) segment.ID {
+	return segment.ID{Kind: segment.Kind(id.Kind), Incarnation: id.Incarnation, Session: id.Session, Counter: id.Counter}
+}
+
+// get reads from the bucket, when fewer than maxConcurrentGets others do.
+func (r *Reader) get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+	select {
+	case r.gets <- struct{}{}:
+		defer func() { <-r.gets }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	r.Metrics.CacheMisses.Inc()
+	return r.Bucket.Get(ctx, name, offset, length)
+}
+
+// batches yields an extent's batches that hold offset from or later ones. They are shared: copy, then patch.
+func (r *Reader) batches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
+	switch {
+	case e.Marker != nil:
+		return func(yield func(segment.Placed, error) bool) {
+			m := e.Marker
+			yield(segment.Placed{Base: e.Base, Batch: record.Marker(e.Base, m.Producer.ID, m.Producer.Epoch, m.Commit, e.MaxTimestamp)}, nil)
+		}
+	case e.Object.Kind == state.Segment:
+		return r.sealedBatches(ctx, l, e, from)
+	}
+	return r.chunkBatches(ctx, l, e, from)
+}
+
+// retryMoved repeats read while it fails on an object that has gone, since compaction may have replaced that.
+func (r *Reader) retryMoved(ctx context.Context, read func() error) (err error) {
+	for range lookups {
+		if err = read(); !errors.Is(err, objectstore.ErrNotFound) {
+			return err
+		}
+		if err := r.Journal.Barrier(ctx); err != nil {
+			return err
+		}
+	}
+	return errors.Join(ErrDamaged, err)
+}
+
+func (r *Reader) report(err error) {
+	damaged := errors.Is(err, ErrDamaged)
+	if damaged {
+		r.Metrics.DamagedReads.Inc()
+	}
+	now, last := time.Now().UnixNano(), r.logged.Load()
+	if errors.Is(err, context.Canceled) || time.Duration(now-last) < failureLogInterval || !r.logged.CompareAndSwap(last, now) {
+		return
+	}
+	if damaged {
+		r.Logger.Error("an object is damaged or missing: restore it in the bucket, and run `millrace verify`", "cause", err)
+	} else {
+		r.Logger.Warn("cannot read records, so consumers are told to retry", "cause", err)
+	}
+}

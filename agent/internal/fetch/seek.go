@@ -1,0 +1,139 @@
+package fetch
+
+import (
+	"context"
+	"math"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// Found is a record's offset and timestamp. Both are -1 if there is no such record.
+type Found struct {
+	Offset, Timestamp int64
+}
+
+var notFound = Found{Offset: -1, Timestamp: record.NoTimestamp}
+
+// FirstAtOrAfter finds a partition's first record whose timestamp is at least ms.
+func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms int64) (Found, error) {
+	return r.seek(ctx, func(ctx context.Context) (Found, error) {
+		// Only an extent that the log start has cut, or that key compaction thinned, can disappoint.
+		for from := int64(0); ; {
+			l, e, start, ok := r.pick(id, from, func(extents []state.Extent) int {
+				for i := range extents {
+					if extents[i].MaxTimestamp >= ms {
+						return i
+					}
+				}
+				return -1
+			})
+			if !ok {
+				return notFound, nil
+			}
+			if found, err := r.searchExtent(ctx, l, e, ms, start); err != nil || found != notFound {
+				return found, err
+			}
+			from = e.End
+		}
+	})
+}
+
+// Latest finds the first of a partition's records that have its greatest timestamp.
+func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error) {
+	return r.seek(ctx, func(ctx context.Context) (Found, error) {
+		best := notFound
+		for from := int64(0); ; {
+			l, e, start, ok := r.pick(id, from, greatest)
+			if !ok || e.MaxTimestamp <= best.Timestamp {
+				return best, nil
+			}
+			if found, err := r.searchExtent(ctx, l, e, e.MaxTimestamp, start); err != nil || found != notFound {
+				return found, err
+			}
+			// Its greatest lies below the log start, so look at what is left of it, and then at the rest.
+			for placed, err := range r.batches(ctx, l, e, start) {
+				if err == nil && placed.Batch.MaxTimestamp() > best.Timestamp {
+					shift := placed.Base - placed.Batch.BaseOffset()
+					err = placed.Batch.Walk(func(rec record.Record) bool {
+						if rec.Offset+shift >= start && rec.Timestamp > best.Timestamp {
+							best = Found{Offset: rec.Offset + shift, Timestamp: rec.Timestamp}
+						}
+						return true
+					})
+				}
+				if err != nil {
+					return notFound, err
+				}
+			}
+			from = e.End
+		}
+	})
+}
+
+func greatest(extents []state.Extent) int {
+	at, most := -1, int64(math.MinInt64)
+	for i := range extents {
+		if extents[i].MaxTimestamp > most {
+			at, most = i, extents[i].MaxTimestamp
+		}
+	}
+	return at
+}
+
+func (r *Reader) seek(ctx context.Context, search func(context.Context) (Found, error)) (found Found, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	err = r.retryMoved(ctx, func() (err error) {
+		found, err = search(ctx)
+		return err
+	})
+	if err != nil {
+		r.report(err)
+	}
+	return found, err
+}
+
+// pick chooses among a partition's extents from an offset on, and returns where to begin in the chosen one.
+func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Extent) int) (l log, e state.Extent, start int64, ok bool) {
+	r.Journal.View(func(s *state.State) {
+		p := s.Partition(id)
+		if p == nil {
+			return
+		}
+		start = max(from, p.Start)
+		extents := p.ExtentsFrom(start)
+		if at := choose(extents); at >= 0 {
+			l, e, ok = logOf(s, id), extents[at], true
+		}
+	})
+	return l, e, start, ok
+}
+
+func (r *Reader) searchExtent(ctx context.Context, l log, e state.Extent, ms, from int64) (Found, error) {
+	if e.Object.Kind == state.Segment {
+		sealed, err := r.openSealed(ctx, l, e)
+		if err != nil {
+			return notFound, err
+		}
+		offset, timestamp, ok, err := sealed.FirstAtOrAfter(ctx, ms, from)
+		if !ok {
+			return notFound, err
+		}
+		return Found{Offset: offset, Timestamp: timestamp}, err
+	}
+	for placed, err := range r.batches(ctx, l, e, from) {
+		if err != nil {
+			return notFound, err
+		}
+		shift := placed.Base - placed.Batch.BaseOffset() // a stored batch has whatever offset its producer gave it
+		offset, timestamp, ok, err := placed.Batch.FirstAtOrAfter(ms, from-shift)
+		if err != nil {
+			return notFound, err
+		}
+		if ok {
+			return Found{Offset: offset + shift, Timestamp: timestamp}, nil
+		}
+	}
+	return notFound, nil
+}

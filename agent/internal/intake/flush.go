@@ -1,0 +1,152 @@
+package intake
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// sessionTimeout is how long a flush waits for the agent to have a session.
+	sessionTimeout = 5 * time.Second
+	// uploadTimeout bounds an upload with its retries. With commitTimeout it stays under the 30 s that
+	// clients wait by default.
+	uploadTimeout = 15 * time.Second
+)
+
+// flush is the writes that share one object.
+type flush struct {
+	writes       []*Write
+	bytes        int64
+	commandBytes int
+	opened       time.Time
+
+	id     state.ObjectID
+	finish func()
+	// uploaded is closed when command or err is set. The command's batches are in the order of writes.
+	uploaded   chan struct{}
+	uploadedAt time.Time
+	command    *state.Produce
+	err        error
+}
+
+func (f *flush) add(w *Write) {
+	f.commandBytes += state.MaxBatchCommandBytes
+	if len(f.writes) == 0 || f.writes[len(f.writes)-1].TransactionalID != w.TransactionalID {
+		f.commandBytes += len(w.TransactionalID)
+	}
+	f.writes = append(f.writes, w)
+	f.bytes += int64(len(w.Batch))
+}
+
+// begin names the flush's object, which fixes its turn, and uploads it in the background.
+func (in *Intake) begin(f *flush) {
+	in.Metrics.Flushes.Inc()
+	in.Metrics.Linger.Observe(time.Since(f.opened).Seconds())
+	ctx, cancel := context.WithDeadline(in.ctx, f.opened.Add(sessionTimeout))
+	defer cancel()
+	if f.id, f.finish, f.err = in.Journal.NewObject(ctx, state.Intake); f.err != nil {
+		f.finish = func() {}
+		close(f.uploaded)
+	} else {
+		in.tasks.Go(func() {
+			defer close(f.uploaded)
+			f.err, f.uploadedAt = in.upload(f), time.Now()
+		})
+	}
+	in.begun <- f
+}
+
+func (in *Intake) upload(f *flush) error {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(in.ctx, uploadTimeout)
+	defer cancel()
+
+	// The barrier runs beside the upload. See state.Produce.Seen.
+	var seen uint64
+	barrier := make(chan error, 1)
+	if slices.ContainsFunc(f.writes, func(w *Write) bool { return w.TransactionalID != "" && !w.AddsPartition }) {
+		in.tasks.Go(func() {
+			err := in.Journal.Barrier(ctx)
+			seen = in.Journal.Count()
+			barrier <- err
+		})
+	} else {
+		barrier <- nil
+	}
+
+	object, chunks := f.encode()
+	name := segment.ID{Kind: segment.Intake, Incarnation: f.id.Incarnation, Session: f.id.Session, Counter: f.id.Counter}.Name()
+	if err := in.uploader.put(ctx, name, object); err != nil {
+		return err
+	}
+	in.Metrics.Upload.Observe(time.Since(began).Seconds())
+	if err := <-barrier; err != nil {
+		return err
+	}
+	f.command = f.describe(int64(len(object)), chunks)
+	f.command.Seen = seen
+	in.Uploaded(f.id, object)
+	return nil
+}
+
+// encode puts the writes in slot order, so that one agent's partitions lie together, and builds the object.
+func (f *flush) encode() ([]byte, []segment.Chunk) {
+	slices.SortStableFunc(f.writes, func(a, b *Write) int {
+		return cmp.Or(cmp.Compare(a.Partition.Slot(), b.Partition.Slot()), a.Partition.Compare(b.Partition))
+	})
+	var runs []segment.Run
+	var topics []segment.Topic
+	listed := map[uint32]int{}
+	batches := make([]record.Batch, len(f.writes))
+	first := 0
+	for i, w := range f.writes {
+		batches[i] = w.Batch
+		if i == 0 || w.Partition != f.writes[i-1].Partition {
+			runs, first = append(runs, segment.Run{Topic: w.Topic.ID, Partition: w.Partition.Index}), i
+		}
+		runs[len(runs)-1].Batches = batches[first : i+1]
+		if at, ok := listed[w.Partition.Topic]; !ok {
+			listed[w.Partition.Topic] = len(topics)
+			topics = append(topics, *w.Topic)
+		} else if w.Topic.Partitions > topics[at].Partitions {
+			topics[at] = *w.Topic // it grew while the flush was open
+		}
+	}
+	scratch := budget.Buffer(int(f.bytes) + len(runs)*state.MaxBatchCommandBytes + 4<<10)
+	defer budget.Recycle(scratch)
+	object, chunks := segment.Encode(scratch, time.Now().UnixMilli(), topics, runs)
+	return bytes.Clone(object), chunks // at its own size, since the cache keeps it
+}
+
+// describe builds the command that commits the object.
+func (f *flush) describe(size int64, chunks []segment.Chunk) *state.Produce {
+	command := &state.Produce{Object: f.id, Size: size, Chunks: make([]state.Chunk, len(chunks))}
+	transactions := map[string]uint32{"": 0}
+	batches := make([]state.Batch, len(f.writes))
+	for i, w := range f.writes {
+		if _, ok := transactions[w.TransactionalID]; !ok {
+			command.TransactionalIDs = append(command.TransactionalIDs, w.TransactionalID)
+			transactions[w.TransactionalID] = uint32(len(command.TransactionalIDs))
+		}
+		batches[i] = state.Batch{
+			Records: w.Batch.Count(), Bytes: int32(len(w.Batch)), MaxTimestamp: w.Batch.MaxTimestamp(),
+			Producer: state.Producer{ID: w.Batch.ProducerID(), Epoch: w.Batch.ProducerEpoch()}, Sequence: w.Batch.BaseSequence(),
+			Transaction: transactions[w.TransactionalID], AddsPartition: w.AddsPartition,
+		}
+	}
+	next := 0
+	for i, c := range chunks {
+		end := next + int(c.Batches)
+		command.Chunks[i] = state.Chunk{Partition: f.writes[next].Partition, Position: c.Position, Length: int64(c.Length), Batches: batches[next:end]}
+		next = end
+	}
+	return command
+}

@@ -1,0 +1,209 @@
+// Package intake gathers the batches of all partitions in one buffer, uploads each flush of it as one
+// object, and commits the objects to the journal in order.
+package intake
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// maxFlushesInFlight bounds the flushes between leaving the buffer and being committed.
+	maxFlushesInFlight = 16
+	// maxFlushCommandBytes ends a flush while its command still fits a journal entry.
+	maxFlushCommandBytes = metadata.MaxCommandBytes - 64<<10
+)
+
+// ErrLaneFailed fails a write because an earlier one from its connection failed. It is never stored.
+var ErrLaneFailed = errors.New("an earlier write on this connection failed")
+
+// Journal is what intake needs of metadata.Journal.
+type Journal interface {
+	NewObject(ctx context.Context, kind state.ObjectKind) (id state.ObjectID, finish func(), err error)
+	AppendAll(ctx context.Context, commands ...state.Command) []metadata.Outcome
+	Barrier(ctx context.Context) error
+	Count() uint64
+	Pressure() string
+}
+
+// Bucket is what intake needs of objectstore.Bucket.
+type Bucket interface {
+	Put(ctx context.Context, name string, data []byte) error
+}
+
+// Config sets up an Intake.
+type Config struct {
+	Journal Journal
+	Bucket  Bucket
+	// Linger is the time that earns one flush, and BatchSize the bytes at which one needs no earning.
+	Linger    time.Duration
+	BatchSize int64
+	// Uploaded is given each object just before it is committed, and may keep it.
+	Uploaded func(state.ObjectID, []byte)
+	Metrics  *metrics.Metrics
+	Logger   *slog.Logger
+}
+
+// Lane is one connection's writes. They are stored in order, and once one has failed so do all after
+// it: otherwise they would overtake its retry.
+type Lane struct {
+	failed atomic.Bool
+}
+
+// Failed reports whether the connection must be closed once it has been answered.
+func (l *Lane) Failed() bool { return l.failed.Load() }
+
+// Write is one batch for one partition.
+type Write struct {
+	Topic     *segment.Topic
+	Partition state.PartitionID
+	Batch     record.Batch
+	// TransactionalID is set for a transactional batch, and AddsPartition under transaction version 2.
+	TransactionalID string
+	AddsPartition   bool
+
+	// Outcome is set before the write's group is done. An Err that is not metadata.ErrOutcomeUnknown
+	// means that the batch will never be given an offset.
+	Outcome metadata.Outcome
+
+	group *group
+}
+
+// group is the writes of one call to Add. They may span flushes.
+type group struct {
+	lane *Lane
+	left int // belongs to the committer once Add has returned
+	done func()
+}
+
+// Intake is an agent's write path.
+type Intake struct {
+	Config
+	ctx      context.Context
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+	uploader uploader
+
+	mu sync.Mutex
+	// buffer holds the flushes that have not begun. All but the last are full.
+	buffer   []*flush
+	inFlight int
+	closed   bool
+
+	changed chan struct{}
+	begun   chan *flush
+}
+
+// New starts an intake.
+func New(config Config) *Intake {
+	in := &Intake{Config: config, changed: make(chan struct{}, 1), begun: make(chan *flush, maxFlushesInFlight)}
+	in.uploader = uploader{bucket: config.Bucket, hedged: config.Metrics.Hedges, tasks: &in.tasks}
+	in.ctx, in.cancel = context.WithCancel(context.Background())
+	in.tasks.Go(in.flushWhenDue)
+	in.tasks.Go(in.commitInOrder)
+	return in
+}
+
+// Add puts one or more writes in the buffer, and calls done when all have their outcomes. Their batches
+// are not read after that. done must not block. The caller bounds the bytes that it has waiting.
+func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
+	g := &group{lane: lane, left: len(writes), done: done}
+	in.mu.Lock()
+	if in.closed || lane.Failed() {
+		in.mu.Unlock()
+		lane.failed.Store(true)
+		for _, w := range writes {
+			w.Outcome.Err = ErrLaneFailed
+		}
+		done()
+		return
+	}
+	for _, w := range writes {
+		if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
+			in.buffer = append(in.buffer, &flush{opened: time.Now(), uploaded: make(chan struct{})})
+		}
+		w.group = g
+		in.buffer[len(in.buffer)-1].add(w)
+	}
+	in.mu.Unlock()
+	in.wake()
+}
+
+func (in *Intake) full(f *flush) bool {
+	return f.bytes >= in.BatchSize || f.commandBytes >= maxFlushCommandBytes
+}
+
+func (in *Intake) wake() {
+	select {
+	case in.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Close fails the writes that are not done, and returns when all have been answered.
+func (in *Intake) Close() {
+	in.mu.Lock()
+	in.closed = true
+	in.mu.Unlock()
+	in.cancel()
+	in.wake()
+	in.tasks.Wait()
+}
+
+// flushWhenDue begins each flush as soon as the pace allows.
+func (in *Intake) flushWhenDue() {
+	defer close(in.begun)
+	p := newPace(in.Linger, time.Now())
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var slowedBy string
+	for {
+		if pressure := in.Journal.Pressure(); pressure != slowedBy {
+			if slowedBy = pressure; pressure != "" {
+				in.Logger.Warn("slowing producers down to one flush a second", "cause", pressure)
+			}
+		}
+		f, wait, over := in.takeDue(p, slowedBy != "")
+		switch {
+		case over:
+			return
+		case f != nil:
+			in.begin(f)
+			continue
+		case wait > 0:
+			timer.Reset(wait)
+		}
+		select {
+		case <-in.changed:
+		case <-timer.C:
+		}
+	}
+}
+
+// takeDue returns the next flush if it is due, or else how long until it is; zero if that is not up to the clock.
+func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, over bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if len(in.buffer) == 0 || in.inFlight == maxFlushesInFlight {
+		return nil, 0, in.closed && len(in.buffer) == 0
+	}
+	f, now := in.buffer[0], time.Now()
+	if wait := p.wait(now, demand{bytes: f.bytes, full: in.full(f), busy: in.inFlight > 0, slowed: slowed}); wait > 0 && !in.closed {
+		return nil, wait, false
+	}
+	p.spend(now, f.bytes)
+	in.buffer[0] = nil
+	in.buffer = in.buffer[1:]
+	in.inFlight++
+	return f, 0, false
+}

@@ -1,0 +1,45 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+func (c *conn) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)
+	resp.Topics = make([]kmsg.CreatePartitionsResponseTopic, len(req.Topics))
+	twice := repeated(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
+	current := c.barrier(ctx) == nil
+	var ch changes
+	c.Journal.View(func(s *state.State) {
+		for i, t := range req.Topics {
+			topic := c.viewTopic(s, topicRef{name: t.Topic}, opAlter)
+			command := &state.GrowTopic{Topic: topic.number, Partitions: t.Count}
+			why := refused(command.Check(s))
+			switch {
+			case twice[t.Topic]:
+				why = fail(kerr.InvalidRequest, "the request names this topic more than once")
+			case !current:
+				why = noEtcd
+			case topic.code != 0:
+				why = refused(state.Refusal(topic.code))
+			case t.Count <= topic.partitions:
+				why = fail(kerr.InvalidPartitions, "the topic has %d partitions already, and can only get more", topic.partitions)
+			case len(t.Assignment) > 0 && len(t.Assignment) != int(t.Count-topic.partitions):
+				why = fail(kerr.InvalidReplicaAssignment, "the assignment must have one entry for each new partition")
+			}
+			out := &resp.Topics[i]
+			out.Topic, out.ErrorCode, out.ErrorMessage = t.Topic, why.code, why.message
+			if !why.failed() && !req.ValidateOnly {
+				ch.add(command, func(o metadata.Outcome) { out.ErrorCode, out.ErrorMessage = problemOf(o).fields() })
+			}
+		}
+	})
+	c.commit(ctx, ch)
+	return resp
+}

@@ -1,0 +1,15 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Data never moves between agents, so there are none. kafka-topics asks before it describes a topic.
+
+func (c *conn) listPartitionReassignments(ctx context.Context, req *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
+	resp.ErrorCode, resp.ErrorMessage = c.mayManage(ctx, opDescribe).fields()
+	return resp
+}
