@@ -2,6 +2,9 @@ package record
 
 import "bytes"
 
+// NoHorizon tells Filter to set no delete horizon.
+const NoHorizon = -1
+
 // Filter returns b with only the records that keep accepts, at their old offsets, or nil if there are
 // none. If a tombstone or marker stays and b has no delete horizon yet, it gets horizonMs as one.
 // When nothing changes, the result is b itself.
@@ -21,6 +24,7 @@ func (b Batch) Filter(keep func(Record) bool, horizonMs int64) (Batch, error) {
 		return nil, err
 	}
 	horizon, hasHorizon := b.DeleteHorizon()
+	awaitsHorizon = awaitsHorizon && (hasHorizon || horizonMs != NoHorizon)
 	if len(kept) == int(b.Count()) && (hasHorizon || !awaitsHorizon) {
 		return b, nil
 	}

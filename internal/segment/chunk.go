@@ -63,17 +63,25 @@ type Chunk struct {
 	MaxTimestamp int64
 }
 
-// AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
-// result's Base is -1. It may be called from many goroutines.
-func AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
-	start := len(object)
-	c := Chunk{Topic: topic, Partition: partition, Position: int64(start), Batches: int32(len(batches)),
-		Base: -1, MaxTimestamp: record.NoTimestamp}
-	compressible := 0
+// Describe returns all that a chunk's description takes from its batches. Its Base is -1.
+func Describe(topic [16]byte, partition int32, batches []record.Batch) Chunk {
+	c := Chunk{Topic: topic, Partition: partition, Batches: int32(len(batches)), Base: -1, MaxTimestamp: record.NoTimestamp}
 	for _, b := range batches {
 		c.Bytes += int32(len(b))
 		c.Span += b.Span()
 		c.MaxTimestamp = max(c.MaxTimestamp, b.MaxTimestamp())
+	}
+	return c
+}
+
+// AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
+// result's Base is -1. It may be called from many goroutines.
+func AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
+	start := len(object)
+	c := Describe(topic, partition, batches)
+	c.Position = int64(start)
+	compressible := 0
+	for _, b := range batches {
 		if b.Codec() == record.None {
 			compressible += len(b)
 		}

@@ -1,0 +1,175 @@
+package compaction
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// maxKeysPerPass bounds the key map, at about 30 MiB. More keys take more passes.
+const maxKeysPerPass = 400_000
+
+// errEnough ends a walk over batches early.
+var errEnough = errors.New("enough")
+
+// cleanable returns the segments that key compaction may change, and how many bytes of them are new to it.
+func (v view) cleanable(nowMs int64) (sealed []state.Extent, dirtyBytes, allBytes, oldestDirtyMs int64) {
+	sealed, _ = v.split()
+	oldestDirtyMs = nowMs
+	for i, e := range sealed {
+		if e.End > v.Clean.Offset {
+			if lag := v.config.MinCompactionLagMs; lag > 0 && nowMs-e.MaxTimestamp < lag {
+				return sealed[:i], dirtyBytes, allBytes, oldestDirtyMs
+			}
+			arrivedMs, _ := v.arrival(e)
+			dirtyBytes, oldestDirtyMs = dirtyBytes+e.Bytes, min(oldestDirtyMs, arrivedMs)
+		}
+		allBytes += e.Bytes
+	}
+	return sealed, dirtyBytes, allBytes, oldestDirtyMs
+}
+
+func (w *Worker) cleaningDue(v view) bool {
+	if !v.config.Compact {
+		return false
+	}
+	now := w.nowMs()
+	sealed, dirty, all, oldestDirtyMs := v.cleanable(now)
+	return len(sealed) > 0 && (float64(dirty) > v.config.MinCleanableDirtyRatio*float64(all) ||
+		now-oldestDirtyMs >= v.config.MaxCompactionLagMs || v.Clean.AgainMs != 0 && now >= v.Clean.AgainMs)
+}
+
+// pass is the plan for one pass of key compaction over a partition.
+type pass struct {
+	groups            [][]piece // consecutive segments that may become one
+	dirtyFrom, end    int64
+	deleteRetentionMs int64
+}
+
+func (w *Worker) planPass(id state.PartitionID) (p pass) {
+	w.look(id, func(v view) {
+		sealed, _, _, _ := v.cleanable(w.nowMs())
+		if !v.config.Compact || len(sealed) == 0 {
+			return
+		}
+		p = pass{dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End, deleteRetentionMs: v.config.DeleteRetentionMs}
+		for len(sealed) > 0 {
+			group, _ := v.joinable(sealed)
+			p.groups, sealed = append(p.groups, v.pieces(group)), sealed[len(group):]
+		}
+	})
+	return p
+}
+
+// clean compacts a partition's keys, in as many passes as it takes to cover what is cleanable now.
+func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
+	p := w.planPass(id)
+	for goal := p.end; len(p.groups) > 0; p = w.planPass(id) {
+		point, err := w.runPass(ctx, p)
+		if err == nil {
+			err = w.commit(ctx, &state.MarkClean{Partition: id, Point: point})
+		}
+		if err != nil {
+			return err
+		}
+		w.stats.cleanings.Add(1)
+		if point.Offset >= min(goal, p.end) {
+			break
+		}
+	}
+	return nil
+}
+
+// runPass goes from the oldest segment on and stops at the first failure. So a tombstone gets its
+// delete horizon only once every older record of its key is gone, and its going brings none back.
+func (w *Worker) runPass(ctx context.Context, p pass) (state.CleanPoint, error) {
+	c := newCleaner(w.nowMs(), p.deleteRetentionMs)
+	if err := w.mapKeys(ctx, p, c); err != nil {
+		return state.CleanPoint{}, err
+	}
+	for _, group := range p.groups {
+		if group[0].Base >= c.mappedTo {
+			break
+		}
+		trial := c.fork()
+		changes, err := w.changes(ctx, group, trial)
+		if err == nil && changes {
+			err = w.rewrite(ctx, group, c)
+		} else {
+			c = trial
+		}
+		if err != nil {
+			return state.CleanPoint{}, err
+		}
+	}
+	point := state.CleanPoint{Offset: c.mappedTo}
+	if c.firstHorizonMs != 0 {
+		// Each pass leaves horizons of its own, so without a rest between them passes would breed passes.
+		point.AgainMs = max(c.firstHorizonMs, c.nowMs+max((c.horizonMs-c.nowMs)/2, w.config.MinSegmentAge.Milliseconds()))
+	}
+	return point, nil
+}
+
+// mapKeys notes the last offset of each key in the dirty part, until the map is full.
+func (w *Worker) mapKeys(ctx context.Context, p pass, c *cleaner) error {
+	c.mappedTo = max(p.end, p.dirtyFrom)
+	var pace pacer
+	for _, group := range p.groups {
+		for _, piece := range group {
+			if piece.End <= p.dirtyFrom {
+				continue
+			}
+			source, err := piece.open(ctx, w.bucket)
+			if err != nil {
+				return err
+			}
+			aborted := indexAborted(source.aborted)
+			err = source.each(ctx, p.dirtyFrom, func(b record.Batch) error {
+				if b.Control() || aborted.holds(b) {
+					return nil
+				}
+				if err := c.learn(b, p.dirtyFrom, w.maxKeys); err != nil {
+					return err
+				}
+				return pace.handled(ctx, len(b))
+			})
+			if errors.Is(err, errEnough) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// changes reports whether c would change any of the segments. It reads only up to the first change.
+func (w *Worker) changes(ctx context.Context, group []piece, c *cleaner) (bool, error) {
+	var pace pacer
+	for _, piece := range group {
+		source, err := piece.open(ctx, w.bucket)
+		if err != nil || len(source.aborted) > 0 {
+			return true, err
+		}
+		err = source.each(ctx, 0, func(b record.Batch) error {
+			kept, err := c.filter(b, nil)
+			if err != nil {
+				return err
+			}
+			if kept == nil || &kept[0] != &b[0] {
+				return errEnough
+			}
+			return pace.handled(ctx, len(b))
+		})
+		if errors.Is(err, errEnough) {
+			return true, nil
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,109 @@
+package compaction
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// garbagePerCommand is how many objects are deleted before the state forgets them.
+const garbagePerCommand = 4096
+
+// collect deletes garbage, and now and then searches the bucket for more. Slot 0's holder does both.
+func (w *Worker) collect(ctx context.Context) error {
+	if !w.journal.Holds(0) {
+		return nil
+	}
+	if err := w.deleteGarbage(ctx); err != nil || w.nowMs()-w.sweptMs < w.config.OrphanAge.Milliseconds() {
+		return err
+	}
+	w.sweptMs = w.nowMs()
+	return errors.Join(w.condemnOrphans(ctx), w.abortUploads(ctx))
+}
+
+// deleteGarbage is the only place that deletes records. It waits for the backup to hold the entry that
+// made an object garbage, so that no state which recovery could load refers to it.
+func (w *Worker) deleteGarbage(ctx context.Context) error {
+	through := min(w.backedUp.Load(), w.journal.PlaceAgo(w.config.GarbageGrace))
+	for {
+		var forget state.ForgetGarbage
+		var names []string
+		w.journal.View(func(s *state.State) {
+			for id, o := range s.Garbage {
+				if o.Place <= through && len(forget.Objects) < garbagePerCommand {
+					forget.Objects, names = append(forget.Objects, id), append(names, allNames(id, o)...)
+				}
+			}
+		})
+		if len(names) == 0 {
+			return nil
+		}
+		if err := w.bucket.Delete(ctx, names...); err != nil {
+			return err
+		}
+		w.stats.deleted.Add(int64(len(forget.Objects)))
+		if err := w.commit(ctx, &forget); err != nil {
+			return err
+		}
+	}
+}
+
+// condemnOrphans lists the bucket, and hands what no command brought in to the state as garbage.
+func (w *Worker) condemnOrphans(ctx context.Context) error {
+	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
+		for after, more := "", true; more; {
+			page, truncated, err := w.bucket.ListPage(ctx, kind.Prefix(), after)
+			if err != nil {
+				return err
+			}
+			var condemn state.CondemnOrphans
+			w.journal.View(func(s *state.State) {
+				for _, object := range page {
+					after = object.Name
+					l, _, ours := segment.ParseName(object.Name)
+					if ours && w.now().Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(stateID(l.ID)) {
+						condemn.Orphans = append(condemn.Orphans, orphanAt(l))
+					}
+				}
+			})
+			if len(condemn.Orphans) > 0 {
+				if err := w.commit(ctx, &condemn); err != nil {
+					return err
+				}
+			}
+			more = truncated && len(page) > 0
+		}
+	}
+	return nil
+}
+
+func orphanAt(l segment.Location) state.Orphan {
+	orphan := state.Orphan{ID: stateID(l.ID)}
+	if l.ID.Kind == segment.Sealed {
+		orphan.Home = &state.SegmentHome{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
+	}
+	return orphan
+}
+
+// abortUploads frees the parts of uploads whose writers have finished or gone.
+func (w *Worker) abortUploads(ctx context.Context) error {
+	uploads, err := w.bucket.Uploads(ctx)
+	if err != nil {
+		return err
+	}
+	for _, upload := range uploads {
+		l, _, abandoned := segment.ParseName(upload.Name)
+		w.journal.View(func(s *state.State) {
+			id := stateID(l.ID)
+			abandoned = abandoned && (s.IsOrphan(id) || s.Objects[id] != nil || s.Garbage[id] != nil)
+		})
+		if abandoned {
+			if err := w.bucket.AbortUpload(ctx, upload); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package compaction
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Config sets the pace of a Worker. Start from AgentConfig or DevConfig. No value here can lose data.
+type Config struct {
+	// Interval is the pause between looks for work.
+	Interval time.Duration
+	// BackupInterval is the pause between copies of the journal's new entries to the bucket.
+	BackupInterval time.Duration
+	// MergeAge is how long a few intake objects wait for more to be merged with.
+	MergeAge time.Duration
+	// MinSegmentAge is the floor under segment.ms.
+	MinSegmentAge time.Duration
+	// AgeSealsPerSecond is one agent's budget for segments that are written before they are full.
+	AgeSealsPerSecond float64
+	// RewriteAfter is how long an object that is mostly dead waits to be rewritten, in case the rest dies too.
+	RewriteAfter time.Duration
+	// PurgeAfter is how long an object may keep any dead records.
+	PurgeAfter time.Duration
+	// GarbageGrace is how long a replaced object stays for reads that are under way.
+	GarbageGrace time.Duration
+	// OrphanAge is how old an orphan must be to go, and the pause between searches for them.
+	OrphanAge time.Duration
+
+	Logger *slog.Logger
+}
+
+// AgentConfig is the pace for a bucket that bills each request.
+func AgentConfig() Config {
+	return Config{
+		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: time.Minute,
+		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
+		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
+	}
+}
+
+// DevConfig is the pace for a developer who wants to see retention and compaction happen.
+func DevConfig() Config {
+	c := AgentConfig()
+	c.Interval, c.BackupInterval, c.MinSegmentAge, c.AgeSealsPerSecond = 500*time.Millisecond, time.Second, time.Second, 50
+	c.RewriteAfter, c.PurgeAfter, c.GarbageGrace = time.Minute, time.Hour, 2*time.Second
+	return c
+}

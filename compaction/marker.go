@@ -1,0 +1,81 @@
+package compaction
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// MarkerName is the object that ties a bucket to its cluster.
+	MarkerName = "cluster.json"
+	// maxMarkerBytes bounds the read of whatever lies under that name.
+	maxMarkerBytes = 64 << 10
+)
+
+// Home is a bucket as the home of a cluster. It implements metadata.MarkerHome.
+type Home struct {
+	Bucket objectstore.Bucket
+	// URL names the bucket in errors.
+	URL string
+}
+
+// String returns the bucket's URL.
+func (h Home) String() string { return h.URL }
+
+// ReadMarker returns nil if there is none.
+func (h Home) ReadMarker(ctx context.Context) (*metadata.Marker, error) {
+	data, err := h.Bucket.Get(ctx, MarkerName, 0, maxMarkerBytes)
+	if errors.Is(err, objectstore.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster marker of bucket %s: %w", h, err)
+	}
+	var m metadata.Marker
+	if err := json.Unmarshal(data, &m); err != nil || m.ClusterID == "" || m.Format == 0 {
+		return nil, fmt.Errorf("%s in bucket %s is not a cluster marker: restore it, or give --store an unused prefix", MarkerName, h)
+	}
+	return &m, nil
+}
+
+// CreateMarker does nothing if there is one.
+func (h Home) CreateMarker(ctx context.Context, m metadata.Marker) error {
+	if err := h.writeMarker(ctx, m, h.Bucket.PutIfAbsent); !errors.Is(err, objectstore.ErrExists) {
+		return err
+	}
+	return nil
+}
+
+func (h Home) writeMarker(ctx context.Context, m metadata.Marker, put func(context.Context, string, []byte) error) error {
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = put(ctx, MarkerName, append(data, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("writing the cluster marker of bucket %s: %w: check that this user may write there", h, err)
+	}
+	return nil
+}
+
+// HoldsData reports whether there are objects of a cluster, the marker aside.
+func (h Home) HoldsData(ctx context.Context) (bool, error) {
+	for _, prefix := range []string{backupPrefix, segment.Intake.Prefix(), segment.Pack.Prefix(), segment.Sealed.Prefix()} {
+		page, _, err := h.Bucket.ListPage(ctx, prefix, "")
+		if err != nil {
+			return false, fmt.Errorf("listing bucket %s: %w", h, err)
+		}
+		for _, object := range page {
+			_, isBackup := parseBackupName(object.Name)
+			if _, _, isData := segment.ParseName(object.Name); isData || isBackup {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,41 @@
+package compaction
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+const (
+	// paceBytes is how much a job handles between looks at the scheduler.
+	paceBytes = 1 << 20
+	// contendedWait is a wait for a core that only other runnable goroutines explain.
+	contendedWait = 500 * time.Microsecond
+	// contendedFor is how long one such wait keeps a job polite.
+	contendedFor = 500 * time.Millisecond
+	// politePause follows each paceBytes of a polite job, which leaves it about a fifth of one core.
+	politePause = 25 * time.Millisecond
+)
+
+// pacer puts a job behind producers and consumers. Go has no priorities, so it yields, and rests if
+// getting a core back took long.
+type pacer struct {
+	bytes       int
+	politeUntil time.Time
+}
+
+func (p *pacer) handled(ctx context.Context, bytes int) error {
+	if p.bytes += bytes; p.bytes < paceBytes {
+		return nil
+	}
+	p.bytes = 0
+	yielded := time.Now()
+	runtime.Gosched()
+	if time.Since(yielded) > contendedWait {
+		p.politeUntil = yielded.Add(contendedFor)
+	}
+	if yielded.Before(p.politeUntil) {
+		sleep(ctx, politePause)
+	}
+	return ctx.Err()
+}

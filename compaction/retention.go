@@ -1,0 +1,60 @@
+package compaction
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// arrivalGrace is how long records stay although their own timestamps are past retention.ms, unless
+// that is shorter. Kafka looks every five minutes, and those who replay old data count on that.
+const arrivalGrace = 5 * time.Minute
+
+// expire applies retention.ms and retention.bytes to this agent's partitions.
+func (w *Worker) expire(ctx context.Context) error {
+	var starts []state.LogStart
+	now := w.nowMs()
+	w.scanHeld(func(v view) {
+		if start := v.retainedFrom(now); start > v.Start {
+			starts = append(starts, state.LogStart{Partition: v.id, Offset: start})
+		}
+	})
+	var commands []state.Command
+	for some := range slices.Chunk(starts, rangesPerCommand) {
+		commands = append(commands, &state.ExpireRecords{Starts: some})
+	}
+	return w.commit(ctx, commands...)
+}
+
+// retainedFrom returns the offset below which retention lets go. It drops whole extents only, and
+// nothing that an open transaction holds.
+func (v view) retainedFrom(nowMs int64) int64 {
+	start := v.Start
+	if !v.config.Delete {
+		return start
+	}
+	excess := int64(-1)
+	if v.config.RetentionBytes >= 0 {
+		excess = v.Bytes() - v.config.RetentionBytes
+	}
+	stable := v.Stable()
+	for _, e := range v.Extents {
+		if e.End > stable || excess < e.Bytes && !v.expired(e, nowMs) {
+			break
+		}
+		start, excess = e.End, excess-e.Bytes
+	}
+	return start
+}
+
+func (v view) expired(e state.Extent, nowMs int64) bool {
+	keepMs := v.config.RetentionMs
+	_, arrivedMs := v.arrival(e)
+	newestMs := e.MaxTimestamp
+	if newestMs < 0 {
+		newestMs = arrivedMs
+	}
+	return keepMs >= 0 && nowMs-newestMs > keepMs && nowMs-arrivedMs >= min(keepMs, arrivalGrace.Milliseconds())
+}

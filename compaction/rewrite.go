@@ -1,0 +1,117 @@
+package compaction
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// segmentFanIn is how many small segments it takes to be worth joining them.
+	segmentFanIn = 8
+	// retentionShare keeps a joined segment to this part of what retention keeps, since it expires whole.
+	retentionShare = 4
+)
+
+// rewriteSegments makes segments out of segments in this agent's partitions: it compacts keys, joins
+// small segments, and drops the deleted start of a first one. One goroutine does all three, or they
+// would refuse each other's work.
+func (w *Worker) rewriteSegments(ctx context.Context) error {
+	var jobs []func(context.Context) error
+	var dirty int64
+	avoided := w.avoidedObjects()
+	w.scanHeld(func(v view) {
+		sealed, _ := v.split()
+		if len(sealed) == 0 || slices.ContainsFunc(sealed, func(e state.Extent) bool { return avoided[e.Object] }) {
+			return
+		}
+		if id := v.id; w.cleaningDue(v) {
+			dirty++
+			jobs = append(jobs, func(ctx context.Context) error {
+				defer w.stats.cleanBacklog.Add(-1)
+				return w.clean(ctx, id)
+			})
+		} else if extents := w.untidy(v, sealed); len(extents) > 0 && w.ageSeals.AllowN(w.now(), 1) {
+			pieces := v.pieces(extents)
+			jobs = append(jobs, func(ctx context.Context) error { return w.rewrite(ctx, pieces, nil) })
+		}
+	})
+	w.stats.cleanBacklog.Store(dirty)
+	return w.runJobs(ctx, 1, jobs)
+}
+
+// untidy returns consecutive segments that are due to be rewritten as they are.
+func (w *Worker) untidy(v view, sealed []state.Extent) []state.Extent {
+	first := sealed[0]
+	if w.wasteful(v.s.Objects[first.Object], (first.End-v.Start)*mostlyDead <= first.End-first.Base) {
+		return sealed[:1]
+	}
+	for i := range len(sealed) - segmentFanIn + 1 {
+		// A first one that outweighs the rest waits, so each byte is rewritten only when its segment doubles.
+		if group, bytes := v.joinable(sealed[i:]); len(group) >= segmentFanIn && 2*group[0].Bytes <= bytes {
+			return group
+		}
+	}
+	return nil
+}
+
+// joinable returns as many of the leading segments as may become one, and at least the first.
+func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64) {
+	maxBytes, maxSpanMs := segmentBytes(v.config), int64(math.MaxInt64)
+	if v.config.Delete && v.config.RetentionBytes >= 0 {
+		maxBytes = min(maxBytes, v.config.RetentionBytes/retentionShare)
+	}
+	if v.config.Delete && v.config.RetentionMs >= 0 {
+		maxSpanMs = v.config.RetentionMs / retentionShare
+	}
+	if v.config.Compact && v.config.MinCompactionLagMs > 0 { // young records would shield the old ones
+		maxSpanMs = min(maxSpanMs, v.config.MinCompactionLagMs)
+	}
+	oldestMs, _ := v.arrival(sealed[0])
+	n, bytes := 1, sealed[0].Bytes
+	for ; n < min(len(sealed), maxSealExtents); n++ {
+		next := sealed[n]
+		if _, newestMs := v.arrival(next); bytes+next.Bytes > maxBytes || newestMs-oldestMs > maxSpanMs || next.End-sealed[0].Base > segment.MaxSegmentSpan {
+			break
+		}
+		bytes += next.Bytes
+	}
+	return sealed[:n], bytes
+}
+
+// rewrite replaces consecutive segments with one, which holds what c keeps, or everything if c is nil.
+func (w *Worker) rewrite(ctx context.Context, pieces []piece, c *cleaner) error {
+	s, err := w.beginSegment(ctx, pieces)
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	for _, p := range pieces {
+		source, err := p.open(ctx, w.bucket)
+		if err != nil {
+			return err
+		}
+		if c == nil {
+			// A cleaner drops aborted records, and their entries must go with them: one that outlived
+			// its marker would hide the producer's later records.
+			s.aborted = append(s.aborted, source.aborted...)
+		}
+		aborted := indexAborted(source.aborted)
+		err = source.each(ctx, 0, func(b record.Batch) (err error) {
+			if c != nil {
+				if b, err = c.filter(b, aborted); b == nil {
+					return err
+				}
+			}
+			return s.append(segment.Placed{Base: b.BaseOffset(), Batch: b})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.commit(&w.stats.rewrites)
+}

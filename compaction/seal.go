@@ -1,0 +1,138 @@
+package compaction
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/topicconfig"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// segment.bytes is taken to lie between these. Below, PUTs would no longer follow bytes; above,
+	// one failed upload would cost too much.
+	minSegmentBytes = 1 << 20
+	maxSegmentBytes = 1 << 30
+	// maxSealExtents bounds the GETs of one seal, and the cuts in its command.
+	maxSealExtents = 8192
+)
+
+func segmentBytes(config *topicconfig.Values) int64 {
+	return min(max(config.SegmentBytes, minSegmentBytes), maxSegmentBytes)
+}
+
+// seal goes on without a pause while it makes headway, since a partition may hold many segments' worth.
+func (w *Worker) seal(ctx context.Context) error {
+	for {
+		before := w.stats.seals.Load()
+		if err := w.sealRound(ctx); err != nil || w.stats.seals.Load() == before {
+			return err
+		}
+	}
+}
+
+// sealRound seals this agent's partitions once: all that are full, then as many that are old as the budget allows.
+func (w *Worker) sealRound(ctx context.Context) error {
+	type waiting struct {
+		id       state.PartitionID
+		rank     int
+		oldestMs int64
+	}
+	var queue []waiting
+	avoided := w.avoidedObjects()
+	w.scanHeld(func(v view) {
+		if extents, full := w.sealable(v, avoided); len(extents) > 0 {
+			oldestMs, _ := v.arrival(extents[0])
+			// Compacted topics go before others, since only segments are compacted.
+			queue = append(queue, waiting{v.id, slices.Index([]bool{full, v.config.Compact, true}, true), oldestMs})
+		}
+	})
+	slices.SortFunc(queue, func(a, b waiting) int { return cmp.Or(a.rank-b.rank, cmp.Compare(a.oldestMs, b.oldestMs)) })
+	w.stats.sealBacklog.Store(int64(len(queue)))
+	var jobs []func(context.Context) error
+	for _, next := range queue {
+		if next.rank > 0 && !w.ageSeals.AllowN(w.now(), 1) {
+			break
+		}
+		jobs = append(jobs, func(ctx context.Context) error {
+			defer w.stats.sealBacklog.Add(-1)
+			return w.sealPartition(ctx, next.id, avoided)
+		})
+	}
+	return w.runJobs(ctx, w.jobsAtOnce, jobs)
+}
+
+// sealable returns the extents that are due to become the partition's next segment.
+func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []state.Extent, full bool) {
+	_, unsealed := v.split()
+	stable, limit := v.Stable(), segmentBytes(v.config)
+	var n, packed int
+	var bytes int64
+	for ; n < min(len(unsealed), maxSealExtents) && bytes < limit && unsealed[n].End <= stable && !avoided[unsealed[n].Object]; n++ {
+		if bytes += unsealed[n].Bytes; unsealed[n].Object.Kind == state.Pack {
+			packed = n + 1
+		}
+	}
+	if n == 0 || bytes >= limit {
+		return unsealed[:n], n > 0
+	}
+	age := v.config.SegmentMs
+	if v.config.Compact {
+		age = min(age, v.config.MaxCompactionLagMs)
+	}
+	if oldestMs, _ := v.arrival(unsealed[0]); w.nowMs()-oldestMs < max(age, w.config.MinSegmentAge.Milliseconds()) {
+		return nil, false
+	}
+	// Each extent is a GET, so young ones are left for a merge if there is enough without them.
+	return unsealed[:cmp.Or(packed, n)], false
+}
+
+// sealPartition plans afresh, since its turn may have been long in coming.
+func (w *Worker) sealPartition(ctx context.Context, id state.PartitionID, avoided map[state.ObjectID]bool) error {
+	var pieces []piece
+	var aborted []segment.AbortedTxn
+	w.look(id, func(v view) {
+		if extents, _ := w.sealable(v, avoided); len(extents) > 0 {
+			pieces, aborted = v.pieces(extents), v.abortedIn(extents[0].Base, extents[len(extents)-1].End)
+		}
+	})
+	if len(pieces) == 0 {
+		return nil
+	}
+	s, err := w.beginSegment(ctx, pieces)
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	var parts []state.Cut
+	err = readUnsealed(ctx, w.bucket, pieces, func(batches []segment.Placed) error {
+		part := state.Cut{Offset: batches[0].Base, Batches: int32(len(batches))}
+		for _, b := range batches {
+			if err := s.append(b); err != nil {
+				return err
+			}
+			part.Bytes += int64(len(b.Batch))
+		}
+		parts = append(parts, part)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.aborted, s.cuts = aborted, cutsOf(parts)
+	return s.commit(&w.stats.seals)
+}
+
+// cutsOf sums a segment's parts up from its end, as far back as a merged chunk could reach.
+func cutsOf(parts []state.Cut) (cuts []state.Cut) {
+	var sum state.Cut
+	for _, part := range slices.Backward(parts) {
+		if sum = (state.Cut{Offset: part.Offset, Batches: sum.Batches + part.Batches, Bytes: sum.Bytes + part.Bytes}); sum.Bytes > segment.MaxChunkBytes {
+			break
+		}
+		cuts = append(cuts, sum)
+	}
+	return cuts
+}

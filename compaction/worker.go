@@ -1,0 +1,219 @@
+package compaction
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// appendTimeout bounds the wait for a command. What fails is planned afresh.
+	appendTimeout = 30 * time.Second
+	// quarantine is how long work keeps away from an object that is damaged or missing, so that the rest goes on.
+	quarantine = 10 * time.Minute
+	// complaintInterval keeps an outage from filling the log.
+	complaintInterval = time.Minute
+	// ageSealBurst is how many seals by age an agent may save up.
+	ageSealBurst = 100
+	// maxJobsAtOnce bounds the merges, and the seals, that run side by side. Each holds up to 64 MiB.
+	maxJobsAtOnce = 4
+)
+
+// errOvertaken means that another agent, or retention, got there first. It is no fault.
+var errOvertaken = errors.New("overtaken by other work")
+
+// journal is what a Worker needs of a metadata.Journal.
+type journal interface {
+	View(func(*state.State))
+	Holds(slot int) bool
+	Barrier(context.Context) error
+	PlaceAgo(time.Duration) uint64
+	NewObject(context.Context, state.ObjectKind) (state.ObjectID, func(), error)
+	AppendAll(context.Context, ...state.Command) []metadata.Outcome
+	EntriesAfter(place uint64) ([][]byte, bool)
+	Snapshot(context.Context) (*state.State, error)
+	Halt(error)
+}
+
+type liveJournal struct{ *metadata.Journal }
+
+func (j liveJournal) Snapshot(ctx context.Context) (*state.State, error) {
+	return j.Store().Snapshot(ctx)
+}
+
+// Worker does one agent's share of the upkeep.
+type Worker struct {
+	journal     journal
+	bucket      objectstore.Bucket
+	config      Config
+	log         *slog.Logger
+	now         func() time.Time
+	incarnation uint32
+
+	jobsAtOnce int
+	maxKeys    int
+	ageSeals   *rate.Limiter
+	stats      counters
+
+	// tip belongs to the backup's goroutine, and is nil while it has to be read from the bucket.
+	tip *backupTip
+	// backedUp is a place that the backup is known to hold.
+	backedUp atomic.Uint64
+	// sweptMs belongs to the collector's goroutine.
+	sweptMs int64
+
+	mu      sync.Mutex
+	avoided map[state.ObjectID]time.Time // until when
+}
+
+// New returns a Worker, which does nothing before Run.
+func New(journal *metadata.Journal, bucket objectstore.Bucket, config Config) *Worker {
+	return newWorker(liveJournal{journal}, bucket, config, time.Now)
+}
+
+func newWorker(journal journal, bucket objectstore.Bucket, config Config, now func() time.Time) *Worker {
+	w := &Worker{
+		journal: journal, bucket: bucket, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), now: now,
+		jobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), maxKeys: maxKeysPerPass,
+		ageSeals: rate.NewLimiter(rate.Limit(config.AgeSealsPerSecond), ageSealBurst), avoided: map[state.ObjectID]time.Time{},
+	}
+	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
+	w.sweptMs = w.nowMs() - config.OrphanAge.Milliseconds()*5/6
+	journal.View(func(s *state.State) { w.incarnation = s.Incarnation })
+	return w
+}
+
+// Run works until ctx ends. Each step has a goroutine, so that a long one cannot hold up another.
+func (w *Worker) Run(ctx context.Context) {
+	var steps sync.WaitGroup
+	for name, step := range map[string]func(context.Context) error{
+		"merge": w.merge, "seal": w.seal, "retention": w.expire, "rewrite of segments": w.rewriteSegments, "garbage collection": w.collect,
+	} {
+		steps.Go(func() { w.repeat(ctx, name, w.config.Interval, step) })
+	}
+	w.repeat(ctx, "backup", w.config.BackupInterval, w.backUp)
+	steps.Wait()
+}
+
+// Finish backs up what Run left over. Call it once Run has returned, while the agent holds its leases.
+func (w *Worker) Finish(ctx context.Context) error { return w.backUp(ctx) }
+
+func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration, step func(context.Context) error) {
+	var complained time.Time
+	for sleep(ctx, interval) {
+		err := step(ctx)
+		if err == nil || errors.Is(err, errOvertaken) || ctx.Err() != nil {
+			continue
+		}
+		w.stats.failures.Add(1)
+		if time.Since(complained) > complaintInterval {
+			w.log.Warn("upkeep failed, and will be tried again", "step", name, "error", err)
+			complained = time.Now()
+		}
+	}
+}
+
+func (w *Worker) nowMs() int64 { return w.now().UnixMilli() }
+
+// runJobs runs jobs in order, a few at a time. It gives up at a fault that the others would meet too.
+func (w *Worker) runJobs(ctx context.Context, atOnce int, jobs []func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for _, job := range jobs {
+		if ctx.Err() != nil {
+			break
+		}
+		group.Go(func() error { return w.excuse(job(ctx)) })
+	}
+	return group.Wait()
+}
+
+// objectError is a fault in reading one object.
+type objectError struct {
+	id state.ObjectID
+	error
+}
+
+func (e objectError) Unwrap() error { return e.error }
+
+// unreadable reports whether an error is the object's fault, and not the store's.
+func unreadable(err error) bool {
+	return errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, segment.ErrDamaged) || errors.Is(err, segment.ErrNewerFormat)
+}
+
+// excuse returns nil for an error that concerns only its own job.
+func (w *Worker) excuse(err error) error {
+	if errors.Is(err, errOvertaken) {
+		return nil
+	}
+	var fault objectError
+	if !errors.As(err, &fault) || !unreadable(err) {
+		return err
+	}
+	live := false
+	w.journal.View(func(s *state.State) { live = s.Objects[fault.id] != nil })
+	if live {
+		w.stats.failures.Add(1)
+		w.log.Error("an object cannot be read, and upkeep goes on around it: run `millrace verify`", "error", err)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.avoided[fault.id] = w.now().Add(quarantine)
+	}
+	return nil
+}
+
+// avoidedObjects returns those that are in quarantine.
+func (w *Worker) avoidedObjects() map[state.ObjectID]bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	avoided := map[state.ObjectID]bool{}
+	for id, until := range w.avoided {
+		if w.now().Before(until) {
+			avoided[id] = true
+		} else {
+			delete(w.avoided, id)
+		}
+	}
+	return avoided
+}
+
+// commit appends commands, and returns errOvertaken if the state refused any part of them.
+func (w *Worker) commit(ctx context.Context, commands ...state.Command) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, appendTimeout)
+	defer cancel()
+	for _, outcome := range w.journal.AppendAll(ctx, commands...) {
+		if outcome.Err != nil {
+			return outcome.Err
+		}
+		for _, result := range append(outcome.Parts, outcome.Result) {
+			if result.Refusal != 0 {
+				err = fmt.Errorf("%w (refusal %d)", errOvertaken, result.Refusal)
+			}
+		}
+	}
+	return err
+}
+
+// sleep waits for d, and reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
