@@ -24,6 +24,7 @@ test:
 # The conformance suite on Apache Kafka, which shows that its expectations are right.
 test-kafka:
 	$(TEST_ENV) CONFORMANCE_TARGET=kafka go test -count=1 ./test/conformance/
+	$(TEST_ENV) CONFORMANCE_TARGET=kafka3 go test -count=1 -run ^TestVersions ./test/conformance/
 
 # Real etcd, real MinIO and outside programs. Go's test cache cannot see those, hence -count=1.
 test-servers:
