@@ -1,18 +1,249 @@
 package state
 
+import (
+	"maps"
+	"slices"
+)
+
+const (
+	// MaxGroups caps the cluster's groups. Past it a new one is refused with OverCap until others expire.
+	MaxGroups = 100_000
+	// MaxGroupBytes caps the weight of all groups, members and offsets together, which is roughly
+	// their memory in each agent. Past it, what would add weight is refused with OverCap.
+	MaxGroupBytes = 256 << 20
+
+	// The weights of things, before the bytes of their texts and lists.
+	groupWeight  = 256
+	memberWeight = 256
+	itemWeight   = 16
+	offsetWeight = 64
+
+	// ConsumerProtocolType is the protocol type of consumers, as opposed to Connect's workers and the like.
+	ConsumerProtocolType = "consumer"
+)
+
+// The refusals of groups.
+const (
+	IllegalGeneration   Refusal = 22
+	UnknownMember       Refusal = 25
+	RebalanceInProgress Refusal = 27
+	RequestTooOld       Refusal = 35
+	GroupNotEmpty       Refusal = 68
+	UnknownGroup        Refusal = 69
+	InstanceFenced      Refusal = 82
+	TopicSubscribed     Refusal = 86
+	StaleMemberEpoch    Refusal = 113
+)
+
+const (
+	kindUpdateGroup commandKind = 30 + iota
+	kindGroupUpdatePiece
+	kindDeleteGroup
+	kindCommitOffsets
+	kindDeleteOffsets
+	kindExpireOffsets
+)
+
+func groupCommands() commandTable {
+	return commandTable{
+		kindUpdateGroup:      blank[UpdateGroup],
+		kindGroupUpdatePiece: blank[GroupUpdatePiece],
+		kindDeleteGroup:      blank[DeleteGroup],
+		kindCommitOffsets:    blank[CommitOffsets],
+		kindDeleteOffsets:    blank[DeleteOffsets],
+		kindExpireOffsets:    blank[ExpireOffsets],
+	}
+}
+
 // groupState holds consumer groups and their offsets.
-type groupState struct{}
+type groupState struct {
+	// Groups holds every group by its id.
+	Groups map[string]*Group
 
-func newGroupState() groupState { return groupState{} }
+	// lastGroupChange numbers updates and commits, more finely than places do.
+	lastGroupChange uint64
+	groupBytes      int
+	// groupPieces holds the unfinished update of each session, by its number.
+	groupPieces map[uint64][]byte
+}
 
-func groupCommands() commandTable { return commandTable{} }
+func newGroupState() groupState {
+	return groupState{Groups: map[string]*Group{}, groupPieces: map[uint64][]byte{}}
+}
 
 // codeGroups is the groups' part of a checkpoint.
-func (s *State) codeGroups(*codec) {}
+func (s *State) codeGroups(c *codec) {
+	num(c, &s.lastGroupChange)
+	num(c, &s.groupBytes)
+	table(c, &s.groupPieces, num, blob)
+	table(c, &s.Groups, text, pointed(codeGroup))
+}
 
-// dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic.
-func (s *State) dropTopicOffsets(uint32) {}
+// GroupPhase is where a classic group stands in a rebalance.
+type GroupPhase uint8
 
-// endPendingOffsets publishes or drops the offsets that a producer's transaction holds in a group.
-// The group may not exist.
-func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {}
+// The phases. A group with no members, or on the consumer protocol, is Settled.
+const (
+	Settled GroupPhase = iota
+	AwaitingJoins
+	AwaitingAssignment
+)
+
+// GroupHeader is what a group's coordinator keeps besides the members.
+type GroupHeader struct {
+	// Incremental is set for the consumer protocol of KIP-848, and unset for the classic one.
+	Incremental bool
+	// Generation is the group epoch of an incremental group.
+	Generation int32
+	// ProtocolType is empty if the group has only ever had offsets.
+	ProtocolType string
+	// Protocol is the one that the members chose, or the assignor of an incremental group.
+	Protocol string
+
+	// Of a classic group.
+	Phase  GroupPhase
+	Leader string
+
+	// Of an incremental group: the generation that its members' targets are for, and a hash of the
+	// subscribed topics and their sizes.
+	TargetEpoch int32
+	TopicsHash  uint64
+}
+
+func codeGroupHeader(c *codec, h *GroupHeader) {
+	flag(c, &h.Incremental)
+	num(c, &h.Generation)
+	text(c, &h.ProtocolType)
+	text(c, &h.Protocol)
+	num(c, &h.Phase)
+	text(c, &h.Leader)
+	num(c, &h.TargetEpoch)
+	num(c, &h.TopicsHash)
+}
+
+// Group is a consumer group.
+type Group struct {
+	GroupHeader
+	// Version names the last update, and is never reused. It is zero if there has been none.
+	Version uint64
+	// Updated is the place of that update, or of the commit that made the group.
+	Updated uint64
+	// Members holds them by member id. A member is replaced, never changed.
+	Members map[string]*GroupMember
+	Offsets map[PartitionID]GroupOffset
+	// pending holds the offsets of open transactions, by producer id.
+	pending map[int64]map[PartitionID]GroupOffset
+}
+
+func newGroup() *Group {
+	return &Group{Members: map[string]*GroupMember{}, Offsets: map[PartitionID]GroupOffset{}, pending: map[int64]map[PartitionID]GroupOffset{}}
+}
+
+func codeGroup(c *codec, g *Group) {
+	if c.reading {
+		*g = *newGroup()
+	}
+	codeGroupHeader(c, &g.GroupHeader)
+	num(c, &g.Version)
+	num(c, &g.Updated)
+	table(c, &g.Members, text, pointed(codeGroupMember))
+	codeOffsets(c, &g.Offsets)
+	table(c, &g.pending, num, codeOffsets)
+}
+
+// StateName is what Kafka calls the group's state.
+func (g *Group) StateName() string {
+	switch {
+	case len(g.Members) == 0:
+		return "Empty"
+	case g.Phase == AwaitingJoins:
+		return "PreparingRebalance"
+	case g.Phase == AwaitingAssignment:
+		return "CompletingRebalance"
+	case !g.Incremental:
+		return "Stable"
+	case g.TargetEpoch != g.Generation:
+		return "Assigning"
+	}
+	for _, m := range g.Members {
+		if !m.Reconciled(g.TargetEpoch) {
+			return "Reconciling"
+		}
+	}
+	return "Stable"
+}
+
+// subscriptions returns a test of whether any member may be reading a topic.
+func (g *Group) subscriptions(s *State) func(topic uint32) bool {
+	read := map[uint32]bool{}
+	for _, m := range g.Members {
+		if !g.Incremental && len(m.Topics) == 0 { // its metadata is not a consumer's
+			return func(uint32) bool { return true }
+		}
+		for _, t := range m.Subscribed(s) {
+			read[t.Number] = true
+		}
+	}
+	return func(topic uint32) bool { return read[topic] }
+}
+
+// admitGroup returns the group, made if need be, and counts the weight that the caller is about to add.
+// It returns nil, and changes nothing, if either would pass a cap.
+func (s *State) admitGroup(id string, weight int) *Group {
+	g := s.Groups[id]
+	if g == nil {
+		weight += groupWeight + len(id)
+	}
+	if g == nil && len(s.Groups) >= MaxGroups || weight > 0 && s.groupBytes+weight > MaxGroupBytes {
+		return nil
+	}
+	s.groupBytes += weight
+	if g == nil {
+		g = newGroup()
+		g.Updated, s.Groups[id] = s.Count, g
+	}
+	return g
+}
+
+// removeGroup forgets a group that has no members.
+func (s *State) removeGroup(id string) {
+	s.dropOffsets(s.Groups[id], func(PartitionID, GroupOffset) bool { return true })
+	s.groupBytes -= groupWeight + len(id)
+	delete(s.Groups, id)
+}
+
+// DeleteGroup removes a group that has no members, with its offsets.
+type DeleteGroup struct {
+	Group string
+}
+
+func (*DeleteGroup) kind() commandKind { return kindDeleteGroup }
+
+func (d *DeleteGroup) code(c *codec) { text(c, &d.Group) }
+
+func (d *DeleteGroup) apply(s *State) Result {
+	switch g := s.Groups[d.Group]; {
+	case g == nil:
+		return refuse(UnknownGroup)
+	case len(g.Members) > 0:
+		return refuse(GroupNotEmpty)
+	}
+	s.removeGroup(d.Group)
+	return Result{}
+}
+
+// TopicsVersion is a value that changes whenever a topic is created, grown or deleted.
+type TopicsVersion struct {
+	last               uint32
+	topics, partitions int
+}
+
+// TopicsVersion returns the current one.
+func (s *State) TopicsVersion() TopicsVersion {
+	return TopicsVersion{s.lastTopic, len(s.Topics), s.partitionCount}
+}
+
+// SortedPartitions returns a map's keys in order.
+func SortedPartitions[V any](m map[PartitionID]V) []PartitionID {
+	return slices.SortedFunc(maps.Keys(m), PartitionID.Compare)
+}

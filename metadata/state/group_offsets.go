@@ -1,0 +1,348 @@
+package state
+
+import "maps"
+
+// GroupOffset is a group's place in one partition.
+type GroupOffset struct {
+	Offset      int64
+	LeaderEpoch int32
+	Metadata    string
+	// place is where it was committed. order tells which of two commits came later.
+	place, order uint64
+}
+
+func (o GroupOffset) weight() int { return offsetWeight + len(o.Metadata) }
+
+func codeGroupOffset(c *codec, o *GroupOffset) {
+	num(c, &o.Offset)
+	num(c, &o.LeaderEpoch)
+	text(c, &o.Metadata)
+}
+
+func codeOffsets(c *codec, offsets *map[PartitionID]GroupOffset) {
+	tableBy(c, offsets, PartitionID.Compare, codePartitionID, func(c *codec, o *GroupOffset) {
+		codeGroupOffset(c, o)
+		num(c, &o.place)
+		num(c, &o.order)
+	})
+}
+
+// Unstable reports whether an open transaction holds an offset for the partition.
+func (g *Group) Unstable(id PartitionID) bool {
+	for _, offsets := range g.pending {
+		if _, held := offsets[id]; held {
+			return true
+		}
+	}
+	return false
+}
+
+// Claim is who a request says it is from. A client outside the group has generation -1 and no ids.
+type Claim struct {
+	MemberID, InstanceID string
+	// Generation is the member epoch in an incremental group.
+	Generation int32
+}
+
+// CommitOffsets stores a group's offsets, if the claim is good, and makes the group if need be.
+// Offsets of topics that have been deleted meanwhile are passed over.
+type CommitOffsets struct {
+	Group string
+	Claim
+	// KnowsEpochs is set if the request's version can carry a member epoch, and its errors.
+	KnowsEpochs bool
+	Offsets     map[PartitionID]GroupOffset
+	// In is set if the offsets are to be pending until a transaction ends.
+	In *CommitTransaction
+}
+
+// CommitTransaction names the transaction of a CommitOffsets.
+type CommitTransaction struct {
+	ID       string
+	Producer Producer
+	// AddsGroup is set under transaction version 2. Under version 1 the group must have been added to
+	// a transaction that began by the place Seen, so that a delayed commit stays out of the next one.
+	AddsGroup bool
+	Seen      uint64
+}
+
+func (*CommitOffsets) kind() commandKind { return kindCommitOffsets }
+
+func (o *CommitOffsets) code(c *codec) {
+	text(c, &o.Group)
+	text(c, &o.MemberID)
+	text(c, &o.InstanceID)
+	num(c, &o.Generation)
+	flag(c, &o.KnowsEpochs)
+	tableBy(c, &o.Offsets, PartitionID.Compare, codePartitionID, codeGroupOffset)
+	optional(c, &o.In, func(c *codec, t *CommitTransaction) {
+		text(c, &t.ID)
+		codeProducer(c, &t.Producer)
+		flag(c, &t.AddsGroup)
+		num(c, &t.Seen)
+	})
+}
+
+func (t *CommitTransaction) check(s *State, group string) Refusal {
+	if r := s.checkOwner(t.ID, t.Producer); r == ProducerFenced {
+		return StaleProducerEpoch // as for Produce
+	} else if r != 0 {
+		return r
+	}
+	open := s.Transactions[t.ID].Open
+	var added bool
+	if open != nil {
+		_, added = open.Groups[group]
+	}
+	switch {
+	case !t.AddsGroup && (!added || open.Place > t.Seen):
+		return InvalidTransactionState
+	case !added && open != nil && len(open.Groups) >= MaxTransactionGroups:
+		return OverCap
+	}
+	return 0
+}
+
+func (o *CommitOffsets) checkClaim(g *Group) Refusal {
+	anonymous := o.Generation < 0 && o.MemberID == "" && o.InstanceID == ""
+	switch {
+	case o.Generation < 0 && (g == nil || len(g.Members) == 0):
+		return 0
+	case anonymous && o.In != nil: // from before KIP-447, when the producer's epoch was all the fencing
+		return 0
+	case g == nil && o.KnowsEpochs && o.In == nil:
+		return UnknownGroup
+	case g == nil:
+		return IllegalGeneration
+	case g.Incremental:
+		return o.checkEpoch(g.Members[o.MemberID])
+	}
+	if m := g.Members[o.MemberID]; m == nil || o.InstanceID != "" && o.InstanceID != m.InstanceID {
+		for _, other := range g.Members {
+			if o.InstanceID != "" && other.InstanceID == o.InstanceID {
+				return InstanceFenced
+			}
+		}
+		return UnknownMember
+	}
+	switch {
+	case o.Generation != g.Generation:
+		return IllegalGeneration
+	case g.Phase == AwaitingAssignment && o.In == nil:
+		return RebalanceInProgress
+	}
+	return 0
+}
+
+// checkEpoch lets an older epoch commit for partitions that the member has had ever since (KIP-1251):
+// its epoch may rise while a commit is on its way.
+func (o *CommitOffsets) checkEpoch(m *GroupMember) Refusal {
+	stale := StaleMemberEpoch
+	if o.In != nil {
+		stale = IllegalGeneration
+	}
+	switch {
+	case m == nil:
+		return UnknownMember
+	case !o.KnowsEpochs && o.In == nil:
+		return RequestTooOld
+	case o.Generation == m.Epoch:
+		return 0
+	case o.Generation > m.Epoch:
+		return stale
+	}
+	for id := range o.Offsets {
+		since, has := m.Assigned[id]
+		if !has {
+			since, has = m.Revoking[id]
+		}
+		if !has || o.Generation < since {
+			return stale
+		}
+	}
+	return 0
+}
+
+func (o *CommitOffsets) apply(s *State) Result {
+	if o.In != nil {
+		if r := o.In.check(s, o.Group); r != 0 {
+			return refuse(r)
+		}
+	}
+	g := s.Groups[o.Group]
+	if r := o.checkClaim(g); r != 0 {
+		return refuse(r)
+	}
+	maps.DeleteFunc(o.Offsets, func(id PartitionID, _ GroupOffset) bool { return s.Partition(id) == nil })
+	if len(o.Offsets) == 0 {
+		return Result{}
+	}
+	weight, replaced := 0, o.destination(g)
+	for id, offset := range o.Offsets {
+		weight += offset.weight()
+		if old, ok := replaced[id]; ok {
+			weight -= old.weight()
+		}
+	}
+	if g = s.admitGroup(o.Group, weight); g == nil {
+		return refuse(OverCap)
+	}
+	if o.In != nil {
+		s.openTransaction(o.In.ID).Groups[o.Group] = struct{}{}
+		if g.pending[o.In.Producer.ID] == nil {
+			g.pending[o.In.Producer.ID] = map[PartitionID]GroupOffset{}
+		}
+	}
+	s.lastGroupChange++
+	offsets := o.destination(g)
+	for id, offset := range o.Offsets {
+		offset.place, offset.order = s.Count, s.lastGroupChange
+		offsets[id] = offset
+	}
+	return Result{}
+}
+
+func (o *CommitOffsets) destination(g *Group) map[PartitionID]GroupOffset {
+	switch {
+	case g == nil:
+		return nil
+	case o.In != nil:
+		return g.pending[o.In.Producer.ID]
+	}
+	return g.Offsets
+}
+
+// endPendingOffsets publishes or drops the offsets that a producer's transaction holds in a group.
+// The group may not exist.
+func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
+	g := s.Groups[group]
+	if g == nil {
+		return
+	}
+	for id, offset := range g.pending[producerID] {
+		current, exists := g.Offsets[id]
+		if !commit || current.order > offset.order {
+			s.groupBytes -= offset.weight()
+			continue
+		}
+		if exists {
+			s.groupBytes -= current.weight()
+		}
+		g.Offsets[id] = offset
+	}
+	delete(g.pending, producerID)
+}
+
+// dropOffsets forgets the offsets of a group that drop picks, pending ones too.
+func (s *State) dropOffsets(g *Group, drop func(PartitionID, GroupOffset) bool) {
+	dropFrom := func(offsets map[PartitionID]GroupOffset) {
+		for id, offset := range offsets {
+			if drop(id, offset) {
+				s.groupBytes -= offset.weight()
+				delete(offsets, id)
+			}
+		}
+	}
+	dropFrom(g.Offsets)
+	for producerID, offsets := range g.pending {
+		if dropFrom(offsets); len(offsets) == 0 {
+			delete(g.pending, producerID)
+		}
+	}
+}
+
+// dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic.
+func (s *State) dropTopicOffsets(topic uint32) {
+	for _, g := range s.Groups {
+		s.dropOffsets(g, func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic })
+	}
+}
+
+// DeleteOffsets removes a group's offsets, except in topics that its members subscribe to.
+// Result.Parts has a result for each partition.
+type DeleteOffsets struct {
+	Group      string
+	Partitions []PartitionID
+}
+
+func (*DeleteOffsets) kind() commandKind { return kindDeleteOffsets }
+
+func (d *DeleteOffsets) code(c *codec) {
+	text(c, &d.Group)
+	list(c, &d.Partitions, codePartitionID)
+}
+
+func (d *DeleteOffsets) apply(s *State) Result {
+	g := s.Groups[d.Group]
+	switch {
+	case g == nil:
+		return refuse(UnknownGroup)
+	case len(g.Members) > 0 && g.ProtocolType != ConsumerProtocolType:
+		return refuse(GroupNotEmpty)
+	}
+	subscribed, doomed, parts := g.subscriptions(s), map[PartitionID]bool{}, make([]Result, len(d.Partitions))
+	for i, id := range d.Partitions {
+		if doomed[id] = !subscribed(id.Topic); !doomed[id] {
+			parts[i] = refuse(TopicSubscribed)
+		}
+	}
+	s.dropOffsets(g, func(id PartitionID, _ GroupOffset) bool { return doomed[id] })
+	return Result{Parts: parts}
+}
+
+// ExpireOffsets forgets the offsets that nobody has needed since the place Through: those committed by
+// then, in a group that has been empty since then or whose members do not subscribe to the topic.
+// It also forgets groups that have neither members nor offsets, and no update after BareThrough.
+type ExpireOffsets struct {
+	Through, BareThrough uint64
+}
+
+func (*ExpireOffsets) kind() commandKind { return kindExpireOffsets }
+
+func (e *ExpireOffsets) code(c *codec) {
+	num(c, &e.Through)
+	num(c, &e.BareThrough)
+}
+
+func (e *ExpireOffsets) expired(s *State, g *Group) func(PartitionID, GroupOffset) bool {
+	var subscribed func(uint32) bool
+	return func(id PartitionID, offset GroupOffset) bool {
+		if offset.place > e.Through || g.Unstable(id) || len(g.Members) == 0 && g.Updated > e.Through {
+			return false
+		}
+		if subscribed == nil {
+			subscribed = g.subscriptions(s)
+		}
+		return !subscribed(id.Topic)
+	}
+}
+
+func (e *ExpireOffsets) bare(g *Group) bool {
+	return len(g.Members)+len(g.Offsets)+len(g.pending) == 0 && g.Updated <= e.BareThrough
+}
+
+// Due reports whether applying the command now would change anything.
+func (e *ExpireOffsets) Due(s *State) bool {
+	for _, g := range s.Groups {
+		if e.bare(g) {
+			return true
+		}
+		expired := e.expired(s, g)
+		for id, offset := range g.Offsets {
+			if expired(id, offset) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (e *ExpireOffsets) apply(s *State) Result {
+	s.dropAbandonedPieces()
+	for id, g := range s.Groups {
+		if s.dropOffsets(g, e.expired(s, g)); e.bare(g) {
+			s.removeGroup(id)
+		}
+	}
+	return Result{}
+}
