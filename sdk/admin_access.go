@@ -26,19 +26,29 @@ type User struct {
 
 // Users lists the users, by name.
 func (a *Admin) Users(ctx context.Context) ([]User, error) {
-	described, err := a.kadm.DescribeUserSCRAMs(ctx)
-	if err = cmp.Or(err, described.Error()); err != nil {
-		return nil, wrap("list users", err)
+	const op = "list users"
+	req := kmsg.NewPtrDescribeUserSCRAMCredentialsRequest()
+	req.Users = []kmsg.DescribeUserSCRAMCredentialsRequestUser{} // null also means all, but Kafka fails to send a refusal of it
+	resp, err := req.RequestWith(ctx, a.client)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if err != nil {
+		return nil, wrap(op, err)
 	}
 	users := []User{}
-	for _, d := range described.Sorted() {
-		user := User{Name: d.User}
-		for _, credential := range d.CredInfos {
-			user.Mechanisms = append(user.Mechanisms, Mechanism(credential.Mechanism.String()))
+	for _, result := range resp.Results {
+		if result.ErrorCode != 0 {
+			return nil, wrap(op, kerr.ErrorForCode(result.ErrorCode))
+		}
+		user := User{Name: result.User}
+		for _, credential := range result.CredentialInfos {
+			user.Mechanisms = append(user.Mechanisms, Mechanism(kadm.ScramMechanism(credential.Mechanism).String()))
 		}
 		slices.Sort(user.Mechanisms)
 		users = append(users, user)
 	}
+	slices.SortFunc(users, func(a, b User) int { return cmp.Compare(a.Name, b.Name) })
 	return users, nil
 }
 

@@ -168,6 +168,9 @@ func kindOf(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return ErrNotAuthorized
 	}
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" { // how crypto/tls reports a refused handshake
+		return ErrNotAuthorized
+	}
 	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
 		return ErrTimeout
 	} else if ok || kgo.IsRetryableBrokerErr(err) {

@@ -1,0 +1,134 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/sdk"
+)
+
+type rawConsumer = sdk.Consumer[[]byte, []byte]
+
+type consumeFlags struct {
+	format     recordFormat
+	from       positionFlag
+	limit      int
+	untilEnd   bool
+	group      string
+	partitions []int32
+}
+
+func consumeCommand(t *target) *cobra.Command {
+	flags := consumeFlags{from: positionFlag{"earliest", sdk.Earliest()}}
+	cmd := &cobra.Command{
+		Use: "consume TOPIC", Short: "Print a topic's records",
+		Example: `  millrace consume orders --from 10m
+  millrace consume orders --group billing --max 100
+  millrace consume orders --until-end --format json | millrace produce copy --format json`,
+		Args: named("topic", 1), ValidArgsFunction: t.complete(cobra.ShellCompDirectiveNoFileComp, topicNames),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("max") && flags.limit < 1 {
+				return cli.Usagef("--max must be at least 1")
+			}
+			return flags.format.check()
+		},
+		RunE: t.run(func(c call) error { return consume(c, t, flags) }),
+	}
+	flags.format.addFlags(cmd)
+	cmd.Flags().Var(&flags.from, "from", "where to start, unless the group has an offset: "+positionHelp)
+	cmd.Flags().IntVar(&flags.limit, "max", 0, "stop after `N` records")
+	cmd.Flags().BoolVar(&flags.untilEnd, "until-end", false, "stop at the topic's present end instead of waiting for more")
+	cmd.Flags().StringVar(&flags.group, "group", "", "join the group `NAME`, and commit what is printed")
+	addPartitionFilter(cmd, &flags.partitions)
+	cmd.MarkFlagsMutuallyExclusive("group", "partition")
+	return cmd
+}
+
+func consume(c call, t *target, flags consumeFlags) (err error) {
+	topic := c.args[0]
+	// A consumer would wait for a missing topic, which here is most likely a typing error.
+	if _, err := c.admin.Offsets(c.ctx, topic, sdk.Earliest(), flags.partitions...); err != nil {
+		return err
+	}
+	source := sdk.Topics(topic)
+	if len(flags.partitions) > 0 {
+		source = sdk.Partitions(topic, flags.partitions...)
+	}
+	options := append(t.options(sdk.Isolation(sdk.ReadCommitted)),
+		source, sdk.StartAt(flags.from.at), sdk.Group(flags.group), sdk.AutoCommit(flags.group != ""))
+	if flags.untilEnd {
+		options = append(options, sdk.UntilEnd())
+	}
+	consumer, err := sdk.NewConsumer(sdk.Bytes(), sdk.Bytes(), options...)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, consumer.Close()) }()
+
+	escape := isTerminal(c.out)
+	for printed := 0; flags.limit == 0 || printed < flags.limit; {
+		records, err := consumer.Poll(c.ctx)
+		if errors.Is(err, sdk.ErrEnd) || err != nil && c.ctx.Err() != nil {
+			return nil // Ctrl-C is how following a topic ends
+		} else if err != nil {
+			return err
+		}
+		n := len(records)
+		if flags.limit > 0 {
+			n = min(n, flags.limit-printed)
+		}
+		if _, err = c.out.Write(flags.format.render(records[:n], escape)); err != nil {
+			n = 0
+		}
+		if flags.group != "" {
+			err = errors.Join(err, giveBack(context.WithoutCancel(c.ctx), consumer, records[n:]))
+		}
+		if err != nil {
+			return err
+		}
+		printed += n
+	}
+	return nil
+}
+
+// giveBack keeps records that were polled and not printed out of the group's commit.
+func giveBack(ctx context.Context, consumer *rawConsumer, records []rawRecord) error {
+	first := map[sdk.TopicPartition]int64{}
+	for _, r := range slices.Backward(records) {
+		first[sdk.TopicPartition{Topic: r.Topic, Partition: r.Partition}] = r.Offset
+	}
+	for tp, offset := range first {
+		if err := consumer.Seek(ctx, sdk.AtOffset(offset), tp); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f recordFormat) render(records []rawRecord, escape bool) []byte {
+	var out bytes.Buffer
+	write := func(data []byte) {
+		if escape {
+			data = []byte(cli.Printable(string(data)))
+		}
+		out.Write(data)
+	}
+	for _, r := range records {
+		if f.name == formatJSON {
+			_ = writeJSON(&out, printRecord(r), "") // strings and numbers into memory cannot fail
+			continue
+		}
+		if f.keySeparator != "" {
+			write(r.Key)
+			out.WriteString(f.keySeparator)
+		}
+		write(r.Value)
+		out.WriteByte('\n')
+	}
+	return out.Bytes()
+}

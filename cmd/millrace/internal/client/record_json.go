@@ -1,0 +1,191 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/sdk"
+)
+
+type (
+	rawMessage = sdk.Message[[]byte, []byte]
+	rawRecord  = sdk.Record[[]byte, []byte]
+)
+
+// printedPair is a key and a value as consume prints them: text, null, or base64 under another name.
+type printedPair struct {
+	Key         **string `json:"key,omitempty"`
+	KeyBase64   []byte   `json:"key_base64,omitempty"`
+	Value       **string `json:"value,omitempty"`
+	ValueBase64 []byte   `json:"value_base64,omitempty"`
+}
+
+type printedRecord struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	Timestamp int64  `json:"timestamp"`
+	printedPair
+	Headers []printedPair `json:"headers,omitempty"`
+}
+
+// printBytes returns nil text for a field to leave out, and a pointer to nil for null.
+func printBytes(data []byte) (text **string, binary []byte) {
+	switch {
+	case data == nil:
+		return new(*string), nil
+	case utf8.Valid(data):
+		return new(new(string(data))), nil
+	}
+	return nil, data
+}
+
+func printPair(key, value []byte) (pair printedPair) {
+	pair.Key, pair.KeyBase64 = printBytes(key)
+	pair.Value, pair.ValueBase64 = printBytes(value)
+	return pair
+}
+
+func printRecord(r rawRecord) printedRecord {
+	printed := printedRecord{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), printPair(r.Key, r.Value), nil}
+	for _, header := range r.Headers {
+		printed.Headers = append(printed.Headers, printPair([]byte(header.Key), header.Value))
+	}
+	return printed
+}
+
+// givenPair is printedPair as produce reads it, where any JSON may stand for text.
+type givenPair struct {
+	Key         json.RawMessage `json:"key"`
+	KeyBase64   []byte          `json:"key_base64"`
+	Value       json.RawMessage `json:"value"`
+	ValueBase64 []byte          `json:"value_base64"`
+}
+
+type givenRecord struct {
+	givenPair
+	Headers   json.RawMessage `json:"headers"`
+	Timestamp json.RawMessage `json:"timestamp"`
+	Partition *int32          `json:"partition"`
+	// What consume adds, and produce cannot choose.
+	Topic  string `json:"topic"`
+	Offset int64  `json:"offset"`
+}
+
+func decodeStrictly(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+		}
+		return err
+	}
+	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		return errors.New("more follows the object")
+	}
+	return nil
+}
+
+func parseRecordJSON(line []byte) (message rawMessage, err error) {
+	if !utf8.Valid(line) {
+		return message, errors.New("it is not UTF-8: convert the file, or use value_base64 for binary data")
+	}
+	var given givenRecord
+	if err := decodeStrictly(line, &given); err != nil {
+		return message, fmt.Errorf(`%w; want one {"key": …, "value": …} per line, or leave out --format to send lines as they are`, err)
+	}
+	if given.Value == nil && given.ValueBase64 == nil {
+		return message, errors.New(`it has no "value"; use null for a tombstone`)
+	}
+	message.Partition = given.Partition
+	if message.Key, message.Value, err = given.bytes(); err != nil {
+		return message, err
+	}
+	if message.Headers, err = parseHeaders(given.Headers); err != nil {
+		return message, fmt.Errorf("headers: %w", err)
+	}
+	message.Timestamp, err = parseTimestamp(given.Timestamp)
+	return message, err
+}
+
+func (p givenPair) bytes() (key, value []byte, err error) {
+	if p.Key != nil && p.KeyBase64 != nil || p.Value != nil && p.ValueBase64 != nil {
+		return nil, nil, errors.New("a field is given both as text and as base64")
+	}
+	key, value = p.KeyBase64, p.ValueBase64
+	if p.Key != nil {
+		key = jsonBytes(p.Key)
+	}
+	if p.Value != nil {
+		value = jsonBytes(p.Value)
+	}
+	return key, value, nil
+}
+
+func isNull(raw json.RawMessage) bool { return raw == nil || string(raw) == "null" }
+
+// jsonBytes takes valid JSON: a string stands for its text, null for nil, and anything else for itself.
+func jsonBytes(raw json.RawMessage) []byte {
+	if isNull(raw) {
+		return nil
+	}
+	var text string
+	if json.Unmarshal(raw, &text) == nil {
+		return []byte(text)
+	}
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, raw)
+	return compact.Bytes()
+}
+
+func parseHeaders(raw json.RawMessage) (headers []sdk.Header, err error) {
+	if isNull(raw) {
+		return nil, nil
+	}
+	var byName map[string]json.RawMessage
+	if json.Unmarshal(raw, &byName) == nil {
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			headers = append(headers, sdk.Header{Key: name, Value: jsonBytes(byName[name])})
+		}
+		return headers, nil
+	}
+	var pairs []givenPair
+	if err := decodeStrictly(raw, &pairs); err != nil {
+		return nil, err
+	}
+	for _, pair := range pairs {
+		key, value, err := pair.bytes()
+		if err != nil || key == nil {
+			return nil, cmp.Or(err, errors.New("one has no key"))
+		}
+		headers = append(headers, sdk.Header{Key: string(key), Value: value})
+	}
+	return headers, nil
+}
+
+func parseTimestamp(raw json.RawMessage) (time.Time, error) {
+	if isNull(raw) {
+		return time.Time{}, nil
+	}
+	text := string(jsonBytes(raw))
+	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && millis >= -1 && millis <= maxTimestamp { // -1 is Kafka's "none"
+		return time.UnixMilli(millis), nil
+	}
+	if moment, err := parseTime(text); err == nil && moment.UnixMilli() >= 0 && moment.UnixMilli() <= maxTimestamp {
+		return moment, nil
+	}
+	return time.Time{}, errors.New(`timestamp must be milliseconds since 1970, or like "2026-01-31T09:00:00Z"`)
+}
+
+// maxTimestamp, in the year 2262, is the last millisecond that franz-go can carry. It also catches microseconds given by mistake.
+const maxTimestamp = math.MaxInt64 / int64(time.Millisecond)
