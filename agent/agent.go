@@ -1,0 +1,212 @@
+// Package agent runs a Millrace broker in this process:
+//
+//	config := agent.DevConfig(dir)
+//	config.Listen, config.HTTP = []string{"127.0.0.1:0"}, ""
+//	a, err := agent.Start(ctx, config)
+//	if err != nil { ... }
+//	defer a.Close()
+//	// point a Kafka client at a.Addr()
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/server"
+	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/buildinfo"
+	"github.com/millrace/millrace/metadata"
+)
+
+const (
+	// handOverTimeout is how long a stopping agent waits for others to take its leases.
+	handOverTimeout = 3 * time.Second
+	// answerTimeout is how long it then has to answer the requests that it has read. Together they stay
+	// within the 30 s after which schedulers send SIGKILL.
+	answerTimeout = 15 * time.Second
+)
+
+// Agent is a running broker.
+type Agent struct {
+	config  Config
+	log     *slog.Logger
+	metrics *metrics.Metrics
+
+	listeners         []net.Listener
+	addresses         []string
+	httpListener      net.Listener
+	kafkaTLS, httpTLS *tls.Config
+
+	home    compaction.Home
+	journal *metadata.Journal
+	guard   *auth.Guard
+	reader  *fetch.Reader
+	server  *server.Server
+	upkeep  *compaction.Worker
+	probe   bucketProbe
+
+	// closers undo the steps of Start, and run in reverse.
+	closers  []func()
+	stopping atomic.Bool
+	closing  sync.Once
+	done     chan struct{}
+	err      error
+}
+
+// Start returns once the agent is serving, or with an error that names cause and remedy in one line.
+// ctx bounds only the start.
+func Start(ctx context.Context, config Config) (*Agent, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
+	// What fails quickest comes first, and nothing is written before all else has been checked.
+	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.serveKafka, a.serveHTTP} {
+		if err := step(ctx); err != nil {
+			a.undo()
+			return nil, err
+		}
+	}
+	go func() {
+		<-a.journal.Done()
+		_ = a.Close()
+	}()
+	return a, nil
+}
+
+// Addr is the host:port that clients of the first listener connect to.
+func (a *Agent) Addr() string { return a.addresses[0] }
+
+// Addrs is Addr for each listener.
+func (a *Agent) Addrs() []string { return slices.Clone(a.addresses) }
+
+// HTTPAddr is the host:port that the HTTP routes listen on, or empty if they are off.
+func (a *Agent) HTTPAddr() string {
+	if a.httpListener == nil {
+		return ""
+	}
+	return a.httpListener.Addr().String()
+}
+
+// Done is closed when the agent has stopped: after Close, or by itself because going on could lose
+// data, as when etcd has been emptied. Close then says why.
+func (a *Agent) Done() <-chan struct{} { return a.done }
+
+// Close hands the agent's leases over, answers the requests that it has read, and stops it.
+// It returns an error only if the agent had stopped by itself. It may be called more than once.
+func (a *Agent) Close() error {
+	a.closing.Do(func() {
+		a.stopping.Store(true)
+		a.undo()
+		if err := a.journal.Err(); !errors.Is(err, metadata.ErrClosed) {
+			a.err = err
+		}
+		close(a.done)
+	})
+	return a.err
+}
+
+func (a *Agent) onClose(closer func()) { a.closers = append(a.closers, closer) }
+
+func (a *Agent) undo() {
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+}
+
+// claim takes what the agent needs of this machine.
+func (a *Agent) claim(context.Context) (err error) {
+	c := &a.config
+	if a.kafkaTLS, a.httpTLS, err = c.Security.listenerTLS(a.log); err != nil {
+		return err
+	}
+	if err := a.lockDataDir(); err != nil {
+		return err
+	}
+	for i, address := range c.Listen {
+		listener, err := listen(address, "--listen")
+		if err != nil {
+			return err
+		}
+		a.onClose(func() { _ = listener.Close() })
+		var wish string
+		if len(c.Advertise) > 0 {
+			wish = c.Advertise[i]
+		}
+		told, err := advertised(listener, address, wish)
+		if err != nil {
+			return err
+		}
+		a.listeners, a.addresses = append(a.listeners, listener), append(a.addresses, told)
+	}
+	if c.HTTP != "" {
+		if a.httpListener, err = listen(c.HTTP, "--http"); err == nil {
+			a.onClose(func() { _ = a.httpListener.Close() })
+		}
+	}
+	return err
+}
+
+func (a *Agent) join(ctx context.Context) error {
+	self := metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: a.config.Zone, Version: buildinfo.Version()}
+	if err := a.journal.Join(ctx, self); err != nil {
+		return err
+	}
+	a.guard = a.config.Security.guard(a.journal)
+	return a.config.Security.ensureFirstUser(ctx, a.guard)
+}
+
+func (a *Agent) serveKafka(context.Context) error {
+	c := &a.config
+	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.home.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
+	a.onClose(a.reader.Close)
+	writer := intake.New(intake.Config{
+		Journal: a.journal, Bucket: a.home.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
+		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
+	})
+	a.onClose(writer.Close)
+	a.server = server.New(server.Config{
+		Journal: a.journal, Intake: writer, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS,
+		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
+		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
+		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
+		InitialRebalanceDelay: c.InitialRebalanceDelay,
+	})
+	a.onClose(a.drain)
+	a.registerMetrics()
+	for i, listener := range a.listeners {
+		a.warnIfOpen(listener, "anyone who can reach it can read, write and delete all data")
+		a.server.Serve(listener, i)
+	}
+	return nil
+}
+
+func (a *Agent) warnIfOpen(listener net.Listener, consequence string) {
+	if !a.guard.Required() && !isLoopback(listener) {
+		a.log.Warn("NO AUTHENTICATION on a listener beyond loopback: "+consequence+". Add --sasl; see docs/security.md", "listener", listener.Addr().String())
+	}
+}
+
+// drain first has Metadata name other agents, so that clients have somewhere to go when they are cut off.
+func (a *Agent) drain() {
+	handOver, cancel := context.WithTimeout(context.Background(), handOverTimeout)
+	defer cancel()
+	if err := a.journal.Drain(handOver); err != nil && a.journal.Err() == nil {
+		a.log.Warn("stopping without a hand-over", "cause", err)
+	}
+	answering, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	a.server.Shutdown(answering)
+}

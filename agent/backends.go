@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/embeddedetcd"
+	"github.com/millrace/millrace/internal/tlsfiles"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/objectstore"
+)
+
+// lockDataDir keeps a second process out of the data directory.
+func (a *Agent) lockDataDir() error {
+	dir := a.config.DataDir
+	if dir == "" {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("cannot make the data directory (%w): choose another with --data", err)
+	}
+	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return fmt.Errorf("another millrace is using %s: stop it, or choose another directory with --data", dir)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use the data directory (%w): choose another with --data", err)
+	}
+	a.onClose(func() { _ = lock.Close() })
+	return nil
+}
+
+func (a *Agent) openBucket(ctx context.Context) error {
+	c := &a.config
+	options := c.StoreOptions
+	if c.Store == "" {
+		dir, err := filepath.Abs(filepath.Join(c.DataDir, "bucket"))
+		if err != nil {
+			return err
+		}
+		c.Store, options.CreateDirectory = (&url.URL{Scheme: "file", Path: filepath.ToSlash(dir)}).String(), true
+	}
+	options.Observer = func(op objectstore.Operation, bytes int64, took time.Duration, err error) {
+		a.metrics.ObserveBucket(op, bytes, took, err)
+		if c.StoreOptions.Observer != nil {
+			c.StoreOptions.Observer(op, bytes, took, err)
+		}
+	}
+	bucket, err := objectstore.Open(ctx, c.Store, options)
+	if err != nil {
+		return err
+	}
+	if c.WrapBucket != nil {
+		bucket = c.WrapBucket(bucket)
+	}
+	a.home = compaction.Home{Bucket: bucket, URL: c.Store}
+	return nil
+}
+
+func (a *Agent) connectEtcd(ctx context.Context) (*clientv3.Client, error) {
+	if dir := a.config.DataDir; dir != "" {
+		embedded, err := embeddedetcd.Start(ctx, filepath.Join(dir, "etcd"), embeddedetcd.Options{})
+		if err != nil {
+			return nil, err
+		}
+		a.onClose(embedded.Close)
+		return embedded.Client(), nil
+	}
+	e := a.config.Etcd
+	secure, err := tlsfiles.Files{Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}.Client(a.log)
+	if err != nil {
+		return nil, fmt.Errorf("etcd's TLS files: %w", err)
+	}
+	client, err := metadata.Connect(ctx, metadata.Endpoints{URLs: e.URLs, TLS: secure, User: e.User, Password: e.Password}, e.Prefix)
+	if err != nil {
+		return nil, err
+	}
+	a.onClose(func() { _ = client.Close() })
+	return client, nil
+}
+
+// openJournal loads the state, once it is sure that etcd and the bucket belong together.
+func (a *Agent) openJournal(ctx context.Context) error {
+	client, err := a.connectEtcd(ctx)
+	if err != nil {
+		return err
+	}
+	c := &a.config
+	store := metadata.NewStore(client, c.Etcd.Prefix)
+	if err := store.Pair(ctx, a.home); err != nil {
+		return err
+	}
+	a.journal, err = metadata.Open(ctx, store, metadata.Config{
+		SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, Logger: a.log,
+		ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
+	})
+	if err != nil {
+		return err
+	}
+	a.onClose(a.journal.Close)
+	return compaction.CheckBackup(ctx, a.journal, a.home.Bucket)
+}

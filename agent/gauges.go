@@ -1,0 +1,22 @@
+package agent
+
+// registerMetrics adds the figures that other parts keep, and that are read at each scrape.
+func (a *Agent) registerMetrics() {
+	gauge := func(name, help string, value func() int64) {
+		a.metrics.Gauge(name, help, func() float64 { return float64(value()) })
+	}
+	counter := func(name, help string, value func() int64) {
+		a.metrics.Counter(name, help, func() float64 { return float64(value()) })
+	}
+	gauge("millrace_buffer_bytes", "Bytes of Produce requests that wait to be stored.", a.server.Buffer.Used)
+	gauge("millrace_cache_bytes", "Bytes in the cache.", a.reader.CachedBytes)
+
+	journal := a.journal.Stats
+	counter("millrace_journal_appends_total", "Entries that this agent wrote to etcd.", func() int64 { return journal().Appends })
+	counter("millrace_journal_appended_bytes_total", "Bytes of those entries.", func() int64 { return journal().AppendedBytes })
+	counter("millrace_journal_reloads_total", "Times that this agent dropped its watch and read the journal afresh.", func() int64 { return journal().Reloads })
+	gauge("millrace_journal_bytes", "About what the journal takes in etcd since the last checkpoint.", func() int64 { return journal().JournalBytes })
+	gauge("millrace_checkpoint_bytes", "Size of the last checkpoint of the state, compressed.", func() int64 { return journal().CheckpointBytes })
+	gauge("millrace_etcd_used_bytes", "Bytes in use in etcd's database.", func() int64 { return journal().EtcdBytes })
+	gauge("millrace_etcd_quota_bytes", "The size at which etcd refuses writes.", func() int64 { return journal().EtcdQuotaBytes })
+}

@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/pprof"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	// httpHeaderTimeout, httpIdleTimeout and httpHeaderBytes bound what an HTTP client can hold.
+	httpHeaderTimeout = 10 * time.Second
+	httpIdleTimeout   = 2 * time.Minute
+	httpHeaderBytes   = 32 << 10
+	// maxConcurrentScrapes bounds /metrics, which needs no login.
+	maxConcurrentScrapes = 8
+
+	// readinessTimeout is how long etcd and the bucket each have to answer /readyz.
+	readinessTimeout = 2 * time.Second
+	// bucketProbeInterval is how long the bucket's answer stands, so that checks cannot run up its bill.
+	bucketProbeInterval = 2 * time.Second
+)
+
+func (a *Agent) serveHTTP(context.Context) error {
+	if a.httpListener == nil {
+		return nil
+	}
+	mux := http.NewServeMux()
+	// Green while etcd or the bucket is down, or a scheduler would replace the whole fleet.
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := a.ready(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ready")
+	})
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes}))
+	if a.config.Pprof {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+
+	web := &http.Server{
+		Handler: mux, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
+		ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelDebug),
+	}
+	listener := a.httpListener
+	if a.httpTLS != nil {
+		listener = tls.NewListener(listener, a.httpTLS)
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = web.Serve(listener) })
+	// It closes last of all, so that /healthz stays green through a drain.
+	a.closers = append([]func(){func() {
+		_ = web.Close()
+		serving.Wait()
+	}}, a.closers...)
+	return nil
+}
+
+// ready says why the agent cannot take writes now. It gives no details, since it needs no login.
+func (a *Agent) ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readinessTimeout)
+	defer cancel()
+	switch {
+	case a.stopping.Load():
+		return errors.New("stopping")
+	case !a.journal.Healthy() || a.journal.Barrier(ctx) != nil:
+		return errors.New("cannot reach etcd")
+	case !a.probe.reachable(a):
+		return errors.New("cannot reach the bucket")
+	}
+	return nil
+}
+
+// bucketProbe remembers whether the bucket last answered.
+type bucketProbe struct {
+	mu    sync.Mutex
+	asked time.Time
+	ok    bool
+}
+
+func (p *bucketProbe) reachable(a *Agent) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.asked) >= bucketProbeInterval {
+		ctx, cancel := context.WithTimeout(context.Background(), readinessTimeout)
+		defer cancel()
+		marker, _ := a.home.ReadMarker(ctx)
+		p.ok, p.asked = marker != nil, time.Now()
+	}
+	return p.ok
+}

@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+func listen(address, flag string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("%s is in use: stop what listens there, or choose another port with %s", address, flag)
+	case err != nil:
+		return nil, fmt.Errorf("cannot listen on %q (%w): give %s a HOST:PORT of this machine", address, err, flag)
+	}
+	return listener, nil
+}
+
+// advertised returns what a listener's clients are told. What the wish leaves out comes from the listener.
+func advertised(listener net.Listener, listening, wish string) (string, error) {
+	bound := listener.Addr().(*net.TCPAddr)
+	host, port, err := net.SplitHostPort(wish)
+	if err != nil {
+		host, port = wish, "0"
+	}
+	if wish == "" {
+		if host, _, _ = net.SplitHostPort(listening); bound.IP.IsUnspecified() {
+			host, _ = os.Hostname()
+		}
+	}
+	if port == "0" {
+		port = strconv.Itoa(bound.Port)
+	}
+	ip := net.ParseIP(host)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || host == "" || ip.IsUnspecified() || ip == nil && strings.ContainsAny(host, ":/ ") {
+		return "", fmt.Errorf("clients cannot connect to %q: give --advertise a HOST:PORT at which they reach this agent", wish)
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func isLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }

@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/compaction"
+)
+
+const (
+	// lastBackupTimeout bounds the backup that a stopping agent makes.
+	lastBackupTimeout = 3 * time.Second
+	// markerInterval is how often the bucket's marker is read, to notice a recovery by someone else.
+	markerInterval = 15 * time.Second
+)
+
+// startUpkeep starts the work that no client waits for.
+func (a *Agent) startUpkeep(context.Context) error {
+	pace := compaction.AgentConfig()
+	if a.config.DataDir != "" {
+		pace = compaction.DevConfig()
+	}
+	pace.Logger = a.log
+	a.upkeep = compaction.New(a.journal, a.home.Bucket, pace)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var tasks sync.WaitGroup
+	tasks.Go(func() { a.upkeep.Run(ctx) })
+	tasks.Go(func() { a.watchMarker(ctx) })
+	a.onClose(func() {
+		cancel()
+		tasks.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), lastBackupTimeout)
+		defer cancel()
+		if err := a.upkeep.Finish(ctx); err != nil {
+			a.log.Warn("stopping with the backup a little behind", "cause", err)
+		}
+	})
+	return nil
+}
+
+// watchMarker stops the agent if the bucket has passed to another incarnation.
+func (a *Agent) watchMarker(ctx context.Context) {
+	ticker := time.NewTicker(markerInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if marker, _ := a.home.ReadMarker(ctx); marker != nil {
+			if err := a.journal.Marker().Matches(*marker, a.home); err != nil {
+				a.journal.Halt(err)
+			}
+		}
+	}
+}
