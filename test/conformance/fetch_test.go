@@ -69,10 +69,11 @@ func TestFetchLimits(t *testing.T) {
 		total, perPart    int32
 		wantOne, wantNext []int64
 	}{
-		"everything":                         {0, 1 << 20, 1 << 20, []int64{0, 2, 4, 6}, []int64{0, 2, 4, 6}},
-		"the whole batch around the offset":  {5, 1 << 20, 1 << 20, []int64{4, 6}, []int64{4, 6}},
-		"partition limit":                    {0, 1 << 20, 2*size + 20, []int64{0, 2}, []int64{0, 2}},
-		"response limit":                     {0, 5 * size, 1 << 20, []int64{0, 2, 4, 6}, []int64{0}},
+		"everything":                        {0, 1 << 20, 1 << 20, []int64{0, 2, 4, 6}, []int64{0, 2, 4, 6}},
+		"the whole batch around the offset": {5, 1 << 20, 1 << 20, []int64{4, 6}, []int64{4, 6}},
+		"partition limit":                   {0, 1 << 20, 2*size + 20, []int64{0, 2}, []int64{0, 2}},
+		// Kafka fills one partition after the other. We deal the limit out, so that all read the same objects.
+		"response limit":                     {0, 5 * size, 1 << 20, differs([]int64{0, 2, 4, 6}, []int64{0, 2, 4}), differs([]int64{0}, []int64{0, 2})},
 		"one batch over the partition limit": {2, 1 << 20, 1, []int64{2}, nil},
 		"one batch over the response limit":  {2, 1, 1 << 20, []int64{2}, nil},
 	} {
