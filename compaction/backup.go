@@ -111,10 +111,7 @@ func (w *Worker) extendBackup(ctx context.Context, tip *backupTip, entries [][]b
 
 // claimBackup writes a backup object, and succeeds only if that made it the last of the chain.
 func claimBackup(ctx context.Context, bucket objectstore.Bucket, number uint64, h BackupHeader, payload []byte) (size int64, err error) {
-	data, err := encodeBackup(h, payload)
-	if err != nil {
-		return 0, err
-	}
+	data := encodeBackup(h, payload)
 	if err := bucket.PutIfAbsent(ctx, backupName(number), data); errors.Is(err, objectstore.ErrExists) {
 		return 0, errOvertaken
 	} else if err != nil {

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -68,17 +69,25 @@ func parseBackupName(name string) (number uint64, ok bool) {
 	return number, backupName(number) == name
 }
 
-func encodeBackup(h BackupHeader, payload []byte) ([]byte, error) {
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
-	if err != nil {
-		return nil, err
-	}
-	frame := encoder.EncodeAll(payload, nil)
+// The zstd constructors fail only on a bad option, and these are constant.
+var (
+	backupEncoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
+		return e
+	})
+	backupDecoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+		return d
+	})
+)
+
+func encodeBackup(h BackupHeader, payload []byte) []byte {
+	frame := backupEncoder().EncodeAll(payload, nil)
 	out := be.AppendUint32(append([]byte(backupMagic), backupFormatV1, byte(h.Kind)), h.Incarnation)
 	out = be.AppendUint64(be.AppendUint64(be.AppendUint64(out, h.Checkpoint), h.Count), uint64(h.WrittenMs))
 	out = be.AppendUint32(out, crc32.Checksum(frame, castagnoli))
-	return append(be.AppendUint32(out, crc32.Checksum(out, castagnoli)), frame...), nil
+	return append(be.AppendUint32(out, crc32.Checksum(out, castagnoli)), frame...)
 }
 
 // IsBackup reports whether an object that starts with these bytes is part of a backup.
@@ -109,12 +118,7 @@ func DecodeBackup(data []byte) (b Backup, err error) {
 	if be.Uint32(data[34:]) != crc32.Checksum(data[backupHeaderSize:], castagnoli) {
 		return b, fmt.Errorf("%w: a backup does not match its checksum", state.ErrDamaged)
 	}
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
-	if err != nil {
-		return b, err
-	}
-	defer decoder.Close()
-	payload, err := decoder.DecodeAll(data[backupHeaderSize:], nil)
+	payload, err := backupDecoder().DecodeAll(data[backupHeaderSize:], nil)
 	if err != nil {
 		return b, fmt.Errorf("%w: %w", state.ErrDamaged, err)
 	}
