@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/metadata"
@@ -55,6 +56,7 @@ type Config struct {
 type Server struct {
 	Config
 	requests map[kmsg.Key]request
+	groups   *groups.Coordinator
 	// Buffer is buffer.memory: Produce requests from when they are read until they are answered.
 	Buffer *budget.Budget
 	// rewritten is for batches that were converted or recompressed, which may be far larger than they came.
@@ -78,6 +80,7 @@ func New(config Config) *Server {
 		Buffer: budget.New(config.BufferMemory), rewritten: budget.New(config.BufferMemory / 4),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
+	s.groups = groups.Start(config.Journal, groups.Config{InitialDelay: config.InitialRebalanceDelay, Logger: config.Logger})
 	s.ctx, s.abandon = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.ctx)
 	if len(config.Guard.Mechanisms) > 0 {
@@ -134,6 +137,7 @@ func (s *Server) admit(c *conn) {
 // When ctx ends it gives up on the answers.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.drain()
+	s.groups.Close() // or a JoinGroup that waits would hold its connection open
 	defer context.AfterFunc(ctx, s.abandon)()
 	s.tasks.Wait()
 	s.abandon()

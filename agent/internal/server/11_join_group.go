@@ -1,0 +1,19 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent/internal/groups"
+)
+
+// Version 1 adds the rebalance time-out, 4 MEMBER_ID_REQUIRED, 5 static members, and 9 a leader that is
+// told to skip the assignment. The connection waits for as long as the rebalance does.
+func (c *conn) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest) kmsg.Response {
+	if !c.mayGroup(opRead, req.Group) {
+		return groups.RefuseJoin(req, kerr.GroupAuthorizationFailed.Code, "")
+	}
+	return c.groups.JoinGroup(ctx, c.groupClient(), req)
+}

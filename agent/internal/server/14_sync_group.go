@@ -1,0 +1,19 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// From version 5 a member repeats the protocol that it was told of.
+func (c *conn) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) kmsg.Response {
+	switch {
+	case req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil):
+		return &kmsg.SyncGroupResponse{Version: req.Version, ErrorCode: kerr.InconsistentGroupProtocol.Code}
+	case !c.mayGroup(opRead, req.Group):
+		return &kmsg.SyncGroupResponse{Version: req.Version, ErrorCode: kerr.GroupAuthorizationFailed.Code}
+	}
+	return c.groups.SyncGroup(ctx, req)
+}
