@@ -23,6 +23,7 @@ func (a *Agent) startUpkeep(context.Context) error {
 	}
 	pace.Logger = a.log
 	a.upkeep = compaction.New(a.journal, a.home.Bucket, pace)
+	a.registerUpkeepMetrics()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var tasks sync.WaitGroup

@@ -47,13 +47,18 @@ func checkedTip(ctx context.Context, journal journal, bucket objectstore.Bucket)
 	return tip, err
 }
 
-// backUp copies the journal's new entries to the bucket, or a checkpoint in their place.
-func (w *Worker) backUp(ctx context.Context) (err error) {
+// backUp is the duty of slot 0's holder.
+func (w *Worker) backUp(ctx context.Context) error {
 	if !w.journal.Holds(0) {
 		w.tip = nil
 		w.stats.backupCurrentMs.Store(0)
 		return nil
 	}
+	return w.copyJournal(ctx)
+}
+
+// copyJournal copies the journal's new entries to the bucket, or a checkpoint in their place.
+func (w *Worker) copyJournal(ctx context.Context) (err error) {
 	began := w.nowMs()
 	w.stats.backupCurrentMs.CompareAndSwap(0, began)
 	defer func() {

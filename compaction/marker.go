@@ -44,6 +44,18 @@ func (h Home) ReadMarker(ctx context.Context) (*metadata.Marker, error) {
 	return &m, nil
 }
 
+// RequireMarker returns the marker of a bucket that must hold a cluster which this build can read.
+func (h Home) RequireMarker(ctx context.Context) (metadata.Marker, error) {
+	marker, err := h.ReadMarker(ctx)
+	switch {
+	case err != nil:
+		return metadata.Marker{}, err
+	case marker == nil:
+		return metadata.Marker{}, fmt.Errorf("bucket %s holds no cluster, as it has no %s: check --store", h, MarkerName)
+	}
+	return *marker, marker.Matches(*marker, h) // which checks its format
+}
+
 // CreateMarker does nothing if there is one.
 func (h Home) CreateMarker(ctx context.Context, m metadata.Marker) error {
 	if err := h.writeMarker(ctx, m, h.Bucket.PutIfAbsent); !errors.Is(err, objectstore.ErrExists) {

@@ -132,14 +132,7 @@ func checkRecoverable(ctx context.Context, etcd Target, home Home) (metadata.Mar
 	case !errors.Is(err, metadata.ErrEtcdEmpty):
 		return held, err
 	}
-	marker, err := home.ReadMarker(ctx)
-	switch {
-	case err != nil:
-		return metadata.Marker{}, err
-	case marker == nil:
-		return metadata.Marker{}, fmt.Errorf("bucket %s holds no cluster, as it has no %s: check --store", home, MarkerName)
-	}
-	return *marker, marker.Matches(*marker, home) // which checks its format
+	return home.RequireMarker(ctx)
 }
 
 // awaitQuiet returns the backup's tip and the intake objects, if neither has grown for a while.

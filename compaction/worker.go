@@ -109,8 +109,13 @@ func (w *Worker) Run(ctx context.Context) {
 	steps.Wait()
 }
 
-// Finish backs up what Run left over. Call it once Run has returned, while the agent holds its leases.
-func (w *Worker) Finish(ctx context.Context) error { return w.backUp(ctx) }
+// Finish backs up what is left, once Run has returned. It needs no lease, which a stopping agent has given away.
+func (w *Worker) Finish(ctx context.Context) error {
+	if err := w.copyJournal(ctx); !errors.Is(err, errOvertaken) {
+		return err
+	}
+	return nil
+}
 
 func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration, step func(context.Context) error) {
 	var complained time.Time

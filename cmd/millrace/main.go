@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/cmd/millrace/internal/client"
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
+	"github.com/millrace/millrace/cmd/millrace/internal/storage"
 )
 
 func main() {
@@ -29,5 +30,6 @@ func root() *cobra.Command {
 	}
 	root.AddCommand(serve.Commands()...)
 	root.AddCommand(client.Commands()...)
+	root.AddCommand(storage.Commands()...)
 	return root
 }

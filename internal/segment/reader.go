@@ -64,8 +64,8 @@ type Reader struct {
 	offsets []OffsetEntry // one for each frame
 }
 
-// Open reads the trailer and offset index of the segment whose log file has that name: two GETs.
-func Open(ctx context.Context, src Source, logName string) (*Reader, error) {
+// OpenLog is Open without the offset index, for reading a log file from its start.
+func OpenLog(ctx context.Context, src Source, logName string) (*Reader, error) {
 	tail, err := readTail(ctx, src, logName, func(tail []byte) (int64, error) {
 		summary, table, err := trailerSizes(tail)
 		return summary + table, err
@@ -79,6 +79,15 @@ func Open(ctx context.Context, src Source, logName string) (*Reader, error) {
 	}
 	if l, _, ours := ParseName(logName); ours && l != r.Location {
 		return nil, named(logName, damaged("it holds %q", r.Name(LogFile)))
+	}
+	return r, nil
+}
+
+// Open reads the trailer and offset index of the segment whose log file has that name: two GETs.
+func Open(ctx context.Context, src Source, logName string) (*Reader, error) {
+	r, err := OpenLog(ctx, src, logName)
+	if err != nil {
+		return nil, err
 	}
 	r.offsets, err = readIndex(ctx, r, IndexFile, func(data []byte) ([]OffsetEntry, error) {
 		if len(data) != len(r.frames)*offsetEntrySize {

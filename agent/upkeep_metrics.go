@@ -1,0 +1,25 @@
+package agent
+
+import "github.com/millrace/millrace/compaction"
+
+// registerUpkeepMetrics adds the figures of compaction, garbage collection and the backup.
+func (a *Agent) registerUpkeepMetrics() {
+	type stats = compaction.Stats
+	add := func(register func(name, help string, value func() float64), name, help string, pick func(stats) int64) {
+		register(name, help, func() float64 { return float64(pick(a.upkeep.Stats())) })
+	}
+	counter, gauge := a.metrics.Counter, a.metrics.Gauge
+	add(counter, "millrace_merges_total", "Packs that this agent wrote.", func(s stats) int64 { return s.Merges })
+	add(counter, "millrace_seals_total", "Segments that this agent sealed.", func(s stats) int64 { return s.Seals })
+	add(counter, "millrace_segment_rewrites_total", "Segments that this agent made from other segments.", func(s stats) int64 { return s.Rewrites })
+	add(counter, "millrace_key_compactions_total", "Passes of key compaction that this agent finished.", func(s stats) int64 { return s.KeyCompactions })
+	add(counter, "millrace_compaction_written_bytes_total", "Bytes of the packs and segments that this agent wrote.", func(s stats) int64 { return s.WrittenBytes })
+	add(counter, "millrace_deleted_objects_total", "Objects that this agent deleted as garbage.", func(s stats) int64 { return s.DeletedObjects })
+	add(counter, "millrace_upkeep_failures_total", "Steps of compaction, garbage collection or backup that failed.", func(s stats) int64 { return s.Failures })
+	add(gauge, "millrace_unmerged_extents", "Extents in the whole cluster that wait to be merged.", func(s stats) int64 { return s.UnmergedExtents })
+	add(gauge, "millrace_seal_backlog_partitions", "Partitions of this agent that wait to be sealed.", func(s stats) int64 { return s.SealBacklog })
+	add(gauge, "millrace_key_compaction_backlog_partitions", "Partitions of this agent that wait for key compaction.", func(s stats) int64 { return s.KeyCompactionBacklog })
+	add(gauge, "millrace_garbage_objects", "Objects in the whole cluster that wait to be deleted.", func(s stats) int64 { return s.GarbageObjects })
+	gauge("millrace_backup_age_seconds", "Time since the bucket's backup was last complete; zero on agents that do not make it.",
+		func() float64 { return a.upkeep.Stats().BackupAge.Seconds() })
+}

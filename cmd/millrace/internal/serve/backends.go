@@ -1,0 +1,103 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+
+	"github.com/millrace/millrace/agent"
+	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/embeddedetcd"
+	"github.com/millrace/millrace/internal/tlsfiles"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/objectstore"
+)
+
+// Backends reaches a cluster's bucket and etcd without an agent, by the flags that an agent takes.
+type Backends struct{ options }
+
+// NewBackends adds --data, and the flags of the bucket and of etcd, to f.
+func NewBackends(f *pflag.FlagSet) *Backends {
+	b := &Backends{options{config: agent.DefaultConfig()}}
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	b.addEtcdFlags(all)
+	b.addFlags(all)
+	all.VisitAll(func(flag *pflag.Flag) {
+		if name := flag.Name; strings.HasPrefix(name, "store") || strings.HasPrefix(name, "etcd") && name != "etcd-shared" && name != "etcd-quota" {
+			f.AddFlag(flag)
+		}
+	})
+	f.StringVar(&b.config.DataDir, "data", "", "`directory` of a stopped dev broker, in place of --etcd and --store")
+	return b
+}
+
+// HasEtcd reports whether the flags name an etcd.
+func (b *Backends) HasEtcd() bool { return len(b.config.Etcd.URLs) > 0 || b.config.DataDir != "" }
+
+// Bucket opens the bucket.
+func (b *Backends) Bucket(ctx context.Context) (compaction.Home, error) {
+	store := b.config.Store
+	if store == "" && b.config.DataDir == "" {
+		return compaction.Home{}, cli.Usagef("no bucket given: pass --store as the agents had it, or --data for `millrace dev`")
+	}
+	if store == "" {
+		dir, err := filepath.Abs(filepath.Join(b.config.DataDir, "bucket"))
+		if err != nil {
+			return compaction.Home{}, err
+		}
+		store = (&url.URL{Scheme: "file", Path: filepath.ToSlash(dir)}).String()
+	}
+	bucket, err := objectstore.Open(ctx, store, b.config.StoreOptions)
+	return compaction.Home{Bucket: bucket, URL: store}, err
+}
+
+// Etcd connects to etcd, or starts the one in the data directory. The caller must call release.
+func (b *Backends) Etcd(ctx context.Context) (store *metadata.Store, release func(), err error) {
+	e := b.config.Etcd
+	switch {
+	case !b.HasEtcd():
+		return nil, nil, cli.Usagef("no etcd given: pass --etcd http://HOST:2379, or --data for `millrace dev`")
+	case b.config.DataDir != "" && len(e.URLs) > 0:
+		return nil, nil, cli.Usagef("a data directory has its own etcd: pass either --data or --etcd")
+	case b.config.DataDir != "":
+		return b.embeddedEtcd(ctx)
+	}
+	password, err := secret(b.etcdPasswordFile, "etcd-password")
+	if err != nil {
+		return nil, nil, err
+	}
+	secure, err := tlsfiles.Files{Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}.Client(slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, nil, fmt.Errorf("etcd's TLS files: %w", err)
+	}
+	client, err := metadata.Connect(ctx, metadata.Endpoints{URLs: e.URLs, TLS: secure, User: e.User, Password: password}, e.Prefix)
+	if err != nil {
+		return nil, nil, err
+	}
+	return metadata.NewStore(client, e.Prefix), func() { _ = client.Close() }, nil
+}
+
+func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Store, func(), error) {
+	dir := b.config.DataDir
+	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return nil, nil, fmt.Errorf("another millrace is using %s: stop it first", dir)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot use the data directory (%w): check --data", err)
+	}
+	embedded, err := embeddedetcd.Start(ctx, filepath.Join(dir, "etcd"), embeddedetcd.Options{})
+	if err != nil {
+		return nil, nil, errors.Join(err, lock.Close())
+	}
+	return metadata.NewStore(embedded.Client(), b.config.Etcd.Prefix), func() { embedded.Close(); _ = lock.Close() }, nil
+}

@@ -1,0 +1,258 @@
+package storage
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/objectstore"
+)
+
+func dumpCommand() *cobra.Command {
+	var d dumper
+	var options objectstore.Options
+	cmd := &cobra.Command{
+		Use:   "dump FILE-OR-URL",
+		Short: "Print the batches, records or index entries of a stored object",
+		Long: "Print what an intake object, a pack, a segment's log or index, or a backup object holds, one thing to a line.\n" +
+			"An intake object was written before its offsets were known, so there they count from 0 in each chunk.",
+		Example: "  millrace segment dump --records millrace-data/bucket/intake/00000001-0000000000000001-0000000000000001\n" +
+			"  millrace segment dump --json 's3://records/prod/packs/00000001-0000000000000001-000000000000002a?region=eu-west-1'",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if d.bucket, d.name, err = openObject(cmd.Context(), args[0], options); err != nil {
+				return err
+			}
+			d.out = bufio.NewWriter(cmd.OutOrStdout())
+			if err = d.dump(cmd.Context()); errors.Is(err, objectstore.ErrNotFound) {
+				err = fmt.Errorf("%w: check its name; compaction may have replaced it", err)
+			}
+			return errors.Join(err, d.out.Flush())
+		},
+	}
+	cmd.Flags().BoolVar(&d.records, "records", false, "print each record after its batch")
+	cmd.Flags().BoolVar(&d.asJSON, "json", false, "print a JSON object on each line")
+	cmd.Flags().StringVar(&options.CAFile, "store-ca", "", "PEM `file` of a CA to trust for the bucket")
+	return cmd
+}
+
+// openObject opens the folder around an object as a bucket.
+func openObject(ctx context.Context, where string, options objectstore.Options) (objectstore.Bucket, string, error) {
+	u, err := url.Parse(where)
+	if !strings.Contains(where, "://") {
+		if info, err := os.Stat(where); err != nil || !info.Mode().IsRegular() {
+			return nil, "", cli.Usagef("%q is not a file: name one object of the bucket, by its path or URL", where)
+		}
+		where, err = filepath.Abs(where)
+		u = &url.URL{Scheme: "file", Path: filepath.ToSlash(where)}
+	}
+	if err != nil || u.Path == "" || strings.HasSuffix(u.Path, "/") {
+		return nil, "", cli.Usagef("the URL names no object: write the store's URL with the object's name after its prefix")
+	}
+	var name string
+	u.Path, name = path.Split(u.Path)
+	bucket, err := objectstore.Open(ctx, u.String(), options)
+	return bucket, name, err
+}
+
+type dumper struct {
+	lines
+	records bool
+	bucket  objectstore.Bucket
+	name    string
+}
+
+func (d *dumper) dump(ctx context.Context) error {
+	switch suffix := segment.File(path.Ext(d.name)); {
+	case suffix == segment.IndexFile || suffix == segment.TimeIndexFile || suffix == segment.TxnIndexFile:
+		return d.index(ctx, suffix)
+	case strings.HasSuffix(d.name, string(segment.LogFile)):
+		return d.log(ctx)
+	case d.name == compaction.MarkerName:
+		m, err := compaction.Home{Bucket: d.bucket, URL: "this folder"}.RequireMarker(ctx)
+		if err != nil {
+			return err
+		}
+		return d.print("marker", "format", m.Format, "cluster_id", m.ClusterID, "incarnation", m.Incarnation)
+	}
+	head, err := d.bucket.Get(ctx, d.name, 0, 4)
+	if err != nil {
+		return err
+	}
+	if compaction.IsBackup(head) {
+		return d.backup(ctx)
+	}
+	return d.pack(ctx)
+}
+
+func (d *dumper) pack(ctx context.Context) error {
+	directory, err := segment.ReadDirectory(ctx, d.bucket, d.name)
+	if err != nil {
+		return err
+	}
+	err = d.print("directory", "written_ms", directory.WrittenMs, "topics", len(directory.Topics), "chunks", len(directory.Chunks))
+	names := map[[16]byte]string{}
+	for _, t := range directory.Topics {
+		names[t.ID] = t.Name
+		err = d.print("topic", "name", t.Name, "id", fmt.Sprintf("%x", t.ID), "partitions", t.Partitions, "configs", t.Configs)
+	}
+	const windowBytes = 8 << 20 // many chunks to a GET
+	var window []byte
+	var windowAt int64
+	for _, c := range directory.Chunks {
+		if err == nil && c.Position+int64(c.Length) > windowAt+int64(len(window)) {
+			windowAt = c.Position
+			window, err = d.bucket.Get(ctx, d.name, windowAt, max(windowBytes, int64(c.Length)))
+		}
+		if err != nil {
+			return err
+		}
+		err = d.chunk(c, names[c.Topic], segment.Chunk{Position: c.Position - windowAt, Length: c.Length}.In(window))
+	}
+	return err
+}
+
+func (d *dumper) chunk(c segment.Chunk, topic string, stored []byte) error {
+	run, err := segment.DecodeChunk(stored, c.Topic, c.Partition)
+	if err != nil {
+		return fmt.Errorf("%s at byte %d: %w", d.name, c.Position, err)
+	}
+	err = d.print("chunk", "topic", topic, "partition", c.Partition, "position", c.Position, "length", c.Length, "bytes", c.Bytes, "base_offset", c.Base)
+	if err != nil {
+		return err
+	}
+	base := max(c.Base, 0)
+	for placed, err := range segment.Place(run, 0, base, base+c.Span) {
+		if err == nil {
+			placed.Batch.SetBaseOffset(placed.Base)
+			err = d.batch(placed.Batch)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *dumper) log(ctx context.Context) error {
+	r, err := segment.OpenLog(ctx, d.bucket, d.name)
+	if err != nil {
+		return err
+	}
+	err = d.print("segment", "topic", r.Topic, "id", fmt.Sprintf("%x", r.TopicID), "partition", r.Partition,
+		"base_offset", r.Base, "end_offset", r.End, "bytes", r.Bytes, "length", r.Stored, "max_timestamp", r.MaxTimestamp)
+	if err != nil {
+		return err
+	}
+	for b, err := range r.Batches(ctx, 0) {
+		if err == nil {
+			err = d.batch(b)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *dumper) batch(b record.Batch) error {
+	if err := b.CheckCRC(); err != nil {
+		return fmt.Errorf("%s, offset %d: %w", d.name, b.BaseOffset(), err)
+	}
+	if b.Control() {
+		commit, err := b.Commits()
+		if err != nil {
+			return err
+		}
+		return d.print("transaction_end", "offset", b.BaseOffset(), "commit", commit, "producer_id", b.ProducerID(),
+			"producer_epoch", b.ProducerEpoch(), "timestamp", b.MaxTimestamp())
+	}
+	err := d.print("batch", "base_offset", b.BaseOffset(), "last_offset", b.EndOffset()-1, "records", b.Count(), "bytes", len(b),
+		"codec", b.Codec().String(), "max_timestamp", b.MaxTimestamp(), "producer_id", b.ProducerID(), "producer_epoch", b.ProducerEpoch(),
+		"sequence", b.BaseSequence(), "transactional", b.Transactional())
+	if err != nil || !d.records {
+		return err
+	}
+	return b.Walk(func(r record.Record) bool {
+		fields := []any{"offset", r.Offset, "timestamp", r.Timestamp, "key", r.Key, "value", r.Value}
+		var headers [][]any
+		for key, value := range r.Headers() {
+			headers = append(headers, []any{"key", key, "value", value})
+		}
+		if headers != nil {
+			fields = append(fields, "headers", headers)
+		}
+		return d.print("record", fields...) == nil
+	})
+}
+
+func (d *dumper) index(ctx context.Context, kind segment.File) error {
+	base, err := strconv.ParseInt(strings.TrimSuffix(d.name, string(kind)), 10, 64)
+	if err != nil && kind != segment.TxnIndexFile {
+		return cli.Usagef("an index counts from the base offset in its name, which %q lacks: give it its old name", d.name)
+	}
+	data, err := d.bucket.Get(ctx, d.name, 0, objectstore.ToEnd)
+	if err != nil {
+		return err
+	}
+	switch kind {
+	case segment.IndexFile:
+		entries, err := segment.ParseOffsetIndex(data, base)
+		return printAll(d, entries, err, func(e segment.OffsetEntry) []any { return []any{"offset", e.Offset, "position", e.Position} })
+	case segment.TimeIndexFile:
+		entries, err := segment.ParseTimeIndex(data, base)
+		return printAll(d, entries, err, func(e segment.TimeEntry) []any { return []any{"timestamp", e.Timestamp, "offset", e.Offset} })
+	}
+	entries, err := segment.ParseTxnIndex(data)
+	return printAll(d, entries, err, func(e segment.AbortedTxn) []any {
+		return []any{"producer_id", e.ProducerID, "first_offset", e.First, "last_offset", e.Last}
+	})
+}
+
+func printAll[T any](d *dumper, entries []T, err error, fields func(T) []any) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", d.name, err)
+	}
+	for _, e := range entries {
+		err = d.print("entry", fields(e)...)
+	}
+	return err
+}
+
+// backup names commands without their fields, which may hold credentials.
+func (d *dumper) backup(ctx context.Context) error {
+	data, err := d.bucket.Get(ctx, d.name, 0, objectstore.ToEnd)
+	if err != nil {
+		return err
+	}
+	b, err := compaction.DecodeBackup(data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", d.name, err)
+	}
+	kind := map[compaction.BackupKind]string{compaction.BackupCheckpoint: "checkpoint", compaction.BackupEntries: "entries", compaction.BackupFence: "fence"}
+	err = d.print("backup", "kind", kind[b.Kind], "incarnation", b.Incarnation, "checkpoint", b.Checkpoint, "count", b.Count, "written_ms", b.WrittenMs)
+	if s := b.State; s != nil {
+		return d.print("state", "topics", len(s.Topics), "partitions", s.PartitionCount(), "objects", len(s.Objects), "garbage", len(s.Garbage))
+	}
+	for _, e := range b.Entries {
+		commands := make([]string, len(e.Commands))
+		for i, command := range e.Commands {
+			commands[i] = strings.TrimPrefix(fmt.Sprintf("%T", command), "*state.")
+		}
+		err = d.print("entry", "writer", fmt.Sprintf("%x", e.Writer), "counter", e.Counter, "time_ms", e.TimeMs, "commands", commands)
+	}
+	return err
+}

@@ -1,0 +1,63 @@
+package compaction
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/objectstore"
+)
+
+// BenchmarkSteadyLoad has three zones write the same 1,000 partitions for four simulated hours, with an
+// hour's retention and a seal every 45 minutes, so that every record goes through every step. It reports
+// the peak of each figure in the second hour and in the fourth, which should be level.
+func BenchmarkSteadyLoad(b *testing.B) {
+	const flushInterval, partitionsPerFlush = 2 * time.Second, 100
+	for b.Loop() {
+		c := newClusterOn(b, directoryBucket(b))
+		c.logs = nil
+		ids := c.createTopic("t", 1000, "retention.ms=3600000", "segment.ms=2700000")
+		zones, random := []*agent{c.front, c.join(), c.join()}, rand.New(rand.NewPCG(1, 1))
+		var intakeBytes int64
+		peaks := map[string]float64{}
+		for tick := range 4 * time.Hour / flushInterval {
+			var batches []sent
+			for range partitionsPerFlush {
+				batches = append(batches, c.batchOf(ids[random.IntN(len(ids))], nil, record.None,
+					record.Record{Timestamp: c.clockMs.Load(), Value: jsonRecord(random)}))
+			}
+			before := c.bucket.Bytes(objectstore.OpPut)
+			zones[tick%3].upload(batches...)()
+			intakeBytes += c.bucket.Bytes(objectstore.OpPut) - before
+			if c.advance(flushInterval); tick%5 == 0 {
+				c.front.run(c.front.steps()...)
+			}
+			if hour := int(1 + tick*flushInterval/time.Hour); hour%2 == 0 && tick%100 == 0 {
+				var memory runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&memory)
+				for unit, value := range map[string]int{
+					"state-KiB": len(c.s.Checkpoint()) >> 10, "objects": len(c.names("")), "heap-MiB": int(memory.HeapAlloc >> 20),
+				} {
+					unit = fmt.Sprintf("%s@%dh", unit, hour)
+					peaks[unit] = max(peaks[unit], float64(value))
+				}
+			}
+		}
+		for unit, peak := range peaks {
+			b.ReportMetric(peak, unit)
+		}
+		b.ReportMetric(float64(c.bucket.Bytes(objectstore.OpPut))/float64(intakeBytes), "written/intake")
+	}
+}
+
+// jsonRecord returns about 1 KiB that compresses as JSON does.
+func jsonRecord(random *rand.Rand) (value []byte) {
+	for len(value) < 1000 {
+		value = fmt.Appendf(value, `{"user":%d,"action":"checkout","status":"accepted","amount":%d},`, random.IntN(1e6), random.IntN(1e4))
+	}
+	return value
+}
