@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -54,6 +55,8 @@ func (c *Consumer[K, V]) Records(ctx context.Context) iter.Seq2[Record[K, V], er
 				}
 			} else if stopped(ctx, err) || !yield(Record[K, V]{}, err) || !isAny(err, ErrSerialization, ErrRetriable) {
 				return
+			} else if errors.Is(err, ErrRetriable) {
+				time.Sleep(retryBackoff) // a refused connection fails at once
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -12,20 +13,44 @@ const deadlineStep = 250 * time.Millisecond
 // deadlines hands out the contexts that enforce delivery.timeout.ms. franz-go's
 // own time-out counts from a record's timestamp, and so fails every old record at
 // once. Records sent close together share a context, since a timer each costs too much.
-type deadlines struct{ current atomic.Pointer[deadline] }
+type deadlines struct {
+	latest atomic.Pointer[deadline]
+
+	mu      sync.Mutex
+	running []*deadline // oldest first
+}
 
 type deadline struct {
 	ctx    context.Context
-	cancel context.CancelFunc // never needed: the timer releases the context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
 	made   time.Time
 }
 
 func (d *deadlines) next(timeout time.Duration) context.Context {
-	current := d.current.Load()
-	if current == nil || time.Since(current.made) > deadlineStep {
-		current = &deadline{made: time.Now()}
-		current.ctx, current.cancel = context.WithTimeout(context.Background(), timeout+deadlineStep)
-		d.current.Store(current)
+	if latest := d.latest.Load(); latest != nil && time.Since(latest.made) <= deadlineStep {
+		return latest.ctx
 	}
-	return current.ctx
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for len(d.running) > 0 && d.running[0].ctx.Err() != nil {
+		d.running = d.running[1:]
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	latest := &deadline{ctx, cancel, time.AfterFunc(timeout+deadlineStep, func() { cancel(context.DeadlineExceeded) }), time.Now()}
+	d.running = append(d.running, latest)
+	d.latest.Store(latest)
+	return ctx
+}
+
+// expire gives up every record sent so far.
+func (d *deadlines) expire(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.latest.Store(nil)
+	for _, running := range d.running {
+		running.timer.Stop()
+		running.cancel(cause)
+	}
+	d.running = nil
 }

@@ -22,6 +22,9 @@ func (s *session) prepare(ctx context.Context) error {
 	}
 	s.advance(0)
 	s.autoCommitIfDue()
+	if refusal := s.refusal.Swap(nil); refusal != nil {
+		return wrap("consume", *refusal)
+	}
 	if len(s.failures) > 0 {
 		err := s.failures[0]
 		s.failures = s.failures[1:]

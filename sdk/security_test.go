@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"net"
@@ -16,7 +17,9 @@ import (
 // selfSigned returns a certificate for a host name, and its key, as PEM.
 func selfSigned(t *testing.T, host string) (certificate, key string) {
 	public, private, keyErr := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: host}, DNSNames: []string{host}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour),
+	}
 	der, certErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	pkcs8, err := x509.MarshalPKCS8PrivateKey(private)
 	if err := errors.Join(keyErr, certErr, err); err != nil {

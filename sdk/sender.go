@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,6 +129,9 @@ func (s *sender) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time
 // OnBrokerConnect implements kgo.HookBrokerConnect.
 func (s *sender) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	s.dialError.Store(&err)
+	if err != nil && kindOf(err) == ErrNotAuthorized { // franz-go would try the same password until the time-out
+		s.deadlines.expire(err)
+	}
 }
 
 // send either queues the record, and done is called later, or returns why not.
@@ -188,6 +192,10 @@ func (s *sender) explain(record *kgo.Record, err error, requestsSince int64) err
 	}
 	if record.Partition < anyPartition && strings.Contains(err.Error(), "partitioning choice") { // franz-go has no sentinel for it
 		return failure(op, ErrNotFound, "the topic has no partition %d", flipNamed(record.Partition))
+	}
+	if errors.Is(err, context.Canceled) {
+		// Without a cause of its own, it failed along with an earlier record that timed out.
+		err = cmp.Or(context.Cause(record.Context), context.DeadlineExceeded)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = explained{err, "not acknowledged within delivery.timeout.ms"}
@@ -302,5 +310,6 @@ func (s *sender) close(ctx context.Context) error {
 	err := s.flush(ctx)
 	client.Close()
 	s.queued.Wait()
+	s.deadlines.expire(ErrClosed)
 	return err
 }

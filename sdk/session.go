@@ -3,8 +3,10 @@ package sdk
 import (
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,10 +26,11 @@ const (
 // positions are kept here because franz-go's cover all that it has handed over,
 // and ours only what the application has had.
 type session struct {
-	r      *reader
-	client *kgo.Client
-	ended  chan struct{}
-	tasks  sync.WaitGroup
+	r       *reader
+	client  *kgo.Client
+	ended   chan struct{}
+	tasks   sync.WaitGroup
+	refusal atomic.Pointer[error] // a refused login that no poll has reported yet
 
 	// Guarded by r.mu.
 	partitions map[TopicPartition]*partition
@@ -70,6 +73,7 @@ func (r *reader) beginSession(ctx context.Context) (*session, error) {
 		kgo.FetchMaxPartitionBytes(int32(cfg.partitionMaxBytes)),
 		kgo.BrokerMaxReadBytes(int32(cfg.fetchMaxBytes + fetchSlack)),
 		kgo.FetchMaxWait(maxFetchWait),
+		kgo.WithHooks(s),
 		kgo.KeepControlRecords(), // so that positions pass transaction markers, and lag reaches 0
 	}
 	if cfg.isolation == ReadCommitted {
@@ -100,6 +104,13 @@ func (r *reader) beginSession(ctx context.Context) (*session, error) {
 		s.client.AddConsumeTopics(cfg.topics...)
 	}
 	return s, nil
+}
+
+// OnBrokerConnect implements kgo.HookBrokerConnect. franz-go would retry a refused login in silence.
+func (s *session) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if err != nil && kindOf(err) == ErrNotAuthorized {
+		s.refusal.Store(&err)
+	}
 }
 
 func (s *session) end() {

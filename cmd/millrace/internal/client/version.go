@@ -1,11 +1,11 @@
 package client
 
 import (
-	"cmp"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/buildinfo"
 )
 
 func versionCommand() *cobra.Command {
@@ -13,10 +13,7 @@ func versionCommand() *cobra.Command {
 		Use: "version", Short: "Print this program's version", Args: cobra.NoArgs,
 		Example: "  millrace version",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, version, platform := newConsole(cmd), "(devel)", runtime.GOOS+"/"+runtime.GOARCH
-			if info, ok := debug.ReadBuildInfo(); ok {
-				version = cmp.Or(info.Main.Version, version) // Go derives it from the tag or the commit
-			}
+			c, version, platform := newConsole(cmd), buildinfo.Version(), runtime.GOOS+"/"+runtime.GOARCH
 			if c.asJSON {
 				return c.show(map[string]string{"version": version, "go": runtime.Version(), "platform": platform})
 			}

@@ -1,0 +1,71 @@
+package client
+
+import (
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+)
+
+func TestBench(t *testing.T) {
+	s := newShell(t)
+	var report benchReport
+	s.decode("bench --rate 200 --duration 500ms --partitions 3 --json", &report)
+	equal(t, []int64{report.Records, report.Checked, int64(report.Partitions)}, []int64{100, 100, 3})
+	equal(t, report.Produce.Seconds >= 0.495 && report.Ack.P50 > 0 && report.EndToEnd.Max >= report.EndToEnd.P50, true)
+
+	// Earlier records in a topic are left alone, and not mistaken for this run's.
+	s.ok("topic create $T --partitions 2")
+	s.typing("someone else's\n").ok("produce $T")
+	for mode, checked := range map[string]string{"tail": "500", "after": "500", "none": "0"} {
+		contains(t, squeeze(s.ok("bench --topic $T --records 500 --payload random --read "+mode)), "Written: 500 records", "Checked: "+checked+" records")
+	}
+	s.fails(1, "bench --records 10 --payload random --record-size 5000 --config max.message.bytes=1000", "max.message.bytes")
+}
+
+func TestBenchNoticesWrongRecords(t *testing.T) {
+	p := newPayloads(200, false, 10)
+	at := func(partition int32, sequence int64) rawRecord {
+		return rawRecord{Partition: partition, Value: p.make(sequence, time.Second)}
+	}
+	damaged := at(1, 3)
+	damaged.Value[150] ^= 1
+	for want, last := range map[string]rawRecord{"record 1 came twice": at(1, 1), "record 3 is missing": at(1, 5), "record 3 is damaged": damaged} {
+		c := checker{payloads: p, seen: make([]int64, 2)}
+		for _, r := range []rawRecord{at(1, 1), at(0, 0), at(0, 2)} {
+			due, ours, err := c.check(r)
+			equal(t, []any{due, ours, err}, []any{time.Second, true, nil})
+		}
+		_, _, err := c.check(last)
+		if err == nil {
+			t.Fatalf("no error, want %q", want)
+		}
+		contains(t, err.Error(), want)
+	}
+}
+
+func TestJSONPayloadsHaveTheirSize(t *testing.T) {
+	for size := minRecordSize; size < 400; size++ {
+		if value := newPayloads(size, false, 1).make(0, 0); len(value) != size || !json.Valid(value) {
+			t.Fatalf("size %d gave %s", size, value)
+		}
+	}
+}
+
+func TestPercentilesAreWithinOnePercent(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		var h histogram
+		unit := time.Duration(math.Exp(rng.Float64()*15)) * time.Microsecond
+		for i := range 100 {
+			h.add(time.Duration(i+1) * unit)
+		}
+		for _, percent := range []float64{50, 99, 100} {
+			want := percent * float64(unit) / float64(time.Millisecond)
+			if got := h.percentile(percent); got < want*0.99999 || got > want*1.01 {
+				t.Fatalf("p%v is %v, want %v", percent, got, want)
+			}
+		}
+	}
+}
