@@ -76,8 +76,14 @@ func (x *transactor) try(p partition, value string) int16 {
 	if code == 0 {
 		x.sequences[p]++
 	}
+	return strayCode(code)
+}
+
+// strayCode hides that Kafka has two answers for a write outside a transaction, and picks one by what
+// else it is verifying just then.
+func strayCode(code int16) int16 {
 	if code == kerr.TransactionAbortable.Code && !onMillrace {
-		return kerr.InvalidTxnState.Code // Kafka gives either for a stray write, depending on what else it is verifying
+		return kerr.InvalidTxnState.Code
 	}
 	return code
 }
