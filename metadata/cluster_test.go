@@ -1,0 +1,183 @@
+package metadata
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/test/rig"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type memoryHome struct {
+	mu     sync.Mutex
+	marker *Marker
+	data   bool
+}
+
+func (*memoryHome) String() string { return "memory" }
+
+func (h *memoryHome) HoldsData(context.Context) (bool, error) { return h.data, nil }
+
+func (h *memoryHome) ReadMarker(context.Context) (*Marker, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.marker, nil
+}
+
+func (h *memoryHome) CreateMarker(_ context.Context, m Marker) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.marker == nil {
+		h.marker = &m
+	}
+	return nil
+}
+
+// testCluster is an etcd with a bucket, for agents to join.
+type testCluster struct {
+	*testing.T
+	urls   []string
+	bucket *memoryHome
+	config Config
+}
+
+func newCluster(t *testing.T) *testCluster {
+	t.Parallel()
+	// Sessions end only where a test ends them, however loaded the machine is.
+	return &testCluster{T: t, urls: startEtcd(t, 0), bucket: &memoryHome{}, config: Config{SessionTTL: 20 * time.Second}}
+}
+
+func (c *testCluster) client() *clientv3.Client {
+	client, err := clientv3.New(clientv3.Config{Endpoints: c.urls, Logger: zap.NewNop()})
+	must(c, err)
+	c.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// join starts an agent's journal. Each of meddle may wrap parts of its etcd client.
+func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *Journal {
+	client := c.client()
+	for _, m := range meddle {
+		m(client)
+	}
+	store := NewStore(client, "")
+	must(c, store.Pair(c.Context(), c.bucket))
+	j, err := Open(c.Context(), store, c.config)
+	must(c, err)
+	c.Cleanup(j.Close)
+	must(c, j.Join(c.Context(), Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}}))
+	return j
+}
+
+func (c *testCluster) patient() context.Context {
+	ctx, cancel := context.WithTimeout(c.Context(), rig.Patience)
+	c.Cleanup(cancel)
+	return ctx
+}
+
+func (c *testCluster) do(j *Journal, command state.Command) state.Result {
+	c.Helper()
+	result, err := j.Append(c.patient(), command)
+	must(c, err)
+	return result
+}
+
+func (c *testCluster) until(what string, reached func() bool) {
+	c.Helper()
+	rig.Eventually(c, what, func() error {
+		if !reached() {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+}
+
+// agree waits until the journals hold the same state.
+func (c *testCluster) agree(journals ...*Journal) {
+	c.Helper()
+	c.until("equal states", func() bool {
+		var checkpoints [][]byte
+		for _, j := range journals {
+			if j.Barrier(c.Context()) != nil {
+				return false
+			}
+			j.View(func(s *state.State) { checkpoints = append(checkpoints, s.Checkpoint()) })
+			if !bytes.Equal(checkpoints[0], checkpoints[len(checkpoints)-1]) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func (c *testCluster) countKeys(prefix string) int64 {
+	response, err := c.client().Get(c.patient(), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	must(c, err)
+	return response.Count
+}
+
+// bulk is a command of about this many bytes that leaves the state as small as it was.
+func bulk(size int) state.Command {
+	return &state.TimeOutTransaction{ID: strings.Repeat("x", size)}
+}
+
+func TestAgentsThatStartTogetherFoundOneCluster(t *testing.T) {
+	c := newCluster(t)
+	store := NewStore(c.client(), "")
+	var starts sync.WaitGroup
+	for range 8 {
+		starts.Go(func() {
+			if err := store.Pair(t.Context(), c.bucket); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	starts.Wait()
+	if marker, err := store.Marker(t.Context()); err != nil || marker != *c.bucket.marker {
+		t.Fatalf("etcd holds %+v (%v), and the bucket %+v", marker, err, c.bucket.marker)
+	}
+}
+
+func TestAMismatchedPairIsRefused(t *testing.T) {
+	c := newCluster(t)
+	own := c.join(1).Marker()
+	later, other := own, own
+	later.Incarnation, other.ClusterID = 2, "another"
+	for name, test := range map[string]struct {
+		prefix string
+		bucket *memoryHome
+		want   error
+		remedy string
+	}{
+		"etcd is empty":       {"/empty", &memoryHome{marker: &own}, ErrEtcdEmpty, "millrace recover"},
+		"the bucket is empty": {"", &memoryHome{}, ErrOtherCluster, "--store"},
+		"the marker is gone":  {"/empty", &memoryHome{data: true}, ErrOtherCluster, "restore the marker"},
+		"another cluster":     {"", &memoryHome{marker: &other}, ErrOtherCluster, "--etcd"},
+		"recovered since":     {"", &memoryHome{marker: &later}, ErrOtherCluster, "millrace recover"},
+	} {
+		before := test.bucket.marker
+		err := NewStore(c.client(), test.prefix).Pair(t.Context(), test.bucket)
+		if !errors.Is(err, test.want) || !strings.Contains(err.Error(), test.remedy) {
+			t.Errorf("%s: got %v", name, err)
+		}
+		if test.bucket.marker != before || c.countKeys("/empty") != 0 {
+			t.Errorf("%s: the refused start wrote something", name)
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package state
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/datadriven"
+)
+
+// populate gives every exported field a value of its own, so that a field that code leaves out, or two
+// that it swaps, show in the bytes.
+func populate(v reflect.Value, next *int64) {
+	*next++
+	switch v.Kind() {
+	case reflect.Bool:
+		v.SetBool(true)
+	case reflect.String:
+		v.SetString(fmt.Sprint("s", *next))
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		populate(v.Elem(), next)
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		populate(v.Index(0), next)
+	case reflect.Array:
+		populate(v.Index(0), next)
+	case reflect.Map:
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		populate(key, next)
+		populate(value, next)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, value)
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if v.Field(i).CanSet() {
+				populate(v.Field(i), next)
+			}
+		}
+		if batch, ok := v.Addr().Interface().(*Batch); ok {
+			batch.Transaction = 1 // an index
+		}
+	default:
+		if v.CanInt() {
+			v.SetInt(*next % 100)
+		} else {
+			v.SetUint(uint64(*next % 100))
+		}
+	}
+}
+
+func sampleCommands() (samples []Command) {
+	for _, kind := range slices.Sorted(maps.Keys(commands)) {
+		command := commands[kind]()
+		populate(reflect.ValueOf(command).Elem(), new(int64))
+		samples = append(samples, command)
+	}
+	return samples
+}
+
+func sampleEntry(counter uint64, commands ...Command) []byte {
+	var encoded [][]byte
+	for _, command := range commands {
+		encoded = append(encoded, EncodeCommand(command))
+	}
+	return EncodeEntry(Header{Writer: 0x0102030405060708, Counter: counter, Floor: 1, TimeMs: 1_800_000_000_000}, encoded...)
+}
+
+// sampleState has something in every part of a checkpoint.
+func sampleState(t testing.TB) *State {
+	first, app := PartitionID{Topic: 1}, Producer{ID: 1}
+	write := func(counter uint64, epoch int16) Command {
+		batch := Batch{Records: 2, Bytes: 90, MaxTimestamp: 5, Producer: Producer{ID: 1, Epoch: epoch}, Transaction: 1, AddsPartition: true}
+		return &Produce{
+			Object: ObjectID{Intake, 1, 1, counter}, Size: 200, TransactionalIDs: []string{"app"},
+			Chunks: []Chunk{{Partition: first, Length: 70, Batches: []Batch{batch}}},
+		}
+	}
+	entry, err := DecodeEntry(sampleEntry(1,
+		&CreateTopic{ID: TopicID{1}, Name: "orders", Partitions: 2, Configs: map[string]string{"retention.ms": "5"}},
+		&AlterConfigs{Changes: []ConfigChange{{Name: "log.retention.ms", Value: "9"}}},
+		&InitTransactions{ID: "app", TimeoutMs: 1000, Current: NoProducer},
+		write(1, 0), write(2, 0), &EndTransaction{ID: "app", Producer: app, BumpsEpoch: true}, write(3, 1),
+		&CommitOffsets{Group: "readers", Claim: Claim{Generation: -1}, Offsets: map[PartitionID]GroupOffset{first: {Offset: 1, Metadata: "m"}}},
+		&AlterUser{Name: "ada", Set: map[int8]Credential{1: {Iterations: 4096, Salt: []byte{1}, StoredKey: []byte{2}, ServerKey: []byte{3}}}},
+		&CreateACL{ACL{ResourceType: 2, Pattern: 3, Resource: "orders", Principal: "User:ada", Host: "*", Operation: 3, Permission: 3}},
+		&MarkTime{ElapsedMs: 60_000}))
+	s := New()
+	if err == nil {
+		_, err = s.Apply(entry)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// TestGoldenFormat pins format 1. A change to an existing line of its file breaks stored clusters.
+func TestGoldenFormat(t *testing.T) {
+	datadriven.RunTest(t, "testdata/format1.golden", func(t *testing.T, d *datadriven.TestData) string {
+		var out strings.Builder
+		switch d.Cmd {
+		case "entry":
+			fmt.Fprintf(&out, "%x\n", sampleEntry(3, &NewProducer{}))
+		case "commands":
+			for _, command := range sampleCommands() {
+				fmt.Fprintf(&out, "%s %x\n", reflect.TypeOf(command).Elem().Name(), EncodeCommand(command))
+			}
+		case "checkpoint":
+			for line := range slices.Chunk(sampleState(t).Checkpoint(), 48) {
+				fmt.Fprintln(&out, hex.EncodeToString(line))
+			}
+		}
+		return out.String()
+	})
+}
+
+func TestCommandsReadBack(t *testing.T) {
+	for _, command := range sampleCommands() {
+		entry, err := DecodeEntry(sampleEntry(1, command))
+		if err != nil || !bytes.Equal(EncodeCommand(entry.Commands[0]), EncodeCommand(command)) {
+			t.Errorf("%T does not read back: %v", command, err)
+		}
+	}
+}
+
+func TestUnreadableIsRefusedWhole(t *testing.T) {
+	entry, checkpoint := sampleEntry(1, sampleCommands()...), sampleState(t).Checkpoint()
+	for size := range len(entry) {
+		if _, err := DecodeEntry(entry[:size]); !errors.Is(err, ErrDamaged) {
+			t.Fatalf("an entry cut to %d bytes gave %v", size, err)
+		}
+	}
+	for at := range checkpoint {
+		damaged := bytes.Clone(checkpoint)
+		damaged[at] ^= 0x10
+		if _, err := Restore(damaged); err == nil {
+			t.Fatalf("a checkpoint with byte %d changed was read", at)
+		}
+	}
+	entry[0], checkpoint[len(checkpointMagic)] = NewestFormat+1, NewestFormat+1
+	_, entryErr := DecodeEntry(entry)
+	if _, err := Restore(checkpoint); !errors.Is(err, ErrNewerFormat) || !errors.Is(entryErr, ErrNewerFormat) {
+		t.Fatalf("a newer format gave %v and %v", err, entryErr)
+	}
+}
+
+func TestAGapChangesNothing(t *testing.T) {
+	s := sampleState(t)
+	before := s.Checkpoint()
+	for _, counter := range []uint64{1, 3} {
+		entry, _ := DecodeEntry(sampleEntry(counter, &DeleteTopic{Topic: 1}))
+		if _, err := s.Apply(entry); !errors.Is(err, ErrGap) || !bytes.Equal(before, s.Checkpoint()) {
+			t.Errorf("entry %d after entry 1 gave %v", counter, err)
+		}
+	}
+}
+
+func FuzzDecodeEntry(f *testing.F) {
+	for _, command := range sampleCommands() {
+		f.Add(sampleEntry(2, command))
+	}
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		entry, err := DecodeEntry(raw)
+		if err != nil {
+			return
+		}
+		if _, err := DecodeEntry(sampleEntry(2, entry.Commands...)); err != nil {
+			t.Fatalf("what was read cannot be written: %v", err)
+		}
+	})
+}
+
+func FuzzRestore(f *testing.F) {
+	checkpoint := sampleState(f).Checkpoint()
+	f.Add(checkpoint[:len(checkpoint)-crc32.Size])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		s, err := Restore(binary.BigEndian.AppendUint32(bytes.Clone(body), crc32.Checksum(body, castagnoli)))
+		if err != nil {
+			return
+		}
+		if _, err := Restore(s.Checkpoint()); err != nil {
+			t.Fatalf("what was read cannot be written: %v", err)
+		}
+	})
+}

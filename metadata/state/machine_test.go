@@ -1,0 +1,68 @@
+package state_test
+
+import (
+	"testing"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// machine is a state with one writer, who sends each command through its encoding.
+type machine struct {
+	testing.TB
+	*state.State
+	entries, objects uint64
+}
+
+func newMachine(tb testing.TB) *machine {
+	m := &machine{TB: tb, State: state.New()}
+	m.apply()
+	return m
+}
+
+func (m *machine) encode(commands ...state.Command) []byte {
+	m.entries++
+	encoded := make([][]byte, len(commands))
+	for i, command := range commands {
+		encoded[i] = state.EncodeCommand(command)
+	}
+	return state.EncodeEntry(state.Header{Writer: 7, Counter: m.entries, Floor: m.objects, TimeMs: int64(m.entries)}, encoded...)
+}
+
+func (m *machine) applyRaw(raw []byte) []state.Result {
+	entry, err := state.DecodeEntry(raw)
+	if err != nil {
+		m.Fatal(err)
+	}
+	results, err := m.Apply(entry)
+	if err != nil {
+		m.Fatal(err)
+	}
+	return results
+}
+
+func (m *machine) apply(commands ...state.Command) []state.Result {
+	return m.applyRaw(m.encode(commands...))
+}
+
+func (m *machine) do(command state.Command) state.Result { return m.apply(command)[0] }
+
+func (m *machine) topic(name string, partitions int32) uint32 {
+	id := state.TopicID{byte(m.entries), byte(m.entries >> 8), 1}
+	return uint32(m.do(&state.CreateTopic{ID: id, Name: name, Partitions: partitions}).Number)
+}
+
+// flush names a new object for a Produce, as an agent does for each try.
+func (m *machine) flush(p state.Produce) *state.Produce {
+	m.objects++
+	p.Object = state.ObjectID{Kind: state.Intake, Incarnation: 1, Session: 1, Counter: m.objects}
+	return &p
+}
+
+// restore replaces the state with what its checkpoint gives.
+func (m *machine) restore() {
+	restored, err := state.Restore(m.Checkpoint())
+	if err != nil {
+		m.Fatal(err)
+	}
+	m.State = restored
+}
