@@ -19,6 +19,7 @@ var (
 // kafkaSettings make Kafka notice time-outs, and tell group members of changes, without long waits.
 var kafkaSettings = []string{
 	"transaction.abort.timed.out.transaction.cleanup.interval.ms=500",
+	"log.retention.check.interval.ms=500", "log.cleaner.backoff.ms=500", "log.initial.task.delay.ms=500",
 	"group.consumer.min.heartbeat.interval.ms=500",
 	"group.consumer.heartbeat.interval.ms=500",
 	"group.consumer.assignment.interval.ms=0",

@@ -86,7 +86,6 @@ func (r *Reader) CachedBytes() int64 { return r.stored.size() + r.inflated.size(
 
 // log is what reading needs to know of a partition, copied out of the state.
 type log struct {
-	topic     string
 	topicID   state.TopicID
 	partition int32
 	epochs    []state.EpochStart
@@ -94,7 +93,7 @@ type log struct {
 
 func logOf(s *state.State, id state.PartitionID) log {
 	t := s.Topics[id.Topic]
-	return log{topic: t.Name, topicID: t.ID, partition: id.Index, epochs: slices.Clone(t.Partitions[id.Index].Epochs)}
+	return log{topicID: t.ID, partition: id.Index, epochs: slices.Clone(t.Partitions[id.Index].Epochs)}
 }
 
 func segmentID(id state.ObjectID) segment.ID {

@@ -1,12 +1,16 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"iter"
 
+	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
 )
 
 // The parts of a sealed segment in the stored cache. In the inflated cache a part is a block's number.
@@ -27,8 +31,17 @@ func (s source) Get(ctx context.Context, name string, offset, length int64) ([]b
 
 func (r *Reader) openSealed(ctx context.Context, l log, e state.Extent) (*segment.Reader, error) {
 	value, _, err := r.stored.get(ctx, key{e.Object, partIndex}, func(ctx context.Context) (any, int64, error) {
-		at := segment.Location{ID: segmentID(e.Object), Topic: l.topic, TopicID: l.topicID, Partition: l.partition, Base: e.Base}
-		opened, err := segment.Open(ctx, source{r}, at.Name(segment.LogFile))
+		// The state has the name, since recovery may have renamed the topic after the segment was written.
+		var name string
+		r.Journal.View(func(s *state.State) {
+			if o := cmp.Or(s.Objects[e.Object], s.Garbage[e.Object]); o != nil {
+				name = compaction.ObjectName(e.Object, o)
+			}
+		})
+		if name == "" {
+			return nil, 0, fmt.Errorf("the segment at offset %d of partition %d: %w", e.Base, l.partition, objectstore.ErrNotFound)
+		}
+		opened, err := segment.Open(ctx, source{r}, name)
 		if err != nil {
 			return nil, 0, err
 		}
