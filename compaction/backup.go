@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -15,6 +17,8 @@ const (
 	minChainBytes = 4 << 20
 	// maxChainObjects keeps the backup within one page of a listing, and recovery short.
 	maxChainObjects = 900
+	// promptBackupInterval is the shortest time between two backups.
+	promptBackupInterval = 200 * time.Millisecond
 )
 
 // CheckBackup refuses an etcd that is behind the bucket's backup, as after a restore from an old
@@ -45,6 +49,35 @@ func checkedTip(ctx context.Context, journal journal, bucket objectstore.Bucket)
 		}
 	})
 	return tip, err
+}
+
+// backUpIfDue does not wait out the interval after a change by an administrator, which unlike a record
+// has no other copy in the bucket. After a failure it does.
+func (w *Worker) backUpIfDue(ctx context.Context) error {
+	prompt := false
+	if w.tip != nil {
+		w.lookedThrough = max(w.lookedThrough, w.tip.Count)
+		entries, _ := w.journal.EntriesAfter(w.lookedThrough)
+		w.lookedThrough += uint64(len(entries))
+		prompt = slices.ContainsFunc(entries, administers)
+	}
+	if waited := w.nowMs() - w.backupTriedMs; !prompt && waited >= 0 && waited < w.config.BackupInterval.Milliseconds() {
+		return nil
+	}
+	w.backupTriedMs = w.nowMs()
+	return w.backUp(ctx)
+}
+
+// administers reports whether a journal entry changes a topic, a setting, a user or an ACL.
+func administers(raw []byte) bool {
+	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
+	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
+		switch command.(type) {
+		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL:
+			return true
+		}
+		return false
+	})
 }
 
 // backUp is the duty of slot 0's holder.

@@ -70,9 +70,12 @@ func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []st
 	stable, limit := v.Stable(), segmentBytes(v.config)
 	var n, packed int
 	var bytes int64
-	for ; n < min(len(unsealed), maxSealExtents) && bytes < limit && unsealed[n].End <= stable && !avoided[unsealed[n].Object]; n++ {
-		if bytes += unsealed[n].Bytes; unsealed[n].Object.Kind == state.Pack {
-			packed = n + 1
+	for _, e := range unsealed[:min(len(unsealed), maxSealExtents)] {
+		if bytes >= limit || e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan || avoided[e.Object] {
+			break
+		}
+		if n, bytes = n+1, bytes+e.Bytes; e.Object.Kind == state.Pack {
+			packed = n
 		}
 	}
 	if n == 0 || bytes >= limit {

@@ -15,6 +15,13 @@ import (
 // hour's retention and a seal every 45 minutes, so that every record goes through every step. It reports
 // the peak of each figure in the second hour and in the fourth, which should be level.
 func BenchmarkSteadyLoad(b *testing.B) {
+	// Batches that come compressed gain nothing from being merged, which is the worst case for bytes written.
+	for _, codec := range []record.Codec{record.None, record.Zstd} {
+		b.Run(codec.String(), func(b *testing.B) { steadyLoad(b, codec) })
+	}
+}
+
+func steadyLoad(b *testing.B, codec record.Codec) {
 	const flushInterval, partitionsPerFlush = 2 * time.Second, 100
 	for b.Loop() {
 		c := newClusterOn(b, directoryBucket(b))
@@ -26,7 +33,7 @@ func BenchmarkSteadyLoad(b *testing.B) {
 		for tick := range 4 * time.Hour / flushInterval {
 			var batches []sent
 			for range partitionsPerFlush {
-				batches = append(batches, c.batchOf(ids[random.IntN(len(ids))], nil, record.None,
+				batches = append(batches, c.batchOf(ids[random.IntN(len(ids))], nil, codec,
 					record.Record{Timestamp: c.clockMs.Load(), Value: jsonRecord(random)}))
 			}
 			before := c.bucket.Bytes(objectstore.OpPut)

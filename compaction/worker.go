@@ -71,6 +71,9 @@ type Worker struct {
 
 	// tip belongs to the backup's goroutine, and is nil while it has to be read from the bucket.
 	tip *backupTip
+	// So do these: when it last tried, and the place up to which it has looked for a reason to hurry.
+	backupTriedMs int64
+	lookedThrough uint64
 	// backedUp is a place that the backup is known to hold.
 	backedUp atomic.Uint64
 	// sweptMs belongs to the collector's goroutine.
@@ -105,7 +108,7 @@ func (w *Worker) Run(ctx context.Context) {
 	} {
 		steps.Go(func() { w.repeat(ctx, name, w.config.Interval, step) })
 	}
-	w.repeat(ctx, "backup", w.config.BackupInterval, w.backUp)
+	w.repeat(ctx, "backup", promptBackupInterval, w.backUpIfDue)
 	steps.Wait()
 }
 

@@ -54,7 +54,7 @@ func (l *load) records(partition int32) []seen {
 	return l.acked[partition]
 }
 
-func objectsUnder(t *testing.T, store *rig.MinIO, prefix string) (last string, count int) {
+func objectsUnder(t testing.TB, store *rig.MinIO, prefix string) (last string, count int) {
 	for object := range store.Client.ListObjectsIter(t.Context(), rig.Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
 		must(t, object.Err)
 		last, count = object.Key, count+1
