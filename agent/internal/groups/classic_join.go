@@ -23,6 +23,11 @@ const (
 	// maxInvitation bounds how long an id that was handed out waits for its JoinGroup, which clients send
 	// at once. A rebalance waits for it meanwhile.
 	maxInvitation = 45 * time.Second
+	// Such ids live only in memory, outside the state's caps, so they are handed out at a bounded rate: about
+	// 1,000 a second after a burst of 16,000, which holds them to some 60 MiB. Past it clients are told to retry.
+	invitationWeight         = 1 << 10
+	invitationBytesPerSecond = 1 << 20
+	invitationBurstBytes     = 16 << 20
 	// memberIDPrefixBytes is how much of a client's name goes into its member id, which every commit carries.
 	memberIDPrefixBytes = 200
 )
@@ -149,6 +154,9 @@ func (g *group) joinNew(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wa
 		m.id = newMemberID(joiner.InstanceID)
 	case req.Version < 4:
 		m.id = newMemberID(joiner.ClientID)
+	case !g.c.invitations.AllowN(time.Now(), invitationWeight+len(g.id)):
+		g.answer(wait.done, kerr.CoordinatorLoadInProgress.Code)
+		return
 	default: // so that a client whose JoinGroup times out does not leave a member behind each time
 		id := newMemberID(joiner.ClientID)
 		g.invited[id] = g.after(min(millis(joiner.SessionTimeoutMs), maxInvitation))

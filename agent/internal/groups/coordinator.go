@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -77,9 +78,10 @@ type Client struct {
 
 // Coordinator serves the groups in the slots that this agent holds.
 type Coordinator struct {
-	journal Journal
-	config  Config
-	commits commitQueue
+	journal     Journal
+	config      Config
+	commits     commitQueue
+	invitations *rate.Limiter
 	// orphaned is set when a group with members may be missing from groups.
 	orphaned atomic.Bool
 
@@ -97,6 +99,7 @@ func Start(journal Journal, config Config) *Coordinator {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	c := &Coordinator{journal: journal, config: config, groups: map[string]*group{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.invitations = rate.NewLimiter(invitationBytesPerSecond, invitationBurstBytes)
 	c.commits.waiting = make(chan struct{}, 1)
 	var held [state.Slots]bool
 	c.running.Go(func() { c.every(slotInterval, func() { c.followSlots(&held) }) })

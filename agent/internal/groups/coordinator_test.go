@@ -104,3 +104,23 @@ func TestGroupSizeIsBounded(t *testing.T) {
 		})
 	}
 }
+
+func TestInvitationsAreBounded(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, c *Coordinator, _ *sharedLog) {
+		ask := func(group int) int16 {
+			return c.JoinGroup(t.Context(), Client{}, &kmsg.JoinGroupRequest{Version: 9, Group: strconv.Itoa(group), SessionTimeoutMillis: 1_800_000,
+				ProtocolType: "opaque", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "p"}}}).ErrorCode
+		}
+		invited := 0
+		for ask(invited) == kerr.MemberIDRequired.Code {
+			if invited++; invited > invitationBurstBytes/invitationWeight {
+				t.Fatal("there is no end to them")
+			}
+		}
+		time.Sleep(maxInvitation)
+		synctest.Wait()
+		if c.loaded("0") != nil || ask(0) != kerr.MemberIDRequired.Code {
+			t.Error("the room that they took was not given back")
+		}
+	})
+}

@@ -118,9 +118,13 @@ func (g *group) heartbeat(from Client, req *heartbeatRequest, resp *heartbeatRes
 	}
 
 	g.followTopics()
+	firstToMatch := m != nil && m.Regex != "" && !g.hasMatched(m.Regex)
 	to := g.asRequested(m, from, req)
 	if code := g.admits(m, &to); code != 0 {
 		return code, "the group has as many members or subscriptions as it may: use several groups"
+	}
+	if firstToMatch && to.Regex == m.Regex {
+		g.shareMatches(m, to.Matched)
 	}
 	m = g.enrol(m, to, req)
 	g.retarget()

@@ -77,6 +77,26 @@ func (g *group) matched(regex string, mayDescribe func(string) bool) (numbers []
 	return numbers
 }
 
+func (g *group) hasMatched(regex string) bool {
+	_, known := g.matches[regex]
+	return known
+}
+
+// shareMatches passes what a member's regex now matches on to those that saw the same topics as it did.
+// Otherwise a new topic would go to the first to call, and then move with each of the others. One that may
+// not see the topic drops it with its own next heartbeat, before it is told of it.
+func (g *group) shareMatches(first *member, matched []uint32) {
+	if slices.Equal(first.Matched, matched) {
+		return
+	}
+	for m := range g.inOrder() {
+		if to := m.GroupMember; m != first && m.Regex == first.Regex && slices.Equal(m.Matched, first.Matched) {
+			to.Matched = matched
+			g.set(m, to)
+		}
+	}
+}
+
 // subscriptions returns what an assignor needs. Static members come first, by instance id, so that a
 // restart does not change their order.
 func (g *group) subscriptions() ([]subscriber, map[uint32]int32) {
