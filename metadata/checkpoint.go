@@ -102,11 +102,14 @@ func (s *Store) readCheckpoint(ctx context.Context, t top) (*state.State, error)
 	return state.Restore(raw)
 }
 
-// trim deletes the chunks that the manifest does not name, and the entries that it covers. It only
-// deletes, so it works on a full etcd and needs no session.
+// trim deletes the entries that the manifest covers, and the chunks that it does not name. It needs no
+// session. A full etcd takes the first part, and may refuse the second until it has been defragmented.
 func (s *Store) trim(ctx context.Context) (top, error) {
 	t, err := s.readTop(ctx)
 	if err != nil {
+		return t, err
+	}
+	if err := s.trimEntries(ctx, t.manifest); err != nil {
 		return t, err
 	}
 	all, named := s.keys.checkpoints(), s.keys.chunks(t.manifest.Attempt)
@@ -116,7 +119,7 @@ func (s *Store) trim(ctx context.Context) (top, error) {
 	if err != nil {
 		return t, fmt.Errorf("deleting old checkpoints: %w", err)
 	}
-	return t, s.trimEntries(ctx, t.manifest)
+	return t, nil
 }
 
 // trimEntries deletes each writer's entries up to the manifest's counter for it.

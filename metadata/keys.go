@@ -18,11 +18,12 @@ func keysUnder(prefix string) keys {
 	return keys(strings.TrimSuffix(prefix, "/") + "/")
 }
 
-func (k keys) cluster() string     { return string(k) + "cluster" }
-func (k keys) manifest() string    { return string(k) + "manifest" }
 func (k keys) checkpoints() string { return string(k) + "checkpoints/" }
 func (k keys) live() string        { return string(k) + "live/" }
-func (k keys) head() string        { return k.live() + "head" }
+func (k keys) top() string         { return k.live() + "top/" }
+func (k keys) cluster() string     { return k.top() + "cluster" }
+func (k keys) head() string        { return k.top() + "head" }
+func (k keys) manifest() string    { return k.top() + "manifest" }
 func (k keys) journal() string     { return k.live() + "journal/" }
 func (k keys) roster() string      { return k.live() + "roster/" }
 func (k keys) agents() string      { return k.roster() + "agents/" }

@@ -33,30 +33,30 @@ type top struct {
 	revision         int64
 }
 
+// readTop is one range rather than a transaction: a full etcd 3.4 refuses even one that only reads.
 func (s *Store) readTop(ctx context.Context) (top, error) {
-	response, err := s.when(ctx, requestTimeout, nil,
-		clientv3.OpGet(s.keys.cluster()), clientv3.OpGet(s.keys.head()), clientv3.OpGet(s.keys.manifest()))
+	response, err := s.get(ctx, requestTimeout, s.keys.top(), clientv3.WithPrefix())
 	if err != nil {
 		return top{}, fmt.Errorf("reading from etcd: %w", err)
 	}
-	found := func(i int) []*mvccpb.KeyValue { return response.Responses[i].GetResponseRange().Kvs }
 	t := top{revision: response.Header.Revision}
-	if len(found(0)) == 0 {
+	for _, kv := range response.Kvs {
+		switch string(kv.Key) {
+		case s.keys.cluster():
+			err = json.Unmarshal(kv.Value, &t.cluster)
+		case s.keys.head():
+			t.count = uint64(kv.Version)
+		case s.keys.manifest():
+			t.manifestRevision, err = kv.ModRevision, json.Unmarshal(kv.Value, &t.manifest)
+		}
+		if err != nil {
+			return top{}, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, kv.Key, err)
+		}
+	}
+	if t.cluster.ClusterID == "" {
 		return top{}, ErrEtcdEmpty
 	}
-	if err := json.Unmarshal(found(0)[0].Value, &t.cluster); err != nil {
-		return top{}, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, s.keys.cluster(), err)
-	}
-	t.count = t.cluster.Base
-	for _, head := range found(1) {
-		t.count += uint64(head.Version)
-	}
-	for _, kv := range found(2) {
-		if err := json.Unmarshal(kv.Value, &t.manifest); err != nil {
-			return top{}, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, s.keys.manifest(), err)
-		}
-		t.manifestRevision = kv.ModRevision
-	}
+	t.count += t.cluster.Base
 	return t, nil
 }
 

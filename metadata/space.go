@@ -161,7 +161,7 @@ func (j *Journal) rescue() {
 func (s *Store) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*bulkTimeout)
 	defer cancel()
-	if _, err := s.trim(ctx); err != nil {
+	if _, err := s.trim(ctx); err != nil && !errors.Is(err, rpctypes.ErrNoSpace) {
 		return false, err
 	}
 	alarms, err := s.client.AlarmList(ctx)
@@ -187,6 +187,9 @@ func (s *Store) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	}
 	if len(failures) == len(s.endpoints()) {
 		return false, errors.Join(failures...)
+	}
+	if _, err := s.trim(ctx); err != nil {
+		return false, err
 	}
 	for _, alarm := range alarms.Alarms {
 		if alarm.Alarm != etcdserverpb.AlarmType_NOSPACE {
