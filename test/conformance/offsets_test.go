@@ -31,7 +31,8 @@ func TestVersionsOfOffsetCommit(t *testing.T) {
 		equal(c, "listed", c.listed(who.group, &kmsg.ListGroupsRequest{}), []kmsg.ListGroupsResponseGroup{{Group: who.group, GroupState: "Empty", GroupType: "classic"}})
 		if version >= 1 {
 			stray := claim{group: c.newGroup(), id: "nobody", generation: 1}
-			c.expect("a member of no group", c.commitOffset(stray, p, 1), map[bool]*kerr.Error{false: kerr.IllegalGeneration, true: kerr.GroupIDNotFound}[version >= 9])
+			toldWhy := version >= 9 && target != "kafka3" // whose coordinator predates that error
+			c.expect("a member of no group", c.commitOffset(stray, p, 1), map[bool]*kerr.Error{false: kerr.IllegalGeneration, true: kerr.GroupIDNotFound}[toldWhy])
 		}
 	})
 }
