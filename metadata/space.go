@@ -65,6 +65,8 @@ type space struct {
 
 func (j *Journal) quota() int64 { return cmp.Or(j.space.quota.Load(), j.config.QuotaBytes) }
 
+func (j *Journal) nearQuota() bool { return j.space.used.Load() > j.quota()/100*slowAtQuotaPercent }
+
 // Pressure says why producers should be slowed down, or is empty.
 func (j *Journal) Pressure() string {
 	size, checkpointAt := j.journalSize()
@@ -72,7 +74,7 @@ func (j *Journal) Pressure() string {
 	unmerged := j.state.UnmergedExtents()
 	j.mu.RUnlock()
 	switch {
-	case j.space.used.Load() > j.quota()/100*slowAtQuotaPercent:
+	case j.nearQuota():
 		return "etcd is close to its quota"
 	case size.sinceCheckpoint > slowAtCheckpointsDue*max(checkpointAt, DefaultCheckpointBytes):
 		return "checkpoints are falling behind the journal"
@@ -109,7 +111,8 @@ func (j *Journal) keepSpace() {
 		case <-time.After(spaceInterval):
 			size, _ := j.journalSize()
 			compactedAt = min(compactedAt, size.written) // a reload starts the count again
-			due := size.written-compactedAt >= j.config.CheckpointBytes
+			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
+			due := size.written-compactedAt >= j.config.CheckpointBytes || j.nearQuota()
 			if due && lastRevision > 0 && !j.config.SharedEtcd && j.Holds(0) && j.store.compact(j.ctx, lastRevision) == nil {
 				compactedAt = size.written
 			}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/metadata/state"
@@ -78,6 +79,19 @@ func TestRacingCheckpointsLeaveAWholeOne(t *testing.T) {
 	c.agree(j, c.join(2))
 }
 
+// overfullKV refuses every transaction while there is an alarm, as etcd 3.4 does once its file is past the quota.
+type overfullKV struct {
+	clientv3.KV
+	etcd *clientv3.Client
+}
+
+func (kv overfullKV) Do(ctx context.Context, op clientv3.Op) (clientv3.OpResponse, error) {
+	if alarms, err := kv.etcd.AlarmList(ctx); op.IsTxn() && err == nil && len(alarms.Alarms) > 0 {
+		return clientv3.OpResponse{}, rpctypes.ErrNoSpace
+	}
+	return kv.KV.Do(ctx, op)
+}
+
 func TestAFullEtcdIsRescued(t *testing.T) {
 	t.Parallel()
 	c := &testCluster{T: t, urls: startEtcd(t, 4<<20), bucket: &memoryHome{}, config: Config{SessionTTL: 20 * time.Second}}
@@ -90,10 +104,28 @@ func TestAFullEtcdIsRescued(t *testing.T) {
 		return err != nil
 	})
 	// It refuses leases now, so this agent makes room before it has a session.
-	j := c.join(2)
+	j := c.join(2, func(client *clientv3.Client) { client.KV = overfullKV{client.KV, etcd} })
 	if r := c.do(j, &state.CreateTopic{Name: "orders", Partitions: 1}); r.Refusal != state.TopicExists {
 		t.Fatalf("got %+v", r)
 	}
+}
+
+func TestHistoryIsCompactedNearTheQuota(t *testing.T) {
+	t.Parallel()
+	const quota = 64 << 20
+	config := Config{SessionTTL: 20 * time.Second, QuotaBytes: quota}
+	c := &testCluster{T: t, urls: startEtcd(t, quota), bucket: &memoryHome{}, config: config}
+	etcd := c.client()
+	for range 46 {
+		_, err := etcd.Put(t.Context(), "/history", string(make([]byte, 1<<20)))
+		must(t, err)
+	}
+	j := c.join(1)
+	c.until("producers to be slowed", func() bool { return j.Pressure() != "" })
+	c.until("that to end", func() bool {
+		c.do(j, &state.NewProducer{}) // etcd counts its free pages only when it writes
+		return j.Pressure() == ""
+	})
 }
 
 func TestLeasesEvenOutAndAreHandedOver(t *testing.T) {
