@@ -9,7 +9,7 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run build test test-kafka test-servers lint tools
+.PHONY: run build test test-kafka test-servers test-faults lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:

@@ -100,7 +100,7 @@ func (a *Agent) openJournal(ctx context.Context) error {
 		return err
 	}
 	a.journal, err = metadata.Open(ctx, store, metadata.Config{
-		SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, Logger: a.log,
+		SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes, Logger: a.log,
 		ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
 	})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/metadata"
 )
 
 const (
@@ -15,9 +16,15 @@ const (
 	markerInterval = 15 * time.Second
 )
 
+// Only faults.go changes these.
+var (
+	agentPace             = compaction.AgentConfig
+	checkpointBytes int64 = metadata.DefaultCheckpointBytes
+)
+
 // startUpkeep starts the work that no client waits for.
 func (a *Agent) startUpkeep(context.Context) error {
-	pace := compaction.AgentConfig()
+	pace := agentPace()
 	if a.config.DataDir != "" {
 		pace = compaction.DevConfig()
 	}

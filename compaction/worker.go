@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -85,7 +86,7 @@ type Worker struct {
 
 // New returns a Worker, which does nothing before Run.
 func New(journal *metadata.Journal, bucket objectstore.Bucket, config Config) *Worker {
-	return newWorker(liveJournal{journal}, bucket, config, time.Now)
+	return newWorker(liveJournal{journal}, bucket, config, wallclock.Now)
 }
 
 func newWorker(journal journal, bucket objectstore.Bucket, config Config, now func() time.Time) *Worker {

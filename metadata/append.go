@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -28,7 +28,7 @@ func (j *Journal) appendUntilLost(s *session) {
 // It reports false if there was nothing to send.
 func (j *Journal) appendEntry(s *session) bool {
 	// The floor is read first. An object that is finished by now had its command applied or withdrawn.
-	header := state.Header{Writer: s.writer, Counter: s.counter + 1, Floor: s.objects.floor(), TimeMs: time.Now().UnixMilli()}
+	header := state.Header{Writer: s.writer, Counter: s.counter + 1, Floor: s.objects.floor(), TimeMs: wallclock.Now().UnixMilli()}
 	f, commands := j.queue.launch(header.Writer, header.Counter)
 	if f == nil {
 		return false

@@ -15,9 +15,11 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
+// IncrementalSessionMs is Kafka's default. Under KIP-848 the broker sets it, not the client.
+// Only the build for the fault suite changes it.
+var IncrementalSessionMs int32 = 45_000
+
 const (
-	// incrementalSessionMs is Kafka's default. Under KIP-848 the broker sets it, not the client.
-	incrementalSessionMs = 45_000
 	// A member learns of a change only by a heartbeat, and those are cheap here, so they come sooner than
 	// Kafka's 5 s: soonest while the member waits for partitions that another has yet to give back.
 	settledHeartbeatMs = 2000
@@ -175,7 +177,7 @@ func (g *group) asRequested(m *member, from Client, req *heartbeatRequest) (to s
 	}
 	if req.MemberEpoch == joinEpoch {
 		to = state.GroupMember{InstanceID: orEmpty(req.InstanceID), ClientID: from.ID, ClientHost: from.Host,
-			SessionTimeoutMs: incrementalSessionMs, Target: to.Target, Assigned: to.Assigned}
+			SessionTimeoutMs: IncrementalSessionMs, Target: to.Target, Assigned: to.Assigned}
 	}
 	if req.RebalanceTimeoutMillis >= 0 {
 		to.RebalanceTimeoutMs = req.RebalanceTimeoutMillis

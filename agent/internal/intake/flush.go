@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -122,7 +123,7 @@ func (f *flush) encode() ([]byte, []segment.Chunk) {
 	}
 	scratch := budget.Buffer(int(f.bytes) + len(runs)*state.MaxBatchCommandBytes + 4<<10)
 	defer budget.Recycle(scratch)
-	object, chunks := segment.Encode(scratch, time.Now().UnixMilli(), topics, runs)
+	object, chunks := segment.Encode(scratch, wallclock.Now().UnixMilli(), topics, runs)
 	return bytes.Clone(object), chunks // at its own size, since the cache keeps it
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -80,7 +81,7 @@ func (p *production) addTopic(asked *kmsg.ProduceRequestTopic, topic *topicView,
 	*answer = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))}
 	settings := topic.settings()
 	rules := record.Rules{
-		ProduceVersion: p.request.Version, NowMs: p.frame.arrived.UnixMilli(), MaxMessageBytes: settings.MaxMessageBytes,
+		ProduceVersion: p.request.Version, NowMs: wallclock.At(p.frame.arrived).UnixMilli(), MaxMessageBytes: settings.MaxMessageBytes,
 		Compression: settings.Compression, Levels: record.Levels{Gzip: settings.GzipLevel, LZ4: settings.LZ4Level, Zstd: settings.ZstdLevel},
 		LogAppendTime: settings.LogAppendTime, Compacted: settings.Compact,
 		TimestampBeforeMaxMs: settings.TimestampBeforeMaxMs, TimestampAfterMaxMs: settings.TimestampAfterMaxMs,

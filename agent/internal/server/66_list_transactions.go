@@ -5,11 +5,11 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -40,7 +40,7 @@ func (c *conn) listTransactions(ctx context.Context, req *kmsg.ListTransactionsR
 		}
 	}
 	slices.Sort(req.ProducerIDFilters)
-	startedBy := time.Now().UnixMilli() - req.DurationFilterMillis
+	startedBy := wallclock.Now().UnixMilli() - req.DurationFilterMillis
 	var found []kmsg.ListTransactionsResponseTransactionState
 	c.Journal.View(func(s *state.State) {
 		candidates := maps.All(s.Transactions)
