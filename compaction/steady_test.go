@@ -23,6 +23,7 @@ func BenchmarkSteadyLoad(b *testing.B) {
 
 func steadyLoad(b *testing.B, codec record.Codec) {
 	const flushInterval, partitionsPerFlush = 2 * time.Second, 100
+	const ticksPerHour = int(time.Hour / flushInterval)
 	for b.Loop() {
 		c := newClusterOn(b, directoryBucket(b))
 		c.logs = nil
@@ -30,7 +31,7 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 		zones, random := []*agent{c.front, c.join(), c.join()}, rand.New(rand.NewPCG(1, 1))
 		var intakeBytes int64
 		peaks := map[string]float64{}
-		for tick := range 4 * time.Hour / flushInterval {
+		for tick := range 4 * ticksPerHour {
 			var batches []sent
 			for range partitionsPerFlush {
 				batches = append(batches, c.batchOf(ids[random.IntN(len(ids))], nil, codec,
@@ -42,7 +43,7 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 			if c.advance(flushInterval); tick%5 == 0 {
 				c.front.run(c.front.steps()...)
 			}
-			if hour := int(1 + tick*flushInterval/time.Hour); hour%2 == 0 && tick%100 == 0 {
+			if hour := 1 + tick/ticksPerHour; hour%2 == 0 && tick%100 == 0 {
 				var memory runtime.MemStats
 				runtime.GC()
 				runtime.ReadMemStats(&memory)

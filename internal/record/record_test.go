@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -75,7 +76,7 @@ func consumed(t *testing.T, data []byte) (out []plainRecord) {
 
 func same(t *testing.T, want, got any) {
 	t.Helper()
-	if !cmp.Equal(want, got) {
+	if !reflect.DeepEqual(want, got) { // cmp takes seconds over large values
 		t.Fatalf("(-want +got)\n%.2000s", cmp.Diff(want, got))
 	}
 }

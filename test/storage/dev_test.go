@@ -97,8 +97,8 @@ func BenchmarkColdRead(b *testing.B) {
 		producer.Produce(b.Context(), kgo.SliceRecord(slices.Grow(jsonValue(""), 1024)[:1024]), nil)
 	}
 	must(b, producer.Flush(b.Context()))
-	rig.Eventually(b, "eight segments", func() error {
-		if len(stored(dir, ".timeindex")) < 8 {
+	rig.Eventually(b, "the full segments", func() error {
+		if len(stored(dir, ".timeindex")) < 7 { // each runs a little over 128 MiB, so the eighth stays unsealed
 			return errors.New("fewer are sealed")
 		}
 		return nil
