@@ -43,8 +43,9 @@ func (s *source) next(p Partition) *kgo.Record {
 	return record
 }
 
-func (s *source) any(partitions []Partition) *kgo.Record {
-	return s.next(partitions[s.random.IntN(len(partitions))])
+// inTurn goes round the partitions, so that luck plays no part in how soon each is tried after the faults.
+func (s *source) inTurn(partitions []Partition) *kgo.Record {
+	return s.next(partitions[s.serial%len(partitions)])
 }
 
 // produce records an error as Unknown, since it may follow a try that landed.
@@ -68,7 +69,7 @@ func (r *run) produceIdempotently(ctx context.Context, d dialect) {
 	defer drop()
 	for rest(ctx, tick) {
 		for range 12 {
-			r.produce(context.Background(), client, s.name, "", s.any(partitions), func(error) {})
+			r.produce(context.Background(), client, s.name, "", s.inTurn(partitions), func(error) {})
 		}
 	}
 	flushing, cancel := context.WithTimeout(context.Background(), RecoveryLimit)
@@ -79,16 +80,16 @@ func (r *run) produceIdempotently(ctx context.Context, d dialect) {
 }
 
 // transact commits most transactions, aborts some, and walks away from a few.
-func (r *run) transact(ctx context.Context, d dialect) {
-	s, partitions := r.source("transactional-"+d.name), partitionsOf(plainTopic, keyedTopic)
+func (r *run) transact(ctx context.Context, d dialect, number int) {
+	s, partitions := r.source(fmt.Sprint("transactional-", d.name, number)), partitionsOf(plainTopic, keyedTopic)
 	r.expect(s.name, partitions)
 	for id := 0; ctx.Err() == nil; {
 		client, drop := connect(r.addrs(), append(d.options, kgo.TransactionalID(fmt.Sprint(s.name, "-", id)))...)
 		var err error
-		for err == nil && rest(ctx, tick) {
+		for err == nil && rest(ctx, tick/2) {
 			err = r.oneTransaction(client, s, partitions)
 		}
-		r.note("%s starts afresh: %v", s.name, err)
+		r.note("%s ends a client: %v", s.name, err)
 		drop()
 		// Under the same id the next client aborts what was left open. Under another, the time-out must.
 		if !r.healed() && s.random.IntN(4) == 0 {
@@ -110,7 +111,7 @@ func (r *run) oneTransaction(client *kgo.Client, s *source, partitions []Partiti
 	var records []Record
 	for range 2 {
 		for range 1 + s.random.IntN(6) {
-			record := s.any(partitions)
+			record := s.inTurn(partitions)
 			records = append(records, recordOf(record))
 			r.produce(ctx, client, s.name, name, record, func(err error) { failed.CompareAndSwap(false, err != nil) })
 		}
@@ -122,7 +123,7 @@ func (r *run) oneTransaction(client *kgo.Client, s *source, partitions []Partiti
 	if choice == 0 && !r.healed() {
 		return fmt.Errorf("abandoned %s", name)
 	}
-	if choice < 6 || failed.Load() {
+	if choice < 6 && !r.healed() || failed.Load() {
 		return client.EndTransaction(ctx, kgo.TryAbort)
 	}
 	conclude(Unknown)
@@ -146,7 +147,7 @@ func (r *run) produceOnce(ctx context.Context, agent int) {
 	var inFlight sync.WaitGroup
 	defer inFlight.Wait()
 	for rest(ctx, 2*tick) {
-		record := s.next(partitions[s.serial%len(partitions)])
+		record := s.inTurn(partitions)
 		settle := r.send(Send{Producer: s.name, Unordered: true}, record)
 		inFlight.Go(func() {
 			// It waits longer than the agent does, to hear what that says.

@@ -174,11 +174,11 @@ func (r *run) startClients() (writers, readers *crew) {
 		group := "group-" + d.name
 		groups, r.history.Pipelines[outputTopic(d)] = append(groups, group, pipelineGroup(d)), inputTopic
 		topics := subscribe(group, plainTopic, keyedTopic)
-		for range 2 {
+		for i := range 2 {
+			writers.start(func(ctx context.Context) { r.transact(ctx, d, i) })
 			readers.start(func(ctx context.Context) { r.consumeInGroup(ctx, group, d, topics) })
 		}
 		writers.start(func(ctx context.Context) { r.produceIdempotently(ctx, d) })
-		writers.start(func(ctx context.Context) { r.transact(ctx, d) })
 		r.startPipeline(d)
 	}
 	// This reader's recovery on the output topics is that of the pipelines.
