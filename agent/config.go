@@ -33,6 +33,8 @@ type Config struct {
 	Advertise []string
 	// HTTP is the host:port of health checks, metrics and the console. Empty turns them off.
 	HTTP string
+	// HTTPHosts are more host names under which the console answers when there is no authentication.
+	HTTPHosts []string
 	// Pprof adds Go's profiles to that, under /debug/pprof/.
 	Pprof bool
 

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
-	"net/http/pprof"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/millrace/millrace/agent/internal/console"
 )
 
 const (
@@ -43,11 +45,7 @@ func (a *Agent) serveHTTP(context.Context) error {
 		_, _ = fmt.Fprintln(w, "ready")
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes}))
-	if a.config.Pprof {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	}
+	mux.Handle("/", a.startConsole())
 
 	web := &http.Server{
 		Handler: mux, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
@@ -65,6 +63,22 @@ func (a *Agent) serveHTTP(context.Context) error {
 		serving.Wait()
 	}}, a.closers...)
 	return nil
+}
+
+func (a *Agent) startConsole() http.Handler {
+	c := &a.config
+	hosts := append([]string{"localhost"}, c.HTTPHosts...)
+	for _, address := range append([]string{c.HTTP}, a.addresses...) {
+		host, _, _ := net.SplitHostPort(address)
+		hosts = append(hosts, host)
+	}
+	a.warnIfOpen(a.httpListener, "anyone who can reach it can read all records in the console")
+	pages := console.New(console.Config{
+		Journal: a.journal, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, HeldBack: a.server.HeldBack,
+		Hosts: hosts, Pprof: c.Pprof, AllowPasswords: c.Security.allowsPlain() || isLoopback(a.httpListener),
+	})
+	a.onClose(pages.Close)
+	return pages
 }
 
 // ready says why the agent cannot take writes now. It gives no details, since it needs no login.

@@ -11,5 +11,6 @@
 //	live/roster/agents/<writer>      JSON: a Member. Tied to the session's lease
 //	live/roster/slots/<slot>         a partition lease. Tied to its holder's lease
 //	counters/<writer>                the counter of the session's last entry. Tied to its lease
+//	reports/<writer>                 an agent's current load, for the console. Tied to its lease
 //	checkpoints/<attempt>/<index>    a checkpoint, zstd-compressed and cut into chunks
 package metadata

@@ -29,6 +29,9 @@ func (k keys) roster() string      { return k.live() + "roster/" }
 func (k keys) agents() string      { return k.roster() + "agents/" }
 func (k keys) slots() string       { return k.roster() + "slots/" }
 
+func (k keys) reports() string { return string(k) + "reports/" }
+
+func (k keys) report(writer uint64) string  { return fmt.Sprintf("%s%016x", k.reports(), writer) }
 func (k keys) agent(writer uint64) string   { return fmt.Sprintf("%s%016x", k.agents(), writer) }
 func (k keys) slot(slot int) string         { return fmt.Sprintf("%s%03d", k.slots(), slot) }
 func (k keys) counter(writer uint64) string { return fmt.Sprintf("%scounters/%016x", k, writer) }

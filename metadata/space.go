@@ -58,7 +58,7 @@ func (j *Journal) journalSize() (size journalSize, checkpointAt int64) {
 
 // space is what etcd last said of its own size.
 type space struct {
-	used, quota atomic.Int64
+	used, quota, revision atomic.Int64
 	// full receives when etcd has refused a write for want of space.
 	full chan struct{}
 }
@@ -100,23 +100,27 @@ func (j *Journal) keepCheckpoints() {
 
 // keepSpace compacts etcd's history by bytes written, and makes room if etcd fills up all the same.
 func (j *Journal) keepSpace() {
-	var compactedAt, lastRevision int64
+	var compactedAt, compactedTo, lastRevision int64
+	j.readStatus()
 	for {
-		j.readStatus()
 		select {
 		case <-j.ctx.Done():
 			return
 		case <-j.space.full:
 			j.rescue()
+			j.readStatus()
 		case <-time.After(spaceInterval):
 			size, _ := j.journalSize()
 			compactedAt = min(compactedAt, size.written) // a reload starts the count again
+			// Leases and reports leave history too, and only its revisions count that.
+			history := max(size.written-compactedAt, (lastRevision-compactedTo)*entryOverheadBytes)
 			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
-			due := size.written-compactedAt >= j.config.CheckpointBytes || j.nearQuota()
+			due := history >= j.config.CheckpointBytes || j.nearQuota()
 			if due && lastRevision > 0 && !j.config.SharedEtcd && j.Holds(0) && j.store.compact(j.ctx, lastRevision) == nil {
-				compactedAt = size.written
+				compactedAt, compactedTo = size.written, lastRevision
 			}
-			lastRevision = j.revision.Load()
+			j.readStatus()
+			lastRevision = j.space.revision.Load()
 		}
 	}
 }
@@ -135,6 +139,7 @@ func (j *Journal) readStatus() {
 	endpoints := j.store.endpoints()
 	if status, err := j.store.client.Status(ctx, endpoints[rand.IntN(len(endpoints))]); err == nil {
 		j.space.used.Store(status.DbSizeInUse)
+		j.space.revision.Store(status.Header.Revision)
 		j.space.quota.Store(max(status.DbSizeQuota, 0))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"hash"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -26,6 +27,9 @@ const (
 	MinIterations, MaxIterations = 4096, 16384
 	// MaxUserBytes caps a user's name, and MaxSaltBytes a credential's salt.
 	MaxUserBytes, MaxSaltBytes = 255, 1024
+
+	// FailureDelay comes before the answer to a failed login, to slow guessing down.
+	FailureDelay = 100 * time.Millisecond
 
 	saltBytes = 24
 )

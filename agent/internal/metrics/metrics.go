@@ -34,7 +34,7 @@ type Metrics struct {
 	bucketSeconds                             *prometheus.HistogramVec
 }
 
-var latencyBuckets = []float64{.001, .0025, .005, .01, .025, .05, .075, .1, .15, .25, .5, 1, 2.5, 5, 10, 30}
+var latencyBounds = [...]float64{.001, .0025, .005, .01, .025, .05, .075, .1, .15, .25, .5, 1, 2.5, 5, 10, 30}
 
 // New returns metrics at zero.
 func New() *Metrics {
@@ -46,7 +46,7 @@ func New() *Metrics {
 	}
 	counter := func(name, help string) prometheus.Counter { return counters(name, help).WithLabelValues() }
 	seconds := func(name, help, label string) *prometheus.HistogramVec {
-		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBuckets}, []string{label})
+		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBounds[:]}, []string{label})
 	}
 	stages := seconds("millrace_write_stage_seconds", "Time that writes spend in each stage; acknowledge is all of them.", "stage")
 	m := &Metrics{

@@ -39,6 +39,8 @@ type production struct {
 
 	writes  []*intake.Write
 	answers []pendingAnswer
+	// bytes is the size of the batches as they came, and largest that of the largest.
+	bytes, largest int
 	// submitted counts the writes that intake has, and rewritten the bytes of the others that lie outside the frame.
 	submitted int
 	rewritten int64
@@ -72,6 +74,7 @@ func (c *conn) produce(f *frame, request *kmsg.ProduceRequest) error {
 	for i, topic := range c.viewTopics(c.ctx, asks, opWrite, p.storageError()) {
 		p.addTopic(&request.Topics[i], &topic, &p.response.Topics[i])
 	}
+	c.watchWindow(p)
 	p.submit(true)
 	c.answerInTurn(p.answer)
 	return nil
@@ -102,6 +105,7 @@ func (p *production) addTopic(asked *kmsg.ProduceRequestTopic, topic *topicView,
 		write.Topic = described
 		p.writes, p.answers = append(p.writes, write), append(p.answers, pendingAnswer{out, rules.LogAppendTime})
 		p.conn.countCrossZone(len(partition.Records))
+		p.bytes, p.largest = p.bytes+len(partition.Records), max(p.largest, len(partition.Records))
 		if &write.Batch[0] != &partition.Records[0] {
 			if p.rewritten += int64(len(write.Batch)); p.rewritten >= rewrittenStepBytes {
 				p.submit(false)
@@ -207,6 +211,7 @@ func (p *production) answer() {
 			failed = failed || t.Partitions[i].ErrorCode != 0
 		}
 	}
+	c.window.answered(time.Now())
 	if !failed {
 		c.Metrics.Acknowledge.Observe(time.Since(p.frame.arrived).Seconds())
 	}

@@ -12,9 +12,6 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// failedLoginDelay slows guessing down, as in Kafka.
-const failedLoginDelay = 100 * time.Millisecond
-
 func (c *conn) saslAuthenticate(ctx context.Context, req *kmsg.SASLAuthenticateRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
 	if c.sasl.exchange == nil {
@@ -42,7 +39,7 @@ func (c *conn) saslStep(ctx context.Context, token []byte) ([]byte, error) {
 	}
 	if err != nil {
 		c.warn("a login failed", "from", c.address) // no name: people type passwords into that field
-		time.Sleep(failedLoginDelay)
+		time.Sleep(auth.FailureDelay)
 		c.stopReading()
 		return nil, err
 	}

@@ -60,6 +60,7 @@ type conn struct {
 	routes   routes
 
 	lane       intake.Lane
+	window     window
 	answers    chan func()
 	unanswered sync.WaitGroup
 

@@ -68,6 +68,8 @@ type Server struct {
 	tasks          sync.WaitGroup
 	warned         atomic.Int64
 
+	heldBack heldBackList
+
 	mu        sync.Mutex
 	conns     map[*conn]struct{}
 	byAddress map[netip.Addr]int

@@ -1,0 +1,134 @@
+package agent_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/test/rig"
+)
+
+// browser keeps cookies, and may ask under another host name.
+type browser struct {
+	*node
+	web  http.Client
+	host string
+}
+
+func (n *node) browser() *browser {
+	jar, _ := cookiejar.New(nil)
+	return &browser{node: n, web: http.Client{Jar: jar}}
+}
+
+// expect asks for a path, by POST if it has a body after a space. Words that start with "!" must be absent.
+func (b *browser) expect(target string, status int, words ...string) {
+	b.Helper()
+	path, body, posts := strings.Cut(target, " ")
+	request, err := http.NewRequest(map[bool]string{false: "GET", true: "POST"}[posts], "http://"+b.HTTPAddr()+path, strings.NewReader(body))
+	must(b, err)
+	request.Host = b.host
+	request.Header.Set("Content-Type", "application/json")
+	response, err := b.web.Do(request)
+	must(b, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	must(b, err)
+	for _, word := range append(words, "") {
+		if absent, negated := strings.CutPrefix(word, "!"); response.StatusCode != status || strings.Contains(string(text), absent) == negated {
+			b.Fatalf("%s gave %d, where %d with %q was due: %.600s", path, response.StatusCode, status, words, text)
+		}
+	}
+}
+
+func TestAnOpenConsoleAnswersOnlyToItsOwnNames(t *testing.T) {
+	b := newFleet(t).start(func(c *agent.Config) { c.HTTPHosts = []string{"console.example"} }).browser()
+	for host, status := range map[string]int{"localhost:1": 200, "[::1]:8080": 200, "Console.Example": 200, "elsewhere.example": 421} {
+		b.host = host
+		b.expect("/", status)
+		b.expect("/api/topics", status)
+		b.expect("/healthz", 200)
+	}
+	b.host = ""
+	b.expect("/debug/pprof/", 404)
+}
+
+func TestTheConsoleAsksForALoginAndObeysACLs(t *testing.T) {
+	n := newFleet(t).start(withSASL, func(c *agent.Config) { c.Pprof = true })
+	root := as("root", rootPassword)
+	for _, name := range []string{"readable", "listed", "hidden"} {
+		n.createTopic(name, 1, root)
+		client := n.client(root, kgo.TransactionalID(name))
+		must(t, n.client(root).ProduceSync(n.patient(), &kgo.Record{Topic: name, Value: []byte("first")}).FirstErr())
+		must(t, errors.Join(client.BeginTransaction(), client.ProduceSync(n.patient(), &kgo.Record{Topic: name, Value: []byte("pending")}).FirstErr()))
+		n.commit(name, name, 0, root)
+	}
+	n.commit("readable", "hidden", 0, root)
+	n.addUser("ada")
+	literal := func() *kadm.ACLBuilder {
+		return kadm.NewACLs().Allow("User:ada").ResourcePatternType(kadm.ACLPatternLiteral)
+	}
+	n.addACLs(literal().Topics("readable").Groups("readable").Operations(kadm.OpRead))
+	n.addACLs(literal().Topics("listed").TransactionalIDs("listed").Operations(kadm.OpDescribe))
+
+	b := n.browser()
+	for _, path := range []string{"whoami", "overview", "topics", "topic", "records", "groups", "group", "transactions"} {
+		b.expect("/api/"+path+"?name=readable", 401, "!readable")
+	}
+	b.expect(`/api/login {"user":"ada","password":"guess"}`, 401, "invalid user name or password")
+	b.expect(fmt.Sprintf(`/api/login {"user":"ada","password":%q}`, userPassword), 200)
+	b.expect("/api/overview", 200, `"figures":null`)
+	b.expect("/api/topics", 200, "readable", "listed", "!hidden")
+	b.expect("/api/topic?name=listed", 200, `"settings":null`)
+	b.expect("/api/topic?name=hidden", 404)
+	b.expect("/api/records?name=readable", 200, "first", "!pending")
+	b.expect("/api/records?name=listed", 403)
+	b.expect("/api/groups", 200, "readable", "!listed")
+	b.expect("/api/group?name=readable", 200, `"lag":2`, "!hidden")
+	b.expect("/api/group?name=hidden", 404)
+	b.expect("/api/transactions", 200, "listed", "!readable", "!hidden")
+	b.expect("/debug/pprof/", 403)
+
+	altered, err := n.root().AlterUserSCRAMs(n.patient(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
+	must(t, errors.Join(err, altered.Error()))
+	b.expect("/api/topics", 401)
+	b.expect(fmt.Sprintf(`/api/login {"user":"root","password":%q}`, rootPassword), 200)
+	b.expect("/debug/pprof/", 200)
+	b.expect("/api/logout ", 204)
+	b.expect("/api/topics", 401)
+}
+
+func TestTheConsolePagesThroughTenThousandTopics(t *testing.T) {
+	b := newFleet(t).start().browser()
+	request := &kmsg.CreateTopicsRequest{}
+	for i := range 10_000 {
+		request.Topics = append(request.Topics, kmsg.CreateTopicsRequestTopic{Topic: fmt.Sprintf("t%05d", i), NumPartitions: 1, ReplicationFactor: 1})
+	}
+	b.dial().call(request)
+	b.expect("/api/topics", 200, `"total":10000`, "t00049", "!t00050")
+	b.expect("/api/topics?from=99999", 200, `"from":9950`, "t09999")
+	b.expect("/api/topics?search=T0123", 200, `"total":10,`, "t01239")
+}
+
+func TestTheConsoleShowsOtherAgentsLoad(t *testing.T) {
+	f := newFleet(t)
+	busy, idle := f.start(), f.start()
+	busy.createTopic("orders", 1)
+	rig.Eventually(t, "the other agent's load", func() error {
+		_, err := busy.dial().produce("orders", record.Anonymous, "v")
+		must(t, err)
+		if _, text := idle.get("/api/overview"); strings.Count(text, `"in":`) == strings.Count(text, `"in":0,`) {
+			return errors.New(text)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,213 @@
+// Package console serves the read-only web console: static pages from the binary, and the JSON that they
+// ask for under /api/. That JSON is the console's own business, and is not offered to other programs.
+package console
+
+import (
+	"context"
+	"crypto/rand"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/pprof"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/server"
+	"github.com/millrace/millrace/metadata"
+)
+
+const (
+	// pageRows is how many rows of a list one answer holds.
+	pageRows = 50
+	// maxConcurrentCalls bounds the API's work. Past it the answer is 429.
+	maxConcurrentCalls = 32
+	// callTimeout bounds one call, from reading it to writing its answer.
+	callTimeout = 30 * time.Second
+
+	// Nothing comes from elsewhere and nothing is inline, so even text that got into a page as markup could not run.
+	contentPolicy = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+)
+
+//go:embed static
+var embedded embed.FS
+
+// Config is what the console shows, and to whom.
+type Config struct {
+	Journal  *metadata.Journal
+	Reader   *fetch.Reader
+	Guard    *auth.Guard
+	Metrics  *metrics.Metrics
+	HeldBack func() []server.HeldBack
+	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
+	Hosts []string
+	// AllowPasswords is set if a login would not cross a network in the clear, or is allowed to.
+	AllowPasswords bool
+	Pprof          bool
+}
+
+// Console is an http.Handler.
+type Console struct {
+	Config
+	mux     *http.ServeMux
+	history history
+	// cookieKey signs logins. It is this process's own, so nothing that is stored can forge one.
+	cookieKey string
+	calls     chan struct{}
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	// running is held for reading by each call, so that Close can wait for them.
+	running sync.RWMutex
+	sampler sync.WaitGroup
+}
+
+// New returns a console that has begun to sample the load.
+func New(config Config) *Console {
+	c := &Console{Config: config, mux: http.NewServeMux(), cookieKey: rand.Text(), calls: make(chan struct{}, maxConcurrentCalls)}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	static, _ := fs.Sub(embedded, "static")
+	c.mux.Handle("GET /", http.FileServerFS(static))
+	c.mux.HandleFunc("POST /api/login", c.logIn)
+	c.mux.HandleFunc("POST /api/logout", c.logOut)
+	for path, answer := range map[string]func(*call) (any, error){
+		"whoami": whoami, "overview": c.overview, "topics": c.topics, "topic": c.topic, "records": c.records,
+		"groups": c.groups, "group": c.group, "transactions": c.transactions,
+	} {
+		c.mux.HandleFunc("GET /api/"+path, c.api(answer))
+	}
+	if config.Pprof {
+		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
+			c.mux.HandleFunc("GET /debug/pprof/"+path, c.forAdministrators(handler))
+		}
+	}
+	c.sampler.Go(c.sample)
+	return c
+}
+
+// Close ends the calls that are under way, and refuses more.
+func (c *Console) Close() {
+	c.cancel()
+	c.running.Lock()
+	defer c.running.Unlock()
+	c.sampler.Wait()
+}
+
+func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if !c.Guard.Required() && !c.knowsHost(r.Host) {
+		http.Error(w, "The console does not answer to this host name: add it with --http-hosts.", http.StatusMisdirectedRequest)
+		return
+	}
+	c.mux.ServeHTTP(w, r)
+}
+
+// call is one request to the API, by someone who has been identified.
+type call struct {
+	*http.Request
+	caller auth.Caller
+	rules  *auth.Rules
+}
+
+func (c *call) may(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
+	return c.rules.Allows(c.caller, op, kind, name)
+}
+
+func (c *call) seesTopic(name string) bool {
+	return c.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, name)
+}
+
+func (c *call) text(name string) string { return c.URL.Query().Get(name) }
+
+// number returns a parameter, and whether it is a number of at least zero.
+func (c *call) number(name string) (int64, bool) {
+	n, err := strconv.ParseInt(c.text(name), 10, 64)
+	return max(n, 0), err == nil && n >= 0
+}
+
+// page is one page of a list.
+type page[T any] struct {
+	Rows  []T `json:"rows"`
+	From  int `json:"from"`
+	Total int `json:"total"`
+	Size  int `json:"size"`
+}
+
+// pageOf makes rows of just those items that the call's "from" asks for.
+func pageOf[Item, Row any](c *call, items []Item, row func(Item) Row) page[Row] {
+	from, _ := c.number("from")
+	p := page[Row]{Rows: []Row{}, From: int(min(from, int64(max(len(items)-1, 0)/pageRows*pageRows))), Total: len(items), Size: pageRows}
+	for _, item := range items[p.From:min(p.From+pageRows, len(items))] {
+		p.Rows = append(p.Rows, row(item))
+	}
+	return p
+}
+
+// refusal is an error with its HTTP status.
+type refusal struct {
+	status int
+	error
+}
+
+func refuse(status int, format string, args ...any) error {
+	return refusal{status, fmt.Errorf(format, args...)}
+}
+
+func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c.bounded(w, r, func(r *http.Request) (any, error) {
+			caller, err := c.identify(r)
+			if err != nil {
+				return nil, err
+			}
+			return answer(&call{Request: r, caller: caller, rules: c.Guard.Rules()})
+		})
+	}
+}
+
+// bounded runs one call within the API's bounds, and writes its answer.
+func (c *Console) bounded(w http.ResponseWriter, r *http.Request, answer func(*http.Request) (any, error)) {
+	deadline := time.Now().Add(callTimeout)
+	control := http.NewResponseController(w)
+	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
+	ctx, cancel := context.WithDeadline(r.Context(), deadline)
+	defer cancel()
+	defer context.AfterFunc(c.ctx, cancel)()
+
+	var body any
+	err := refuse(http.StatusTooManyRequests, "the console is busy: try again")
+	select {
+	case c.calls <- struct{}{}:
+		defer func() { <-c.calls }()
+		body, err = c.unlessClosed(func() (any, error) { return answer(r.WithContext(ctx)) })
+	default:
+	}
+	w.Header().Set("Content-Type", "application/json")
+	if err != nil {
+		refused := refusal{status: http.StatusServiceUnavailable}
+		errors.As(err, &refused)
+		w.WriteHeader(refused.status)
+		body = map[string]string{"error": err.Error()}
+	}
+	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail this
+}
+
+func (c *Console) unlessClosed(answer func() (any, error)) (any, error) {
+	c.running.RLock()
+	defer c.running.RUnlock()
+	if c.ctx.Err() != nil {
+		return nil, errors.New("the agent is stopping")
+	}
+	return answer()
+}

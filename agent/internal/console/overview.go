@@ -1,0 +1,168 @@
+package console
+
+import (
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// sampleInterval is also how often a busy agent tells the others its load, through etcd.
+	sampleInterval = 2 * time.Second
+	// maxSamples covers five minutes.
+	maxSamples = 150
+)
+
+// point is the whole cluster's load at one moment, per second.
+type point struct {
+	Ms   int64   `json:"ms"`
+	In   float64 `json:"in"`
+	Out  float64 `json:"out"`
+	Puts float64 `json:"puts"`
+	Gets float64 `json:"gets"`
+	P50  float64 `json:"p50"`
+	P99  float64 `json:"p99"`
+}
+
+type history struct {
+	mu     sync.Mutex
+	points []point
+	// byAgent is the last sample's parts, and is replaced, never changed.
+	byAgent map[int32]metrics.Load
+}
+
+// sample keeps the history. An idle agent reports nothing, so an idle cluster writes nothing to etcd.
+func (c *Console) sample() {
+	ticker := time.NewTicker(sampleInterval)
+	defer ticker.Stop()
+	var last metrics.Load
+	var lastAt time.Time
+	var reportedBusy bool
+	for {
+		select {
+		case <-ticker.C:
+		case <-c.ctx.Done():
+			return
+		}
+		counters, now := c.Metrics.Load(), time.Now()
+		var own metrics.Load
+		if !lastAt.IsZero() { // the requests of starting up would make a poor estimate of the bill
+			own = own.Plus(counters.Plus(last, -1), 1/now.Sub(lastAt).Seconds())
+		}
+		last, lastAt = counters, now
+		loads := map[int32]metrics.Load{}
+		if len(c.Journal.Roster().Members) > 1 {
+			loads = c.othersLoads()
+			busy, report := own.BytesIn+own.BytesOut+own.Puts > 0, []byte("{}")
+			if busy {
+				report, _ = json.Marshal(own)
+			}
+			if (busy || reportedBusy) && c.Journal.Report(c.ctx, report) == nil {
+				reportedBusy = busy
+			}
+		}
+		loads[c.Journal.Self().NodeID] = own
+		c.history.add(now, loads)
+	}
+}
+
+func (c *Console) othersLoads() map[int32]metrics.Load {
+	loads := map[int32]metrics.Load{}
+	reports, _ := c.Journal.Reports(c.ctx) // without etcd the charts show this agent alone
+	for node, report := range reports {
+		var load metrics.Load
+		if json.Unmarshal(report, &load) == nil {
+			loads[node] = load
+		}
+	}
+	return loads
+}
+
+func (h *history) add(now time.Time, loads map[int32]metrics.Load) {
+	var total metrics.Load
+	for _, load := range loads {
+		total = total.Plus(load, 1)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.byAgent = loads
+	h.points = append(h.points[max(len(h.points)-maxSamples+1, 0):], point{
+		Ms: now.UnixMilli(), In: total.BytesIn, Out: total.BytesOut, Puts: total.Puts, Gets: total.Gets, P50: total.Latency(0.5), P99: total.Latency(0.99),
+	})
+}
+
+type agentRow struct {
+	Node     int32   `json:"node"`
+	Address  string  `json:"address"`
+	Zone     string  `json:"zone"`
+	Version  string  `json:"version"`
+	Leases   int     `json:"leases"`
+	Draining bool    `json:"draining"`
+	Self     bool    `json:"self"`
+	In       float64 `json:"in"`
+	Out      float64 `json:"out"`
+}
+
+type notice struct {
+	Title string `json:"title"`
+	Text  string `json:"text"`
+}
+
+// figures is the part of the overview that needs DESCRIBE on the cluster.
+type figures struct {
+	Topics      int     `json:"topics"`
+	Partitions  int     `json:"partitions"`
+	Groups      int     `json:"groups"`
+	StoredBytes int64   `json:"storedBytes"`
+	EtcdBytes   int64   `json:"etcdBytes"`
+	EtcdQuota   int64   `json:"etcdQuota"`
+	History     []point `json:"history"`
+}
+
+func (c *Console) overview(call *call) (any, error) {
+	answer := struct {
+		Cluster string     `json:"cluster"`
+		Agents  []agentRow `json:"agents"`
+		Notices []notice   `json:"notices"`
+		Figures *figures   `json:"figures"`
+	}{Cluster: c.Journal.Marker().ClusterID, Agents: []agentRow{}, Notices: []notice{}}
+	if !c.Journal.Healthy() {
+		answer.Notices = append(answer.Notices, notice{"This agent cannot reach etcd", "It acknowledges nothing, and what it shows may be out of date."})
+	}
+	var loads map[int32]metrics.Load
+	if call.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
+		stats := c.Journal.Stats()
+		f := &figures{EtcdBytes: stats.EtcdBytes, EtcdQuota: stats.EtcdQuotaBytes}
+		c.history.mu.Lock()
+		f.History, loads = append([]point{}, c.history.points...), c.history.byAgent
+		c.history.mu.Unlock()
+		c.Journal.View(func(s *state.State) {
+			f.Topics, f.Partitions, f.Groups, f.StoredBytes = len(s.Topics), s.PartitionCount(), len(s.Groups), metrics.StoredBytes(s)
+		})
+		answer.Figures, answer.Notices = f, append(answer.Notices, c.notices()...)
+	}
+	roster := c.Journal.Roster()
+	for _, m := range roster.Members {
+		answer.Agents = append(answer.Agents, agentRow{
+			Node: m.NodeID, Address: m.Addresses[0], Zone: m.Zone, Version: m.Version, Leases: roster.Leases(m), Draining: m.Draining,
+			Self: m.NodeID == c.Journal.Self().NodeID, In: loads[m.NodeID].BytesIn, Out: loads[m.NodeID].BytesOut,
+		})
+	}
+	return answer, nil
+}
+
+func (c *Console) notices() (notices []notice) {
+	if cause := c.Journal.Pressure(); cause != "" {
+		notices = append(notices, notice{"Producers are slowed to one flush a second", "The cause: " + cause + "."})
+	}
+	for _, p := range c.HeldBack() {
+		notices = append(notices, notice{"Producer “" + p.ClientID + "” is held back by its own settings", p.Advice})
+	}
+	return notices
+}

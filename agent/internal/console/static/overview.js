@@ -1,0 +1,93 @@
+// @ts-check
+import { follow } from './api.js';
+import { chart } from './chart.js';
+import { bytes, card, count, duration, figure, fill, h, table } from './dom.js';
+
+const secondsPerMonth = 730 * 3600;
+/** The bill takes its request rates from this many of the last samples: a minute's. */
+const billSamples = 30;
+
+/** @type {(n: number) => string} */
+const rate = n => `${bytes(n)}/s`;
+/** @type {(n: number) => string} */
+const dollars = n => n.toLocaleString('en', { style: 'currency', currency: 'USD' });
+
+/** @param {import('./api.js').Visit} visit */
+export function overview(visit) {
+  const upper = h('div.stack'), agents = h('section.card'), bill = monthlyBill();
+  visit.main.append(upper, h('div.columns.wide', {}, agents, bill.element));
+  follow(visit, 'overview', ({ cluster, notices, figures, agents: rows }) => {
+    fill(upper,
+      h('div.row', {}, h('h1', {}, 'Overview'), h('span.dim.end', {}, 'cluster ', h('code', {}, cluster))),
+      notices.map((/** @type {any} */ n) => h('p.notice', {}, h('b', {}, n.title), n.text)),
+      figures ? load(figures) : h('p.dim', {}, 'Load and cost need DESCRIBE on the cluster.'));
+    rows.sort((/** @type {any} */ a, /** @type {any} */ b) => a.zone.localeCompare(b.zone) || a.address.localeCompare(b.address));
+    fill(agents, h('h2', {}, 'Agents by zone'), table(rows, [
+      ['Zone', a => a.zone || h('span.dim', {}, 'none')],
+      ['Agent', a => [h('div', {}, a.address, ' ', a.self && h('span.tag', {}, 'this one'), a.draining && h('span.tag.warn', {}, 'stopping')),
+        h('small.dim', {}, `node ${a.node} · ${a.version}`)]],
+      ['Leases', a => count(a.leases), 'number'],
+      ['In', a => figures ? rate(a.in) : '–', 'number'],
+      ['Out', a => figures ? rate(a.out) : '–', 'number'],
+    ], 'No agent has a session.'));
+    bill.show(figures);
+  });
+}
+
+/** @param {any} f @returns {HTMLElement[]} */
+function load(f) {
+  return [
+    h('div.columns.narrow', {}, figure('Topics', count(f.topics)), figure('Partitions', count(f.partitions)), figure('Groups', count(f.groups)),
+      figure('In the bucket', bytes(f.storedBytes)), figure(`etcd, of ${bytes(f.etcdQuota)}`, bytes(f.etcdBytes))),
+    h('div.columns', {},
+      chart('Throughput', f.history, [['in', 'in'], ['out', 'out']], rate, { base: 1024, least: 2048 }),
+      chart('Acknowledgement latency', f.history, [['median', 'p50'], ['p99', 'p99']], s => duration(s * 1000), { base: 10, least: 0.01, gaps: true }),
+      chart('Bucket requests', f.history, [['PUT', 'puts'], ['GET', 'gets']], n => `${count(n)}/s`, { base: 10, least: 2 })),
+  ];
+}
+
+/** The prices start as those of S3 Standard in us-east-1, and the browser remembers changes to them. */
+function monthlyBill() {
+  /** @type {any} */
+  let figures;
+  const perSecond = (/** @type {string} */ field) => {
+    const recent = figures.history.slice(-billSamples);
+    return recent.reduce((/** @type {number} */ sum, /** @type {any} */ p) => sum + p[field], 0) / Math.max(recent.length, 1);
+  };
+  const requests = (/** @type {string} */ field) => () => [`${count(perSecond(field))}/s`, perSecond(field) * secondsPerMonth / 1000];
+  const items = [
+    { name: 'PUT and LIST', per: '1,000', price: 0.005, use: requests('puts') },
+    { name: 'GET', per: '1,000', price: 0.0004, use: requests('gets') },
+    { name: 'Storage', per: 'GiB', price: 0.023, use: () => [bytes(figures.storedBytes), figures.storedBytes / 2 ** 30] },
+  ].map(item => {
+    const key = `price of ${item.name}`;
+    const input = h('input', { type: 'number', min: 0, step: 'any', value: localStorage.getItem(key) ?? item.price, 'aria-label': `${key}, in dollars per ${item.per}` });
+    input.addEventListener('input', () => {
+      localStorage.setItem(key, input.value);
+      show(figures);
+    });
+    return { ...item, input, used: h('span'), cost: h('span') };
+  });
+  const total = h('b', { id: 'bill' });
+  const element = h('section.card', { hidden: true },
+    h('div.figure', {}, h('h2', {}, 'Monthly S3 bill at this rate'), total),
+    table(items, [['Item', i => i.name], ['Now', i => i.used, 'number'], ['Price in $', i => h('label', {}, i.input, `per ${i.per}`)], ['A month', i => i.cost, 'number']], ''),
+    h('small.dim', {}, 'From the last minute of all agents. Machines, etcd and transfer are not in it.'));
+
+  /** @param {any} latest */
+  function show(latest) {
+    figures = latest;
+    element.hidden = !figures;
+    if (!figures) return;
+    let sum = 0;
+    for (const item of items) {
+      const [used, units] = item.use();
+      const cost = Number(units) * Math.max(Number(item.input.value), 0);
+      item.used.textContent = used;
+      item.cost.textContent = dollars(cost);
+      sum += cost;
+    }
+    total.textContent = dollars(sum);
+  }
+  return { element, show };
+}

@@ -1,0 +1,141 @@
+package console
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/internal/topicconfig"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// maxStretches bounds the pieces of one partition's picture.
+const maxStretches = 60
+
+type topicRow struct {
+	Name       string `json:"name"`
+	Partitions int    `json:"partitions"`
+	Offsets    int64  `json:"offsets"`
+	Bytes      int64  `json:"bytes"`
+}
+
+func summarize(t *state.Topic) topicRow {
+	row := topicRow{Name: t.Name, Partitions: len(t.Partitions)}
+	for _, p := range t.Partitions {
+		row.Offsets, row.Bytes = row.Offsets+p.End-p.Start, row.Bytes+p.Bytes()
+	}
+	return row
+}
+
+// matches reports whether a name holds the text that is searched for, in any case.
+func matches(name, search string) bool {
+	return strings.Contains(strings.ToLower(name), strings.ToLower(search))
+}
+
+func (c *Console) topics(call *call) (answer any, err error) {
+	search := call.text("search")
+	c.Journal.View(func(s *state.State) {
+		var found []*state.Topic
+		for _, t := range s.Topics {
+			if matches(t.Name, search) && call.seesTopic(t.Name) {
+				found = append(found, t)
+			}
+		}
+		slices.SortFunc(found, func(a, b *state.Topic) int { return strings.Compare(a.Name, b.Name) })
+		answer = pageOf(call, found, summarize)
+	})
+	return answer, nil
+}
+
+// namedTopic returns the call's topic. One that the caller may not see is as good as missing.
+func namedTopic(call *call, s *state.State) (*state.Topic, error) {
+	t := s.TopicNamed(call.text("name"))
+	if t == nil || !call.seesTopic(t.Name) {
+		return nil, refuse(http.StatusNotFound, "there is no such topic, or you may not see it")
+	}
+	return t, nil
+}
+
+type settingRow struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	Own   bool   `json:"own"`
+}
+
+type partitionRow struct {
+	Index     int       `json:"index"`
+	Start     int64     `json:"start"`
+	Stable    int64     `json:"stable"`
+	End       int64     `json:"end"`
+	Bytes     int64     `json:"bytes"`
+	Stretches []stretch `json:"stretches"`
+}
+
+// stretch is a run of offsets that lie in one kind of object.
+type stretch struct {
+	Kind    string `json:"kind"`
+	Base    int64  `json:"base"`
+	End     int64  `json:"end"`
+	Bytes   int64  `json:"bytes"`
+	Extents int    `json:"extents"`
+}
+
+func (c *Console) topic(call *call) (any, error) {
+	var answer struct {
+		topicRow
+		Settings []settingRow       `json:"settings"`
+		Page     page[partitionRow] `json:"page"`
+	}
+	var err error
+	c.Journal.View(func(s *state.State) {
+		var t *state.Topic
+		if t, err = namedTopic(call, s); err != nil {
+			return
+		}
+		answer.topicRow = summarize(t)
+		answer.Page = pageOf(call, t.Partitions, func(p *state.Partition) partitionRow {
+			return partitionRow{Start: p.Start, Stable: p.Stable(), End: p.End, Bytes: p.Bytes(), Stretches: stretches(p)}
+		})
+		for i := range answer.Page.Rows {
+			answer.Page.Rows[i].Index = answer.Page.From + i
+		}
+		if !call.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, t.Name) {
+			return
+		}
+		for _, setting := range topicconfig.All {
+			if _, own := t.Configs[setting.Name]; own || slices.Contains(keySettings, setting.Name) {
+				answer.Settings = append(answer.Settings, settingRow{setting.Name, setting.Value(t.Configs, s.Defaults), own})
+			}
+		}
+	})
+	return answer, err
+}
+
+// keySettings are shown even where they are defaults.
+var keySettings = []string{"cleanup.policy", "compression.type", "max.message.bytes", "retention.bytes", "retention.ms", "segment.bytes", "segment.ms"}
+
+// stretches shows each segment and pack by itself while there are few. Markers wait for a merge, as intake does.
+func stretches(p *state.Partition) []stretch {
+	kinds := map[state.ObjectKind]string{0: "intake", state.Intake: "intake", state.Pack: "pack", state.Segment: "segment"}
+	gather := func(joins func(last, e state.Extent) bool) []stretch {
+		found := []stretch{}
+		for i, e := range p.Extents {
+			if i == 0 || !joins(p.Extents[i-1], e) && len(found) <= maxStretches {
+				found = append(found, stretch{Kind: kinds[e.Object.Kind], Base: max(e.Base, p.Start)})
+			}
+			last := &found[len(found)-1]
+			last.End, last.Bytes, last.Extents = e.End, last.Bytes+e.Bytes, last.Extents+1
+		}
+		return found
+	}
+	sameKind := func(last, e state.Extent) bool { return kinds[last.Object.Kind] == kinds[e.Object.Kind] }
+	found := gather(func(last, e state.Extent) bool {
+		return last.Object == e.Object || sameKind(last, e) && kinds[e.Object.Kind] == "intake"
+	})
+	if len(found) > maxStretches {
+		return gather(sameKind)
+	}
+	return found
+}

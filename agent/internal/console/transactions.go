@@ -1,0 +1,56 @@
+package console
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// maxListedTopics bounds the topics named for one transaction.
+const maxListedTopics = 5
+
+type transactionRow struct {
+	ID         string   `json:"id"`
+	Producer   int64    `json:"producer"`
+	Epoch      int16    `json:"epoch"`
+	AgeMs      int64    `json:"ageMs"`
+	TimeoutMs  int32    `json:"timeoutMs"`
+	Partitions int      `json:"partitions"`
+	Topics     []string `json:"topics"`
+}
+
+// transactions lists the open ones, oldest first.
+func (c *Console) transactions(call *call) (answer any, err error) {
+	c.Journal.View(func(s *state.State) {
+		var ids []string
+		for id := range s.OpenTransactions() {
+			if call.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTransactionalId, id) {
+				ids = append(ids, id)
+			}
+		}
+		slices.SortFunc(ids, func(a, b string) int {
+			return cmp.Compare(s.Transactions[a].Open.Number, s.Transactions[b].Open.Number)
+		})
+		answer = pageOf(call, ids, func(id string) transactionRow {
+			t := s.Transactions[id]
+			row := transactionRow{
+				ID: id, Producer: t.Producer.ID, Epoch: t.Producer.Epoch, TimeoutMs: t.TimeoutMs, Topics: []string{},
+				AgeMs: max(time.Now().UnixMilli()-t.Open.StartedMs, 0),
+			}
+			for partition := range t.Open.Partitions {
+				if call.seesPartition(s, partition) {
+					row.Partitions, row.Topics = row.Partitions+1, append(row.Topics, s.Topics[partition.Topic].Name)
+				}
+			}
+			slices.Sort(row.Topics)
+			row.Topics = slices.Compact(row.Topics)
+			row.Topics = row.Topics[:min(len(row.Topics), maxListedTopics)]
+			return row
+		})
+	})
+	return answer, nil
+}

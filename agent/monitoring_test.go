@@ -1,0 +1,73 @@
+package agent_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/test/rig"
+)
+
+func (n *node) commit(group, topic string, offset int64, options ...kgo.Opt) {
+	n.Helper()
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, 0, offset, -1)
+	must(n, kadm.NewClient(n.client(options...)).CommitAllOffsets(n.patient(), group, offsets))
+}
+
+func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
+	n := newFleet(t).start()
+	n.createTopic("orders", 1)
+	for range 3 {
+		_, err := n.dial().produce("orders", record.Anonymous, "v")
+		must(t, err)
+	}
+	n.commit("odd \"name\"\xff", "orders", 1)
+	rig.Eventually(t, "the group's lag", func() error {
+		if _, text := n.get("/metrics"); !strings.Contains(text, `millrace_group_lag{group="odd \"name\"?"} 2`) {
+			return errors.New(text)
+		}
+		return nil
+	})
+
+	_, text := n.get("/metrics")
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	must(t, err)
+	table := "| metric | labels | meaning |\n|---|---|---|\n"
+	for _, name := range slices.Sorted(maps.Keys(families)) {
+		var labels []string
+		for _, label := range families[name].GetMetric()[0].GetLabel() {
+			labels = append(labels, label.GetName())
+		}
+		if strings.HasPrefix(name, "millrace_") {
+			table += fmt.Sprintf("| `%s` | %s | %s |\n", name, strings.Join(labels, ", "), families[name].GetHelp())
+		}
+	}
+	rig.CheckManual(t, "../docs/monitoring.md", "metrics", table)
+
+	for _, file := range []string{"../monitoring/alerts.yml", "../monitoring/dashboard.json"} {
+		content, err := os.ReadFile(file)
+		must(t, err)
+		used := regexp.MustCompile(`\b(millrace|process|go)_\w+`).FindAllString(string(content), -1)
+		if len(used) == 0 {
+			t.Errorf("%s uses no metric", file)
+		}
+		for _, name := range used {
+			if families[strings.TrimSuffix(name, "_bucket")] == nil {
+				t.Errorf("%s uses %s, which does not exist", file, name)
+			}
+		}
+	}
+}

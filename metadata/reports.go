@@ -1,0 +1,35 @@
+package metadata
+
+import (
+	"context"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// Report shows the other agents a few figures of this one's, until it reports again or its session
+// ends. Reports are for people to look at: they are not part of the state.
+func (j *Journal) Report(ctx context.Context, report []byte) error {
+	s := j.membership.session.Load()
+	if s == nil {
+		return ErrUnavailable
+	}
+	_, err := j.store.do(ctx, requestTimeout, clientv3.OpPut(j.store.keys.report(s.writer), string(report), clientv3.WithLease(s.lease())))
+	return err
+}
+
+// Reports returns the other agents' last reports, by node id.
+func (j *Journal) Reports(ctx context.Context) (map[int32][]byte, error) {
+	response, err := j.store.get(ctx, requestTimeout, j.store.keys.reports(), clientv3.WithPrefix())
+	if err != nil {
+		return nil, err
+	}
+	reports := map[int32][]byte{}
+	for _, m := range j.Roster().Members {
+		for _, kv := range response.Kvs {
+			if uint64(kv.Lease) == m.writer && m.writer != j.writer() {
+				reports[m.NodeID] = kv.Value
+			}
+		}
+	}
+	return reports, nil
+}

@@ -1,0 +1,85 @@
+# Prometheus alert rules for Millrace. They expect its agents under the job "millrace".
+groups:
+  - name: millrace
+    rules:
+      - alert: MillraceAgentDown
+        expr: up{job="millrace"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Agent {{ $labels.instance }} does not answer. The others have taken its work; replace it.
+
+      - alert: MillraceNoEtcd
+        expr: millrace_session_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Agent {{ $labels.instance }} cannot reach etcd and acknowledges nothing. Check etcd's quorum.
+
+      - alert: MillraceWritesFail
+        expr: rate(millrace_flush_failures_total[5m]) > 0.01 * rate(millrace_flushes_total[5m])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Agent {{ $labels.instance }} cannot store records. Its log says whether the bucket or etcd is at fault.
+
+      - alert: MillraceDamagedObject
+        expr: increase(millrace_damaged_reads_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Agent {{ $labels.instance }} met a damaged or missing object. Its log names it; run `millrace verify`.
+
+      - alert: MillraceEtcdFilling
+        expr: max by (job) (millrace_etcd_used_bytes / millrace_etcd_quota_bytes) > 0.6
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: etcd is at {{ $value | humanizePercentage }} of its quota, and producers are slowed from 70%. Raise the quota.
+
+      - alert: MillraceProducersSlowed
+        expr: max by (job) (millrace_producers_slowed) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Producers are slowed to one flush a second. The console and the log say why.
+
+      - alert: MillraceBackupBehind
+        expr: max by (job) (millrace_backup_age_seconds) > 120
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The bucket's backup of etcd is {{ $value | humanizeDuration }} old, and no garbage is collected meanwhile. See the agents' logs.
+
+      - alert: MillraceMergingBehind
+        expr: max by (job) (millrace_unmerged_extents) > 500000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Merging is behind, and producers are slowed from a million extents. Add agents, or raise --linger-ms.
+
+      - alert: MillraceUpkeepFails
+        expr: increase(millrace_upkeep_failures_total[10m]) > 5
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Compaction, garbage collection or the backup keeps failing on {{ $labels.instance }}. See its log.
+
+      - alert: MillraceSlowAcknowledgements
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(millrace_write_stage_seconds_bucket{stage="acknowledge"}[5m]))) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One write in a hundred takes over 2 s. Compare the linger, upload and commit stages.
+
+      - alert: MillraceLongTransaction
+        expr: max by (job) (millrace_oldest_open_transaction_seconds) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: A transaction has been open for {{ $value | humanizeDuration }}, and read_committed consumers wait for it. `millrace status` names it.
+
+      - alert: MillraceGroupFallingBehind
+        expr: max by (job, group) (millrace_group_lag) > 100000 and max by (job, group) (deriv(millrace_group_lag[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} is far behind, and falling further. Add members, or see why they are slow.

@@ -1,0 +1,108 @@
+//go:build servers
+
+package console
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// tab is a Chromium tab that can reach nothing but loopback.
+type tab struct {
+	*testing.T
+	ctx  context.Context
+	base string
+}
+
+func openTab(t *testing.T, address string) tab {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(rig.Program(t, "chromium")), chromedp.WSURLReadTimeout(rig.Patience),
+		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("disable-background-networking", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	if os.Geteuid() == 0 {
+		options = append(options, chromedp.NoSandbox) // as root it will not start otherwise
+	}
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(stop)
+	ctx, closeTab := chromedp.NewContext(allocator)
+	t.Cleanup(closeTab)
+	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 760)))
+	return tab{t, ctx, "http://" + address + "/#/"}
+}
+
+func (b tab) eval(script string) string {
+	b.Helper()
+	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")"))
+	must(b.T, err)
+	return result
+}
+
+func (b tab) visit(page string, words ...string) {
+	b.Helper()
+	if b.eval("location.protocol") == "http:" {
+		b.eval(fmt.Sprintf("location.href = %q", b.base+page))
+	} else {
+		must(b.T, chromedp.Do(b.ctx, chromedp.Navigate(b.base+page)))
+	}
+	b.shows(words...)
+}
+
+// shows waits until the page's text has all the words.
+func (b tab) shows(words ...string) {
+	b.Helper()
+	rig.Eventually(b, "the page", func() error {
+		text := b.eval("document.body.innerText")
+		for _, word := range words {
+			if !strings.Contains(text, word) {
+				return fmt.Errorf("%q is not in:\n%s", word, text)
+			}
+		}
+		return nil
+	})
+}
+
+func (b tab) press(keys string) {
+	b.Helper()
+	must(b.T, chromedp.Do(b.ctx, chromedp.KeyEvent(keys)))
+}
+
+// tabTo presses Tab until the focus is on something with this text or label.
+func (b tab) tabTo(name string) {
+	b.Helper()
+	for range 60 {
+		if b.press("\t"); strings.HasPrefix(b.eval("document.activeElement.ariaLabel ?? (document.activeElement.labels?.[0] ?? document.activeElement).innerText"), name) {
+			return
+		}
+	}
+	b.Fatalf("the keyboard does not reach %q", name)
+}
+
+func (b tab) picture(name string) {
+	b.Helper()
+	dir := os.Getenv("SCREENSHOTS")
+	if dir == "" {
+		return
+	}
+	for _, scheme := range []string{"dark", "light"} {
+		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+		must(b.T, err)
+		png, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+		must(b.T, err)
+		must(b.T, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), png, 0o600))
+	}
+}
