@@ -9,7 +9,7 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run build test test-kafka test-servers test-faults test-faults lint tools
+.PHONY: run build test test-kafka test-servers test-faults bench lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:
@@ -33,6 +33,10 @@ test-servers:
 # Clients against a cluster that is being broken. FAULTS_SEEDS=1-50 is the long run.
 test-faults:
 	$(TEST_ENV) go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
+
+# Millrace and Apache Kafka side by side, for about 15 minutes. REWRITE_DOCS=1 puts the figures in the manual.
+bench:
+	$(TEST_ENV) go test -count=1 -timeout 1h -v -tags bench ./test/bench/
 
 lint:
 	$(GOLANGCI_LINT) run ./...

@@ -96,12 +96,19 @@ func (k Kafka) Tool(t T, name string, args ...string) *exec.Cmd {
 type Broker struct {
 	*Process
 	Addr string
+
+	controller string
 }
 
 // StartBroker starts one node that is its own controller. Each setting is a "key=value".
 func (k Kafka) StartBroker(t T, settings ...string) *Broker {
 	t.Helper()
-	addr, controller, dir := FreeAddr(t), FreeAddr(t), t.TempDir()
+	return k.startNode(t, FreeAddr(t), FreeAddr(t), settings)
+}
+
+func (k Kafka) startNode(t T, addr, controller string, settings []string) *Broker {
+	t.Helper()
+	dir := t.TempDir()
 	config := filepath.Join(dir, "server.properties")
 	must(t, os.WriteFile(config, fmt.Appendf(nil, brokerSettings, addr, controller, dir, strings.Join(settings, "\n")), 0o600))
 	Run(t, k.Tool(t, "storage", "format", "--config", config, "--cluster-id", "bWlsbHJhY2UtdGVzdC1yaQ"))
@@ -118,7 +125,7 @@ func (k Kafka) StartBroker(t T, settings ...string) *Broker {
 		}
 		return err
 	}
-	return &Broker{Start(t, "Kafka "+string(k), k.java(t, "kafka.Kafka", config), listsItself), addr}
+	return &Broker{Start(t, "Kafka "+string(k), k.java(t, "kafka.Kafka", config), listsItself), addr, controller}
 }
 
 const brokerSettings = `node.id=1

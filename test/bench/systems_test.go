@@ -1,0 +1,174 @@
+//go:build bench
+
+package bench
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+var runs, _ = strconv.Atoi(cmp.Or(os.Getenv("BENCH_RUNS"), "5"))
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// system is a broker under load. agent is nil for Kafka.
+type system struct {
+	*testing.T
+	addr     string
+	replicas int16
+	agent    *rig.Agent
+	// another starts one more agent of the same cluster.
+	another func() *rig.Agent
+}
+
+func millrace(t *testing.T, simulated bool, flags ...string) *system {
+	etcd, store := rig.StartEtcd(t, 1), rig.StartMinIO(t).Addr
+	if simulated {
+		store = likeS3(t, store)
+	}
+	s := &system{T: t, replicas: 1, another: func() *rig.Agent {
+		return rig.StartAgent(t, etcd.URLs(), rig.MinIOURL(store, "bench"), append(flags, "--pprof")...)
+	}}
+	s.agent = s.another()
+	s.addr = s.agent.Addr
+	return s
+}
+
+func kafka(t *testing.T, nodes int, compresses bool) *system {
+	settings := []string{"log.segment.delete.delay.ms=0"}
+	if compresses {
+		settings = append(settings, "compression.type=zstd", "compression.zstd.level=1")
+	}
+	return &system{T: t, replicas: int16(nodes), addr: rig.Kafka4.StartCluster(t, nodes, settings...)[0].Addr}
+}
+
+func (s *system) client(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.addr))...)
+	must(s.T, err)
+	return client
+}
+
+var topics int
+
+// withTopic runs use on a new topic whose partitions all have leaders, and then deletes it.
+func (s *system) withTopic(partitions int, use func(topic string)) {
+	topics++
+	name, admin := fmt.Sprint("bench-", topics), kadm.NewClient(s.client())
+	defer admin.Close()
+	rig.Eventually(s, "a topic", func() error {
+		_, err := admin.CreateTopic(s.Context(), int32(partitions), s.replicas, nil, name)
+		return err
+	})
+	rig.Eventually(s, "its leaders", func() error {
+		ends, err := admin.ListEndOffsets(s.Context(), name)
+		return cmp.Or(err, ends.Error())
+	})
+	use(name)
+	rig.Eventually(s, "its deletion", func() error {
+		_, err := admin.DeleteTopic(s.Context(), name)
+		return err
+	})
+}
+
+// report is what `millrace bench --json` prints.
+type report struct {
+	Produce struct {
+		Seconds float64
+		MiB     float64 `json:"mib_per_second"`
+	}
+	Ack      latencies `json:"ack_ms"`
+	EndToEnd latencies `json:"end_to_end_ms"`
+}
+
+type latencies struct{ P50, P99, Max float64 }
+
+func (s *system) bench(args ...any) (r report) {
+	words := []string{"bench", "--json", "--brokers", s.addr}
+	for _, arg := range args {
+		words = append(words, fmt.Sprint(arg))
+	}
+	must(s.T, json.Unmarshal([]byte(rig.Run(s, rig.Millrace(s, words...))), &r))
+	return r
+}
+
+// numberAfter returns the number that follows a label in a text, or 0 if the label is not there.
+func numberAfter(text, label string) float64 {
+	_, rest, _ := strings.Cut(text, label)
+	n, _ := strconv.ParseFloat(append(strings.Fields(rest), "")[0], 64)
+	return n
+}
+
+func (s *system) get(path string) string {
+	response, err := http.Get("http://" + s.agent.HTTP + path)
+	must(s.T, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	must(s.T, err)
+	return string(text)
+}
+
+func (s *system) metric(series string) float64 {
+	return numberAfter(s.get("/metrics"), "\n"+series+" ")
+}
+
+func (s *system) puts() float64 { return s.metric(`millrace_bucket_requests_total{operation="put"}`) }
+
+// peakMiB is the most memory that the agent has had resident since it started.
+func (s *system) peakMiB() float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.agent.PID()))
+	must(s.T, err)
+	return numberAfter(string(status), "VmHWM:") / 1024
+}
+
+// medians returns the median of each figure that a run gives.
+func medians(run func() []float64) (middle []float64) {
+	var figures [][]float64
+	for range runs {
+		figures = append(figures, run())
+	}
+	for i := range figures[0] {
+		slices.SortFunc(figures, func(a, b []float64) int { return cmp.Compare(a[i], b[i]) })
+		middle = append(middle, figures[runs/2][i])
+	}
+	return middle
+}
+
+// table is one of the manual's.
+type table struct {
+	t    *testing.T
+	text string
+}
+
+func newTable(t *testing.T, name string, titles ...string) *table {
+	tb := &table{t: t, text: "| " + strings.Join(titles, " | ") + " |\n" + strings.Repeat("|---", len(titles)) + "|\n"}
+	t.Cleanup(func() {
+		if fmt.Printf("\n%s\n", tb.text); os.Getenv("REWRITE_DOCS") != "" && !t.Failed() {
+			rig.CheckManual(t, "../../docs/performance.md", name, tb.text)
+		}
+	})
+	return tb
+}
+
+func (tb *table) row(format string, args ...any) {
+	line := fmt.Sprintf("| "+format+" |\n", args...)
+	tb.t.Log(line)
+	tb.text += line
+}
