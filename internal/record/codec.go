@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"weak"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
@@ -41,8 +42,12 @@ const (
 	// cannot claim gigabytes. It lies above the largest request that Kafka takes by default (100 MiB).
 	MaxUncompressedBytes = 128 << 20
 
+	// ordinaryBytes is how far a batch may inflate beside others. Past it, batches take turns with one buffer.
+	ordinaryBytes = 8 << 20
+	// slackBytes is room for a decoder to overshoot its limit by a block, and not have its buffer copied.
+	slackBytes = 256 << 10
 	// maxPooledBytes keeps a rare huge batch from pinning its buffer.
-	maxPooledBytes = 8 << 20
+	maxPooledBytes = ordinaryBytes + 2*slackBytes
 
 	// xerialBlockBytes is the block size that Java's snappy stream writes.
 	xerialBlockBytes = 32 << 10
@@ -54,15 +59,46 @@ var xerialHeader = []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
 var errInflatesTooFar = fmt.Errorf("%w: its records inflate to over %d MiB; send smaller batches",
 	ErrTooLarge, MaxUncompressedBytes>>20)
 
-type buffer struct{ bytes []byte }
+type buffer struct {
+	bytes []byte
+	huge  bool
+}
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+var (
+	buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+	// hugeTurn is held with the huge buffer, so its holder must not inflate a second batch meanwhile.
+	hugeTurn = make(chan struct{}, 1)
+	// hugeBuffer is used again by the next in line, or else goes with the next garbage collection.
+	hugeBuffer weak.Pointer[buffer]
+)
+
+func awaitHugeBuffer() *buffer {
+	hugeTurn <- struct{}{}
+	b := hugeBuffer.Value()
+	if b == nil {
+		b = &buffer{bytes: make([]byte, 0, MaxUncompressedBytes+slackBytes), huge: true}
+		hugeBuffer = weak.Make(b)
+	}
+	return b
+}
+
+func (b *buffer) limit() int {
+	if b.huge {
+		return MaxUncompressedBytes
+	}
+	return ordinaryBytes
+}
 
 func newBuffer() *buffer { return buffers.Get().(*buffer) }
 
 func (b *buffer) release() {
-	if b != nil && cap(b.bytes) <= maxPooledBytes {
-		b.bytes = b.bytes[:0]
+	if b == nil {
+		return
+	}
+	if b.bytes = b.bytes[:0]; b.huge {
+		<-hugeTurn
+	} else if cap(b.bytes) <= maxPooledBytes {
 		buffers.Put(b)
 	}
 }
@@ -75,12 +111,12 @@ func (b *buffer) Write(p []byte) (int, error) {
 func (b *buffer) fill(r io.Reader) error {
 	for {
 		if size := len(b.bytes); size == cap(b.bytes) {
-			b.bytes = slices.Grow(b.bytes, min(size, MaxUncompressedBytes-size)+4096)
+			b.bytes = slices.Grow(b.bytes, min(size, b.limit()-size)+4096)
 		}
 		n, err := r.Read(b.bytes[len(b.bytes):cap(b.bytes)])
 		b.bytes = b.bytes[:len(b.bytes)+n]
 		switch {
-		case len(b.bytes) > MaxUncompressedBytes:
+		case len(b.bytes) > b.limit():
 			return errInflatesTooFar
 		case err == io.EOF:
 			return nil
@@ -97,9 +133,12 @@ var (
 	gzipWriters [gzip.BestCompression + 1]sync.Pool // by level; 0 is the default
 
 	// The zstd constructors fail only on a bad option, and these are constant.
-	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxUncompressedBytes))
-		return d
+	zstdDecoders = sync.OnceValue(func() map[int]*zstd.Decoder {
+		byLimit := map[int]*zstd.Decoder{}
+		for _, limit := range []int{ordinaryBytes, MaxUncompressedBytes} {
+			byLimit[limit], _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(uint64(limit)))
+		}
+		return byLimit
 	})
 	zstdEncoders = func() (byLevel [zstd.SpeedBestCompression + 1]func() *zstd.Encoder) {
 		for level := zstd.SpeedFastest; level <= zstd.SpeedBestCompression; level++ {
@@ -119,7 +158,13 @@ func decompress(codec Codec, src []byte) ([]byte, *buffer, error) {
 		return src, nil, nil
 	}
 	buf := newBuffer()
-	if err := buf.inflate(codec, src); err != nil {
+	err := buf.inflate(codec, src)
+	if errors.Is(err, ErrTooLarge) {
+		buf.release()
+		buf = awaitHugeBuffer()
+		err = buf.inflate(codec, src)
+	}
+	if err != nil {
 		buf.release()
 		if !errors.Is(err, ErrTooLarge) {
 			// Not ErrCorrupt, which clients retry: the CRC held, so the same bytes would come again.
@@ -130,7 +175,7 @@ func decompress(codec Codec, src []byte) ([]byte, *buffer, error) {
 	return buf.bytes, buf, nil
 }
 
-func (b *buffer) inflate(codec Codec, src []byte) (err error) {
+func (b *buffer) inflate(codec Codec, src []byte) error {
 	switch codec {
 	case Gzip:
 		r := gzipReaders.Get().(*gzip.Reader)
@@ -147,7 +192,12 @@ func (b *buffer) inflate(codec Codec, src []byte) (err error) {
 		r.Reset(bytes.NewReader(src))
 		return b.fill(r)
 	case Zstd:
-		b.bytes, err = zstdDecoder().DecodeAll(src, b.bytes)
+		// With less room, the decoder would copy all that it has for each further frame.
+		b.bytes = slices.Grow(b.bytes, b.limit()+slackBytes)
+		plain, err := zstdDecoders()[b.limit()].DecodeAll(src, b.bytes)
+		if err == nil {
+			b.bytes = plain
+		}
 		if errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
 			return errInflatesTooFar
 		}
@@ -180,7 +230,7 @@ func (b *buffer) inflateSnappyBlock(block []byte) error {
 		return err
 	}
 	start := len(b.bytes)
-	if size > MaxUncompressedBytes-start {
+	if size > b.limit()-start {
 		return errInflatesTooFar
 	}
 	b.bytes = slices.Grow(b.bytes, size)[:start+size]
@@ -225,7 +275,7 @@ func compressGzip(dst []byte, level int, plain []byte) ([]byte, error) {
 		}
 	}
 	defer pool.Put(w)
-	out := &buffer{dst}
+	out := &buffer{bytes: dst}
 	w.Reset(out)
 	return out.take(w, plain)
 }
@@ -238,7 +288,7 @@ func compressLZ4(dst []byte, level int, plain []byte) ([]byte, error) {
 	}
 	w := lz4Writers.Get().(*lz4.Writer)
 	defer lz4Writers.Put(w)
-	out := &buffer{dst}
+	out := &buffer{bytes: dst}
 	w.Reset(out)
 	if err := w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(depth)); err != nil {
 		return nil, err

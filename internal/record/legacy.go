@@ -20,6 +20,10 @@ const (
 	minMessageLength    = 14
 )
 
+// maxConvertedBytes caps a message set once it is inflated, unless the topic allows larger messages.
+// Converting it takes several copies.
+const maxConvertedBytes = 16 << 20
+
 type message struct {
 	Record
 	magic byte
@@ -62,7 +66,7 @@ func (f *fields) legacyBytes() []byte {
 func prepareLegacy(set []byte, rules Rules) (Batch, error) {
 	b := newBuilder()
 	defer b.plain.release()
-	source := None
+	source, limit := None, min(max(maxConvertedBytes, rules.MaxMessageBytes), MaxUncompressedBytes)
 	for len(set) > 0 {
 		m, rest, err := nextMessage(set)
 		if err == nil {
@@ -72,9 +76,9 @@ func prepareLegacy(set []byte, rules Rules) (Batch, error) {
 			return nil, err
 		}
 		if m.codec == None {
-			err = b.addMessage(m)
+			err = b.addMessage(m, limit)
 		} else {
-			source, err = m.codec, b.addWrapped(m)
+			source, err = m.codec, b.addWrapped(m, limit)
 		}
 		if err != nil {
 			return nil, err
@@ -88,16 +92,16 @@ func prepareLegacy(set []byte, rules Rules) (Batch, error) {
 	return rules.admit(batch, batch[HeaderSize:], rules.target(source))
 }
 
-func (b *builder) addMessage(m message) error {
+func (b *builder) addMessage(m message, limit int) error {
+	if len(b.plain.bytes)+len(m.Key)+len(m.Value) > limit {
+		return fmt.Errorf("%w: its messages inflate to over %d MiB; send fewer at once", ErrTooLarge, limit>>20)
+	}
 	m.Offset = int64(b.count)
 	b.add(m.Record)
-	if len(b.plain.bytes) > MaxUncompressedBytes {
-		return errInflatesTooFar
-	}
 	return nil
 }
 
-func (b *builder) addWrapped(wrapper message) error {
+func (b *builder) addWrapped(wrapper message, limit int) error {
 	if wrapper.codec > LZ4 {
 		return fmt.Errorf("%w: %s in a message of magic %d", ErrUnsupportedCompression, wrapper.codec, wrapper.magic)
 	}
@@ -117,7 +121,7 @@ func (b *builder) addWrapped(wrapper message) error {
 		if m.codec != None || m.magic != wrapper.magic {
 			return fmt.Errorf("%w: a wrapped message is compressed again, or of another magic", ErrInvalid)
 		}
-		if err := b.addMessage(m); err != nil {
+		if err := b.addMessage(m, limit); err != nil {
 			return err
 		}
 	}

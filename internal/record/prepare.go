@@ -158,6 +158,11 @@ func (r *Rules) admit(b Batch, plain []byte, target Codec) (Batch, error) {
 		b.setAttributes(attributes)
 		b.setMaxTimestamp(maxTimestamp)
 	}
+	if target == None {
+		if err := r.checkSize(HeaderSize + len(plain)); err != nil { // before it is copied
+			return nil, err
+		}
+	}
 	if target != b.Codec() {
 		if b, err = withRecords(b, target, r.Levels, plain); err != nil {
 			return nil, err

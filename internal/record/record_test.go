@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -188,6 +189,39 @@ func TestInflationIsBounded(t *testing.T) {
 		if _, _, err := decompress(codec, bomb); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%s: got %v", codec, err)
 		}
+	}
+}
+
+func TestHugeBatchesTakeTurnsWithOneBuffer(t *testing.T) {
+	value := bytes.Repeat([]byte("x"), 2*ordinaryBytes)
+	var all sync.WaitGroup
+	for _, codec := range []Codec{Gzip, Snappy, LZ4, Zstd} {
+		b := build(t, codec, Record{Value: value})
+		all.Go(func() {
+			var whole bool
+			err := b.Walk(func(r Record) bool {
+				whole = len(hugeTurn) == 1 && bytes.Equal(r.Value, value)
+				return true
+			})
+			if err != nil || !whole {
+				t.Errorf("%s: whole is %v, with error %v", codec, whole, err)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestConversionIsBounded(t *testing.T) {
+	wrapper, err := AppendLegacy(nil, build(t, None, Record{Value: make([]byte, maxConvertedBytes+1)}), 1, 0)
+	if err == nil {
+		wrapper, err = compress(nil, Gzip, Levels{}, wrapper)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := newBuilder()
+	if err := b.addWrapped(message{Record{Value: wrapper}, 1, Gzip}, maxConvertedBytes); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("got %v", err)
 	}
 }
 

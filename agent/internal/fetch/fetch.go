@@ -168,7 +168,11 @@ func enough(s *state.State, request *Request) bool {
 // read answers each want from the state as it is now.
 func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 	p := r.planFresh(ctx, request)
-	free, err := r.Responses.Take(ctx, p.bytes)
+	memory := r.responses
+	if p.bytes <= smallResponseBytes {
+		memory = r.smallResponses
+	}
+	free, err := memory.Take(ctx, p.bytes)
 	if err != nil {
 		return func() {} // an empty answer is true, and the client asks again
 	}

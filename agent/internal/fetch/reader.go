@@ -30,6 +30,10 @@ const (
 	lookups = 3
 	// responseMemory bounds the records that wait to be written to all consumers.
 	responseMemory = 64 << 20
+	// A fetch of up to smallResponseBytes draws on smallResponseMemory instead, so that consumers at
+	// the tail do not queue behind those that ask for much and read slowly.
+	smallResponseBytes  = 256 << 10
+	smallResponseMemory = 8 << 20
 	// failureLogInterval keeps consumers that retry from flooding the log.
 	failureLogInterval = 5 * time.Second
 )
@@ -49,8 +53,8 @@ type Config struct {
 // Reader reads records for all of an agent's consumers.
 type Reader struct {
 	Config
-	// Responses is the memory of the records that Fetch has returned.
-	Responses *budget.Budget
+	// responses and smallResponses are the memory of the records that Fetch has returned.
+	responses, smallResponses *budget.Budget
 
 	// stored holds bytes as the bucket has them, and inflated holds batches that were compressed there.
 	// They are apart so that one reader of old data cannot push out all that was just uploaded.
@@ -66,7 +70,7 @@ type Reader struct {
 // New returns a reader with an empty cache.
 func New(config Config) *Reader {
 	r := &Reader{
-		Config: config, Responses: budget.New(responseMemory),
+		Config: config, responses: budget.New(responseMemory), smallResponses: budget.New(smallResponseMemory),
 		gets: make(chan struct{}, maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
@@ -154,3 +158,6 @@ func (r *Reader) report(err error) {
 		r.Logger.Warn("cannot read records, so consumers are told to retry", "cause", err)
 	}
 }
+
+// Contended reports whether a fetch is waiting for the memory that other fetches' records hold.
+func (r *Reader) Contended() bool { return r.responses.Contended() || r.smallResponses.Contended() }

@@ -153,7 +153,7 @@ func (c *conn) readGrowing(size int) (body []byte, err error) {
 	return body, err
 }
 
-func (c *conn) readFull(into []byte, holding *budget.Budget) error {
+func (c *conn) readFull(into []byte, holding memory) error {
 	for progress := time.Now(); len(into) > 0; {
 		if c.in.Buffered() < len(into) {
 			if err := c.setReadDeadline(contendedStallTimeout); err != nil {
@@ -171,7 +171,10 @@ func (c *conn) readFull(into []byte, holding *budget.Budget) error {
 	return nil
 }
 
-func stalled(progress time.Time, holding *budget.Budget) bool {
+// memory is what a request or response holds while it is on the wire.
+type memory interface{ Contended() bool }
+
+func stalled(progress time.Time, holding memory) bool {
 	return time.Since(progress) >= stallTimeout || holding != nil && holding.Contended() && time.Since(progress) >= contendedStallTimeout
 }
 
@@ -229,7 +232,7 @@ func (c *conn) write(data []byte) error {
 	for piece := range slices.Chunk(data, pieceBytes) {
 		began, written := time.Now(), make(chan struct{})
 		watch := time.AfterFunc(contendedStallTimeout, func() {
-			for !stalled(began, c.Reader.Responses) {
+			for !stalled(began, c.Reader) {
 				select {
 				case <-written:
 					return
