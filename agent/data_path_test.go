@@ -263,3 +263,24 @@ func TestADelayedEndTxnCannotEndTheNextTransaction(t *testing.T) {
 	end(stale, true, kerr.ConcurrentTransactions)
 	end(live, false, nil)
 }
+
+func TestAFetchFarBehindWaitsForFewGets(t *testing.T) {
+	f := newFleet(t)
+	writer, reader := f.start(func(c *agent.Config) { c.Linger = 0 }), f.start()
+	writer.createTopic("orders", 1)
+	for _, n := range []*node{writer, reader} {
+		n.bucket.Inject(func(r objectstore.Request) objectstore.Fault {
+			return objectstore.Fault{Fail: strings.HasPrefix(r.Name, "packs/")} // no merge helps out
+		})
+	}
+	const objects = 100
+	w := writer.dial()
+	for range objects {
+		_, err := produced(w.call(produceRequest(t, "orders", 0, record.Anonymous, []byte("x"))))
+		must(t, err)
+	}
+	one := len(reader.dial().fetch("orders", 0, objects-1, 60_000).RecordBatches)
+	if got := len(reader.dial().fetch("orders", 0, 0, 60_000).RecordBatches); got < one || got >= objects*one {
+		t.Fatalf("a cold fetch returned %d bytes, at %d an object", got, one)
+	}
+}

@@ -7,6 +7,9 @@ import (
 const (
 	// maxPlannedExtents bounds the work of one fetch, and the time for which planning holds the state.
 	maxPlannedExtents = 20_000
+	// maxPlannedPages bounds the GETs that one fetch waits for. Behind thousands of small objects in a
+	// slow bucket, it would otherwise time out with nothing, and so would every retry.
+	maxPlannedPages = 4 * maxConcurrentGets
 	// maxExtentsAhead bounds how far one partition is read ahead.
 	maxExtentsAhead = 8
 )
@@ -119,7 +122,8 @@ func (p *plan) extend(t *task) bool {
 	}
 	missing, missingBytes := p.missingPages(e)
 	if p.extents > 0 && (t.expected >= wanted || p.bytes >= p.maxBytes || p.extents >= maxPlannedExtents ||
-		p.inflatedBytes+inflated > p.reader.inflated.limit/2 || len(missing) > 0 && p.pageBytes+missingBytes > p.reader.stored.limit/4) {
+		p.inflatedBytes+inflated > p.reader.inflated.limit/2 ||
+		len(missing) > 0 && (len(p.pages) >= maxPlannedPages || p.pageBytes+missingBytes > p.reader.stored.limit/4)) {
 		return false
 	}
 	for _, k := range missing {
