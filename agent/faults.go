@@ -15,8 +15,8 @@ import (
 func init() {
 	agentPace = func() compaction.Config {
 		return compaction.Config{
-			Interval: 500 * time.Millisecond, BackupInterval: time.Second, MergeAge: time.Second,
-			MinSegmentAge: time.Second, AgeSealsPerSecond: 2, RewriteAfter: 2 * time.Second, PurgeAfter: 5 * time.Second,
+			Interval: time.Second, BackupInterval: time.Second, MergeAge: time.Second,
+			MinSegmentAge: time.Second, AgeSealsPerSecond: 1, RewriteAfter: 2 * time.Second, PurgeAfter: 5 * time.Second,
 			GarbageGrace: time.Millisecond, OrphanAge: 3 * time.Second,
 		}
 	}

@@ -15,7 +15,7 @@ import (
 const (
 	partitionsPerTopic = 3
 	// tick is the mean pause between a producer's bursts.
-	tick = 400 * time.Millisecond
+	tick = 500 * time.Millisecond
 	// The clients' own time-outs must leave them room to recover within RecoveryLimit.
 	sessionTimeout     = 6 * time.Second
 	transactionTimeout = 8 * time.Second

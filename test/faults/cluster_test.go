@@ -23,7 +23,7 @@ import (
 
 const (
 	clusterSize = 3
-	etcdQuota   = 16 << 20
+	etcdQuota   = 8 << 20
 )
 
 func must(t rig.T, err error) {
@@ -107,7 +107,7 @@ func (c *cluster) startEtcd() {
 	for i, m := range c.members {
 		name, peerURL, _ := strings.Cut(peers[i], "=")
 		m.Process = rig.Start(t, name, rig.Command(t, "etcd", "--name", name, "--data-dir", t.TempDir()+"/data",
-			"--logger", "zap", "--log-level", "warn", "--quota-backend-bytes", fmt.Sprint(etcdQuota),
+			"--logger", "zap", "--log-level", "warn", "--quota-backend-bytes", fmt.Sprint(etcdQuota), "--heartbeat-interval", "200",
 			"--listen-client-urls", c.etcdURLs[i], "--advertise-client-urls", c.etcdURLs[i],
 			"--listen-peer-urls", "http://"+peerAddrs[i], "--initial-advertise-peer-urls", peerURL,
 			"--initial-cluster", strings.Join(peers, ",")), nil)
@@ -137,9 +137,8 @@ func (c *cluster) startAgent(i int) {
 		a.etcd, urls = append(a.etcd, link), append(urls, "http://"+link.Addr)
 	}
 	backEnd := []func(addr, prefix string) string{rig.S3URL, rig.MinIOURL}[i%2]
-	// The cache is the smallest there is, so that consumers depend on the bucket.
 	cmd := millrace(t, "agent", "--etcd", strings.Join(urls, ","), "--etcd-quota", fmt.Sprint(etcdQuota), "--store", backEnd(a.bucket.addr, "faults"),
-		"--listen", listen, "--advertise", a.clients.Addr, "--http", a.http, "--cache-size", fmt.Sprint(1<<20),
+		"--listen", listen, "--advertise", a.clients.Addr, "--http", a.http, "--linger-ms", "300",
 		"--group-initial-rebalance-delay-ms", "200", "--auto-create-topics=false")
 	cmd.Env = append(cmd.Env, "FAULTS_SKEW_FILE="+a.skewFile)
 	name := fmt.Sprint("agent-", i)

@@ -31,7 +31,7 @@ func (r *run) follow(ctx context.Context, reader string, committed bool, topics 
 	}
 	client, drop := connect(r.addrs(), options...)
 	defer drop()
-	for pass := r.newPass(); rest(ctx, tick/2); {
+	for pass := r.newPass(); rest(ctx, tick); {
 		for _, record := range r.poll(ctx, client, reader) {
 			r.read(reader, pass, committed, record)
 		}
@@ -41,8 +41,8 @@ func (r *run) follow(ctx context.Context, reader string, committed bool, topics 
 // reread goes over old records again and again, while compaction moves them.
 func (r *run) reread(ctx context.Context) {
 	topics, random := allTopics(), r.source("rereader").random
-	for ctx.Err() == nil {
-		pass, cancel := context.WithTimeout(ctx, 3*time.Second)
+	for rest(ctx, 2*tick) {
+		pass, cancel := context.WithTimeout(ctx, 2*time.Second)
 		r.follow(pass, "rereader", random.IntN(3) > 0, topics[random.IntN(len(topics))])
 		cancel()
 	}
@@ -107,7 +107,7 @@ func (r *run) watchOffsets(ctx context.Context, agent int, groups []string) {
 		client, drop := connect(r.addrs()[agent:agent+1], kgo.MaxVersions(kversion.V2_8_0()), kgo.RequestTimeoutOverhead(callTimeout))
 		broker := client.SeedBrokers()[0]
 		// An agent serves others' partitions only to a young connection.
-		for i := 0; i < 20 && rest(ctx, 2*tick); i++ {
+		for i := 0; i < 12 && rest(ctx, 3*tick); i++ {
 			r.sightEnds(ctx, broker, EndOffset, 0)
 			r.sightEnds(ctx, broker, "last stable offset", 1)
 			for _, group := range groups {

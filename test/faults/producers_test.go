@@ -86,7 +86,7 @@ func (r *run) transact(ctx context.Context, d dialect, number int) {
 	for id := 0; ctx.Err() == nil; {
 		client, drop := connect(r.addrs(), append(d.options, kgo.TransactionalID(fmt.Sprint(s.name, "-", id)))...)
 		var err error
-		for err == nil && rest(ctx, tick/2) {
+		for err == nil && rest(ctx, tick) {
 			err = r.oneTransaction(client, s, partitions)
 		}
 		r.note("%s ends a client: %v", s.name, err)

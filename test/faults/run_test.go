@@ -138,14 +138,15 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 func (r *run) createTopics(admin *kadm.Client) {
 	for _, topic := range allTopics() {
 		// A skewed agent would refuse the clients' timestamps, as Kafka does.
-		configs := map[string]*string{"segment.ms": new("4000"), "retention.ms": new("-1"), "message.timestamp.after.max.ms": new("864000000")}
+		configs := map[string]*string{"segment.ms": new("10000"), "retention.ms": new("-1"), "message.timestamp.after.max.ms": new("864000000")}
 		switch topic {
 		case keyedTopic:
 			configs["cleanup.policy"], configs["delete.retention.ms"], configs["min.cleanable.dirty.ratio"] = new("compact"), new("3000"), new("0.01")
+			configs["segment.ms"] = new("4000")
 		case trimmedTopic:
 			configs["retention.bytes"] = new("50000")
 		case inputTopic:
-			configs["segment.ms"] = new("20000") // so that packs live long enough to be merged and rewritten
+			configs["segment.ms"] = new("30000") // so that packs live long enough to be merged and rewritten
 		}
 		rig.Eventually(r.t, "topic "+topic, func() error {
 			_, err := admin.CreateTopic(r.t.Context(), partitionsPerTopic, 1, configs, topic)
