@@ -19,6 +19,7 @@ type options struct {
 
 	zoneSubnets                             []string
 	superuserPasswordFile, etcdPasswordFile string
+	zoneFromECS                             bool
 	acls                                    bool
 	logFormat                               string
 	logLevel                                slog.Level
@@ -50,6 +51,7 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.HTTP, "http", c.HTTP, "`address` for the console, /healthz, /readyz and /metrics; empty for none")
 	f.StringSliceVar(&c.HTTPHosts, "http-hosts", nil, "more host `names` under which the console answers when there is no authentication")
 	f.StringVar(&c.Zone, "zone", "", "`name` of the zone that this agent runs in")
+	f.BoolVar(&o.zoneFromECS, "zone-from-ecs", false, "take that name from the metadata of the ECS task")
 	f.StringSliceVar(&o.zoneSubnets, "zone-subnets", nil, "zones of clients by their address, as `CIDR=ZONE,...`")
 
 	f.Var((*millis)(&c.Linger), "linger-ms", "time that earns one upload: higher is cheaper, lower is quicker")

@@ -15,8 +15,10 @@ import (
 	"github.com/millrace/millrace/internal/buildinfo"
 )
 
-// Commands returns `dev` and `agent`.
-func Commands() []*cobra.Command { return []*cobra.Command{devCommand(), agentCommand()} }
+// Commands returns `dev`, `agent` and `health`.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{devCommand(), agentCommand(), healthCommand()}
+}
 
 func devCommand() *cobra.Command {
 	o := &options{config: agent.DevConfig("millrace-data")}
@@ -66,6 +68,14 @@ func agentCommand() *cobra.Command {
 
 func (o *options) run(cmd *cobra.Command, announce func(*agent.Agent)) error {
 	if err := o.complete(cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	removePEMs, err := o.writePEMs()
+	defer removePEMs()
+	if err != nil {
+		return err
+	}
+	if err := o.findZone(cmd.Context()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(cmd.Context())
