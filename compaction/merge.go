@@ -69,7 +69,7 @@ func (w *Worker) mergeRun(ctx context.Context, r run) error {
 
 	var commands []state.Command
 	for ranges := range slices.Chunk(p.ranges, rangesPerCommand) {
-		commands = append(commands, &state.Replace{Object: id, Size: p.size, Level: r.level, Seen: seen, Ranges: ranges})
+		commands = append(commands, &state.Replace{Object: id, Size: p.size, Continues: len(commands) > 0, Level: r.level, Seen: seen, Ranges: ranges})
 	}
 	return w.commit(ctx, commands...)
 }

@@ -10,6 +10,9 @@ import (
 type Replace struct {
 	Object ObjectID
 	Size   int64
+	// Continues is set on all but the first of a pack's commands. Such a one never brings the object in,
+	// since the collector may have deleted and forgotten it after the first.
+	Continues bool
 	// Level is a pack's.
 	Level uint8
 	// Seen is the place at which the writer looked up the extents that it copied.
@@ -40,6 +43,7 @@ func (*Replace) kind() commandKind { return kindReplace }
 func (r *Replace) code(c *codec) {
 	codeObjectID(c, &r.Object)
 	num(c, &r.Size)
+	flag(c, &r.Continues)
 	num(c, &r.Level)
 	num(c, &r.Seen)
 	var position, timestamp int64
@@ -66,8 +70,8 @@ func (r *Replace) apply(s *State) Result {
 	switch kind := r.Object.Kind; {
 	case kind != Pack && kind != Segment, kind == Segment && (len(r.Ranges) != 1 || s.Partition(r.Ranges[0].Partition) == nil):
 		return refuse(InvalidRequest)
-	case kind == Pack && s.Objects[r.Object] != nil && s.unfinished(r.Object):
-	case s.admit(r.Object, r.Size):
+	case r.Continues && kind == Pack && s.Objects[r.Object] != nil && s.unfinished(r.Object):
+	case !r.Continues && s.admit(r.Object, r.Size):
 		s.Objects[r.Object].NewestMs = 0 // until it inherits one
 	default:
 		return refuse(ObjectNotAdmitted)

@@ -2,7 +2,6 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,8 +20,6 @@ import (
 // transaction by itself, and 13 names topics by id. acks=1 waits for the same as acks=all.
 
 const (
-	// maxProducePartitions caps the batches of one request. Past it the connection is closed.
-	maxProducePartitions = 100_000
 	// minProduceTimeout is the least that a request waits, whatever it asks: an upload takes longer
 	// than the write to memory that such a time-out was chosen for.
 	minProduceTimeout = 10 * time.Second
@@ -55,19 +52,14 @@ type pendingAnswer struct {
 }
 
 // produce puts a request's batches in the buffer, in wire order, and leaves the answer to follow.
-func (c *conn) produce(f *frame, request *kmsg.ProduceRequest) error {
+func (c *conn) produce(f *frame, request *kmsg.ProduceRequest) {
 	p := &production{conn: c, frame: f, request: request, response: request.ResponseKind().(*kmsg.ProduceResponse)}
-	asks, partitions := make([]topicAsk, len(request.Topics)), len(request.Topics)
+	asks := make([]topicAsk, len(request.Topics))
 	for i, t := range request.Topics {
 		asks[i].topicRef = topicRef{name: t.Topic, id: t.TopicID, byID: request.Version >= 13}
 		for _, partition := range t.Partitions {
 			asks[i].highest = max(asks[i].highest, partition.Partition)
 		}
-		partitions += len(t.Partitions)
-	}
-	if partitions > maxProducePartitions {
-		f.release()
-		return fmt.Errorf("%w: a Produce request for more than %d partitions", errBadClient, maxProducePartitions)
 	}
 	c.route()
 	p.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
@@ -77,7 +69,6 @@ func (c *conn) produce(f *frame, request *kmsg.ProduceRequest) error {
 	c.watchWindow(p)
 	p.submit(true)
 	c.answerInTurn(p.answer)
-	return nil
 }
 
 func (p *production) addTopic(asked *kmsg.ProduceRequestTopic, topic *topicView, answer *kmsg.ProduceResponseTopic) {

@@ -148,7 +148,8 @@ func (c *conn) serveRequest() (err error) {
 	c.rules = c.Guard.Rules()
 	c.Metrics.Requests.WithLabelValues(kmsg.NameForKey(f.request.Key())).Inc()
 	if produce, ok := f.request.(*kmsg.ProduceRequest); ok {
-		return c.produce(f, produce)
+		c.produce(f, produce)
+		return nil
 	}
 	c.unanswered.Wait()
 	c.afterAnswer = func() {}

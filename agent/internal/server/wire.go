@@ -120,7 +120,7 @@ func (c *conn) readFrame() (*frame, error) {
 		if f.release != nil {
 			f.release()
 		}
-		return nil, fmt.Errorf("%w: %s version %d does not parse: %w", errBadClient, key.Name(), version, err)
+		return nil, fmt.Errorf("%w: %s version %d cannot be read: %w", errBadClient, key.Name(), version, err)
 	}
 	return f, nil
 }
@@ -193,7 +193,15 @@ func (c *conn) decode(f *frame, body []byte) error {
 	if err := r.Complete(); err != nil {
 		return err
 	}
-	return f.request.ReadFrom(r.Src)
+	if kmsg.Key(f.request.Key()) == kmsg.Produce {
+		if err := checkProduceParts(r.Src, f.request.GetVersion()); err != nil {
+			return err
+		}
+	}
+	if err := f.request.ReadFrom(r.Src); err != nil {
+		return err
+	}
+	return checkResources(f.request)
 }
 
 // answer writes a request's response.
