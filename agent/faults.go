@@ -21,7 +21,7 @@ func init() {
 		}
 	}
 	checkpointBytes = 64 << 10
-	groups.IncrementalSessionMs = 10_000
+	groups.IncrementalSessionMs = 6000
 	if file := os.Getenv("FAULTS_SKEW_FILE"); file != "" {
 		go followSkew(file)
 	}

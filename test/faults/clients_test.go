@@ -18,7 +18,7 @@ const (
 	tick = 500 * time.Millisecond
 	// The clients' own time-outs must leave them room to recover within RecoveryLimit.
 	sessionTimeout     = 6 * time.Second
-	transactionTimeout = 8 * time.Second
+	transactionTimeout = 7 * time.Second
 	callTimeout        = 10 * time.Second
 )
 

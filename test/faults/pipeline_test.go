@@ -50,7 +50,7 @@ func application(args []string) {
 		}
 		// Taking the id first aborts what its last holder left open.
 		_, _, err = session.Client().ProducerID(ctx)
-		for err == nil && rest(ctx, tick) {
+		for err == nil && rest(ctx, tick/2) {
 			err = copyOnce(ctx, session, outputTopic(d))
 		}
 		log.Print("starting afresh: ", err)

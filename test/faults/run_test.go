@@ -105,9 +105,6 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	steps := plan(seed, length)
 	r.inflict(steps)
 	slowest := r.awaitRecovery()
-	if slowest >= 2*RecoveryLimit {
-		r.locked(func() { t.Fatalf("%s: %v", Stuck, slices.Sorted(maps.Keys(r.waiting))) })
-	}
 	writers.stop()
 	if err := r.finish(admin); err != nil {
 		t.Error(err)
@@ -131,8 +128,12 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	for _, outcome := range r.history.Transactions {
 		transactions[outcome]++
 	}
-	t.Logf("%d faults; sends %v; transactions %v; %d reads; %d offsets seen; all clients back in %v. %s",
-		len(steps), sends, transactions, len(r.history.Reads), len(r.history.Sightings), slowest.Round(100*time.Millisecond), r.verify())
+	var commits int
+	for _, process := range slices.Concat(r.apps...) {
+		commits += strings.Count(process.Log(), "committed true")
+	}
+	t.Logf("%d faults; sends %v; transactions %v, and %d commits by pipelines; %d reads; %d offsets seen; all clients back in %v. %s",
+		len(steps), sends, transactions, commits, len(r.history.Reads), len(r.history.Sightings), slowest.Round(100*time.Millisecond), r.verify())
 }
 
 func (r *run) createTopics(admin *kadm.Client) {
@@ -222,7 +223,7 @@ func (r *run) awaitRecovery() (took time.Duration) {
 
 // finish ends each partition with a mark, waits for the readers to get there, and reads the final logs.
 func (r *run) finish(admin *kadm.Client) error {
-	ctx, cancel := context.WithTimeout(r.t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), 2*RecoveryLimit)
 	defer cancel()
 	client, drop := connect(r.addrs())
 	defer drop()

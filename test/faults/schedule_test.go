@@ -160,6 +160,12 @@ func fillEtcd(r *run, s step) {
 	rig.Eventually(r.t, "the junk to be deleted", func() error { return try(clientv3.OpDelete("junk/", clientv3.WithPrefix())) })
 }
 
+// Faults begin only in the last part of each round. The calm before it lets groups form again, so that they meet work in flight.
+const (
+	round = 24 * time.Second
+	storm = 13 * time.Second
+)
+
 // plan deals faults from a shuffled deck, so that a minute holds most kinds.
 func plan(seed uint64, length time.Duration) (steps []step) {
 	random := rand.New(rand.NewPCG(seed, 0))
@@ -168,7 +174,10 @@ func plan(seed uint64, length time.Duration) (steps []step) {
 	}
 	var deck []fault
 	busyUntil := map[string]time.Duration{}
-	for at := time.Second; at < length; at += between(200*time.Millisecond, 5*time.Second) {
+	for at := round - storm; at < length; at += between(200*time.Millisecond, 4*time.Second) {
+		if into := at % round; into < round-storm {
+			at += round - storm - into
+		}
 		free := func(f fault) bool { return busyUntil[f.uses] < at && at+f.least < length }
 		if !slices.ContainsFunc(deck, free) {
 			more := faults()
