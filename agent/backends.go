@@ -2,18 +2,14 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
 	"os"
-	"path/filepath"
 	"time"
 
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/compaction"
-	"github.com/millrace/millrace/internal/embeddedetcd"
+	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/objectstore"
@@ -28,26 +24,22 @@ func (a *Agent) lockDataDir() error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data directory (%w): choose another with --data", err)
 	}
-	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
-	if errors.Is(err, fileutil.ErrLocked) {
-		return fmt.Errorf("another millrace is using %s: stop it, or choose another directory with --data", dir)
+	unlock, err := datadir.Lock(dir)
+	if err == nil {
+		a.onClose(unlock)
 	}
-	if err != nil {
-		return fmt.Errorf("cannot use the data directory (%w): choose another with --data", err)
-	}
-	a.onClose(func() { _ = lock.Close() })
-	return nil
+	return err
 }
 
 func (a *Agent) openBucket(ctx context.Context) error {
 	c := &a.config
 	options := c.StoreOptions
 	if c.Store == "" {
-		dir, err := filepath.Abs(filepath.Join(c.DataDir, "bucket"))
+		store, err := datadir.BucketURL(c.DataDir)
 		if err != nil {
 			return err
 		}
-		c.Store, options.CreateDirectory = (&url.URL{Scheme: "file", Path: filepath.ToSlash(dir)}).String(), true
+		c.Store, options.CreateDirectory = store, true
 	}
 	options.Observer = func(op objectstore.Operation, bytes int64, took time.Duration, err error) {
 		a.metrics.ObserveBucket(op, bytes, took, err)
@@ -68,7 +60,7 @@ func (a *Agent) openBucket(ctx context.Context) error {
 
 func (a *Agent) connectEtcd(ctx context.Context) (*clientv3.Client, error) {
 	if dir := a.config.DataDir; dir != "" {
-		embedded, err := embeddedetcd.Start(ctx, filepath.Join(dir, "etcd"), embeddedetcd.Options{})
+		embedded, err := datadir.StartEtcd(ctx, dir)
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/agent"
+	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -156,6 +158,13 @@ func TestAnAgentWhoseEtcdIsEmptiedStops(t *testing.T) {
 	}
 }
 
+// carelessBucket ignores the condition of a put, as some stores do.
+type carelessBucket struct{ objectstore.Bucket }
+
+func (b carelessBucket) PutIfAbsent(ctx context.Context, name string, data []byte) error {
+	return b.Put(ctx, name, data)
+}
+
 func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 	f := newFleet(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
@@ -175,6 +184,10 @@ func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 		{func(c *agent.Config) { c.Listen = []string{taken.Addr().String()} }, []string{"in use", "--listen"}},
 		{func(c *agent.Config) { c.HTTP = taken.Addr().String() }, []string{"in use", "--http"}},
 		{func(c *agent.Config) { c.Advertise = []string{"0.0.0.0:9092"} }, []string{"--advertise"}},
+		{func(c *agent.Config) {
+			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/other"
+			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return carelessBucket{b} }
+		}, []string{"If-None-Match"}},
 		{func(c *agent.Config) { c.BatchSize = 0 }, []string{"--batch-size", "at least"}},
 		{func(c *agent.Config) { c.Security.SASL = true }, []string{"--superuser"}},
 		{func(c *agent.Config) { c.Security = agent.SecurityConfig{SASL: true, Superusers: []string{"root"}} }, []string{"MILLRACE_SUPERUSER_PASSWORD"}},

@@ -1,7 +1,9 @@
 package compaction
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,8 +60,27 @@ func (h Home) RequireMarker(ctx context.Context) (metadata.Marker, error) {
 
 // CreateMarker does nothing if there is one.
 func (h Home) CreateMarker(ctx context.Context, m metadata.Marker) error {
+	if err := h.checkConditionalPuts(ctx); err != nil {
+		return err
+	}
 	if err := h.writeMarker(ctx, m, h.Bucket.PutIfAbsent); !errors.Is(err, objectstore.ErrExists) {
 		return err
+	}
+	return nil
+}
+
+// checkConditionalPuts refuses a store that ignores If-None-Match, on which recovery could not fence the backup.
+func (h Home) checkConditionalPuts(ctx context.Context) error {
+	name := "probe-" + rand.Text()
+	if err := h.Bucket.Put(ctx, name, []byte{1}); err != nil {
+		return fmt.Errorf("writing to bucket %s: %w: check that this user may write there", h, err)
+	}
+	again := h.Bucket.PutIfAbsent(ctx, name, []byte{2})
+	if err := h.Bucket.Delete(ctx, name); err != nil {
+		return fmt.Errorf("deleting from bucket %s: %w: check that this user may delete there", h, err)
+	}
+	if !errors.Is(again, objectstore.ErrExists) {
+		return fmt.Errorf("bucket %s does not honour If-None-Match on PUT (%w): use a store that does", h, cmp.Or(again, errors.New("it overwrote an object")))
 	}
 	return nil
 }

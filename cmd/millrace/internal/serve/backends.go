@@ -2,21 +2,16 @@ package serve
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/pflag"
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/compaction"
-	"github.com/millrace/millrace/internal/embeddedetcd"
+	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/objectstore"
@@ -50,11 +45,10 @@ func (b *Backends) Bucket(ctx context.Context) (compaction.Home, error) {
 		return compaction.Home{}, cli.Usagef("no bucket given: pass --store as the agents had it, or --data for `millrace dev`")
 	}
 	if store == "" {
-		dir, err := filepath.Abs(filepath.Join(b.config.DataDir, "bucket"))
-		if err != nil {
+		var err error
+		if store, err = datadir.BucketURL(b.config.DataDir); err != nil {
 			return compaction.Home{}, err
 		}
-		store = (&url.URL{Scheme: "file", Path: filepath.ToSlash(dir)}).String()
 	}
 	bucket, err := objectstore.Open(ctx, store, b.config.StoreOptions)
 	return compaction.Home{Bucket: bucket, URL: store}, err
@@ -87,17 +81,14 @@ func (b *Backends) Etcd(ctx context.Context) (store *metadata.Store, release fun
 }
 
 func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Store, func(), error) {
-	dir := b.config.DataDir
-	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
-	if errors.Is(err, fileutil.ErrLocked) {
-		return nil, nil, fmt.Errorf("another millrace is using %s: stop it first", dir)
-	}
+	unlock, err := datadir.Lock(b.config.DataDir)
 	if err != nil {
-		return nil, nil, fmt.Errorf("cannot use the data directory (%w): check --data", err)
+		return nil, nil, err
 	}
-	embedded, err := embeddedetcd.Start(ctx, filepath.Join(dir, "etcd"), embeddedetcd.Options{})
+	embedded, err := datadir.StartEtcd(ctx, b.config.DataDir)
 	if err != nil {
-		return nil, nil, errors.Join(err, lock.Close())
+		unlock()
+		return nil, nil, err
 	}
-	return metadata.NewStore(embedded.Client(), b.config.Etcd.Prefix), func() { embedded.Close(); _ = lock.Close() }, nil
+	return metadata.NewStore(embedded.Client(), b.config.Etcd.Prefix), func() { embedded.Close(); unlock() }, nil
 }

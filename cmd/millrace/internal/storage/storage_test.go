@@ -80,7 +80,7 @@ func stoppedDev(t *testing.T) string {
 		}
 		return nil
 	})
-	expect(t, cli.ExitFailure, []string{"verify", "--data", dir}, "stop it first")
+	expect(t, cli.ExitFailure, []string{"verify", "--data", dir}, "another millrace is using")
 	return dir
 }
 
