@@ -109,8 +109,12 @@ func (r *run) oneTransaction(client *kgo.Client, s *source, partitions []Partiti
 	conclude(Failed)
 	var failed atomic.Bool
 	var records []Record
-	for range 2 {
-		for range 1 + s.random.IntN(6) {
+	flushes := []int{1 + s.random.IntN(6), 1 + s.random.IntN(6)}
+	if r.healed() {
+		flushes = []int{len(partitions)} // one transaction shows that all of them are served
+	}
+	for _, size := range flushes {
+		for range size {
 			record := s.inTurn(partitions)
 			records = append(records, recordOf(record))
 			r.produce(ctx, client, s.name, name, record, func(err error) { failed.CompareAndSwap(false, err != nil) })
