@@ -6,6 +6,7 @@ run:
     - bench
     - servers
     - faults
+    - infra
 
 linters:
   default: standard

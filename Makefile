@@ -9,11 +9,15 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run build test test-kafka test-servers test-faults bench lint tools
+.PHONY: run cluster build test test-kafka test-servers test-faults test-infra bench lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:
 	go run ./cmd/millrace dev
+
+# MinIO, etcd and three agents in three zones, on 127.0.0.1:9092 to 9094.
+cluster: build
+	@localstack/cluster.sh bin/millrace
 
 build:
 	go build -o bin/millrace ./cmd/millrace
@@ -33,6 +37,10 @@ test-servers:
 # Clients against a cluster that is being broken. FAULTS_SEEDS=1-50 is the long run.
 test-faults:
 	$(TEST_ENV) go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
+
+# Terraform on mocks and on moto, etcd's script, and the local cluster. They mostly wait, so all run at once.
+test-infra:
+	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra ./test/infra/
 
 # Millrace and Apache Kafka side by side, for about 15 minutes. REWRITE_DOCS=1 puts the figures in the manual.
 bench:
