@@ -2,7 +2,6 @@
 
 mock_provider "aws" {
   mock_resource "aws_secretsmanager_secret" { defaults = { arn = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:s" } }
-  mock_resource "aws_instance" { defaults = { private_ip = "10.0.0.9" } }
 }
 
 variables {
