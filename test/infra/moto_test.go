@@ -107,6 +107,11 @@ func TestTheExampleOnMoto(t *testing.T) {
 	// moto does not speak the protocol in which the provider makes alarms, so those are tested only on mocks.
 	write(t, filepath.Join(w.dir, "../modules/etcd/alarms.tf"), "")
 	write(t, filepath.Join(w.dir, "../modules/agents/alarms.tf"), "")
+	// It also forgets these two settings, which would then show in every plan.
+	const forgotten = "resource %s {\n  lifecycle {\n    ignore_changes = [%s]\n  }\n}\n"
+	write(t, filepath.Join(w.dir, "../modules/etcd/moto_override.tf"), fmt.Sprintf(forgotten, `"aws_route53_zone" "this"`, "vpc"))
+	write(t, filepath.Join(w.dir, "../modules/agents/moto_override.tf"),
+		fmt.Sprintf(forgotten, `"aws_ecs_service" "agent"`, "health_check_grace_period_seconds"))
 	configure := func(etcdVersion string) {
 		archive := "etcd-" + etcdVersion + "-linux-amd64.tar.gz"
 		write(t, filepath.Join(w.dir, archive), "moto boots no instance, so nothing unpacks "+archive)
@@ -116,9 +121,10 @@ func TestTheExampleOnMoto(t *testing.T) {
 	}
 	configure("v3.6.0")
 	w.run("apply", "-auto-approve", "-parallelism=50")
-	w.run("plan", "-detailed-exitcode")
-
 	t.Run("an agent runs as its task definition says", func(t *testing.T) { runTask(t, aws, w) })
+	if out, err := w.command("plan", "-detailed-exitcode").CombinedOutput(); err != nil {
+		t.Errorf("the second plan is not empty: %v\n%s", err, out)
+	}
 
 	// An upgrade touches no member by itself, and replacing one keeps its volume.
 	configure("v3.6.1")
