@@ -121,10 +121,13 @@ func TestTheExampleOnMoto(t *testing.T) {
 	}
 	configure("v3.6.0")
 	w.run("apply", "-auto-approve", "-parallelism=50")
-	t.Run("an agent runs as its task definition says", func(t *testing.T) { runTask(t, aws, w) })
 	if out, err := w.command("plan", "-detailed-exitcode").CombinedOutput(); err != nil {
 		t.Errorf("the second plan is not empty: %v\n%s", err, out)
 	}
+
+	// moto speaks plain HTTP here, and the bucket's TLS-only policy makes it refuse the agent.
+	must(t, aws.s3(t).SetBucketPolicy(t.Context(), "records", ""))
+	t.Run("an agent runs as its task definition says", func(t *testing.T) { runTask(t, aws, w) })
 
 	// An upgrade touches no member by itself, and replacing one keeps its volume.
 	configure("v3.6.1")
@@ -145,10 +148,15 @@ func TestTheExampleOnMoto(t *testing.T) {
 	}
 }
 
-func (m moto) emptyBucket(t *testing.T, name string) {
+func (m moto) s3(t *testing.T) *minio.Client {
 	client, err := minio.New(strings.TrimPrefix(string(m), "http://"),
 		&minio.Options{Creds: credentials.NewStaticV4("test", "test", ""), Region: "eu-west-1"})
 	must(t, err)
+	return client
+}
+
+func (m moto) emptyBucket(t *testing.T, name string) {
+	client := m.s3(t)
 	for object := range client.ListObjects(t.Context(), name, minio.ListObjectsOptions{Recursive: true}) {
 		must(t, object.Err)
 		if !strings.HasPrefix(object.Key, "millrace/") {
