@@ -79,14 +79,14 @@ func TestRacingCheckpointsLeaveAWholeOne(t *testing.T) {
 	c.agree(j, c.join(2))
 }
 
-// overfullKV refuses every transaction while there is an alarm, as etcd 3.4 does once its file is past the quota.
+// overfullKV refuses every transaction until etcd's file has shrunk, as etcd 3.4 does once that is past the quota.
 type overfullKV struct {
 	clientv3.KV
 	etcd *clientv3.Client
 }
 
 func (kv overfullKV) Do(ctx context.Context, op clientv3.Op) (clientv3.OpResponse, error) {
-	if alarms, err := kv.etcd.AlarmList(ctx); op.IsTxn() && err == nil && len(alarms.Alarms) > 0 {
+	if status, err := kv.etcd.Status(ctx, kv.etcd.Endpoints()[0]); op.IsTxn() && err == nil && status.DbSize > 2<<20 {
 		return clientv3.OpResponse{}, rpctypes.ErrNoSpace
 	}
 	return kv.KV.Do(ctx, op)
