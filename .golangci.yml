@@ -5,6 +5,7 @@ run:
   build-tags:
     - bench
     - servers
+    - clients
     - faults
     - infra
 
