@@ -6,6 +6,7 @@ run:
     - bench
     - servers
     - clients
+    - ecosystem
     - faults
     - infra
 

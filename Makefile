@@ -9,7 +9,7 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run cluster build test test-kafka test-servers test-clients test-faults test-infra bench lint tools
+.PHONY: run cluster build test test-kafka test-servers test-clients test-ecosystem test-faults test-infra bench lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:
@@ -37,6 +37,10 @@ test-servers:
 # The same scenarios with every client library.
 test-clients:
 	$(TEST_ENV) go test -count=1 -timeout 20m -tags clients ./test/clients/
+
+# Kafka's own tools, Streams and Connect.
+test-ecosystem:
+	$(TEST_ENV) go test -count=1 -timeout 20m -tags ecosystem ./test/ecosystem/
 
 # Clients against a cluster that is being broken. FAULTS_SEEDS=1-50 is the long run.
 test-faults:

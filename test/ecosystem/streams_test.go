@@ -1,0 +1,70 @@
+//go:build ecosystem
+
+package ecosystem
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+func TestStreamsCountsExactlyOnce(t *testing.T) {
+	c, state := startMillrace(t), t.TempDir()
+	c.create("words", 2, nil)
+	c.create("counts", 2, nil)
+	app := rig.Start(t, "Streams", rig.Kafka4.Java(t, "programs/Counter.java", c.brokers, state), func() error {
+		return c.has("counter-by-word-repartition")
+	})
+	output, start, want := c.follow("counts"), time.Now().Add(-10*time.Minute).Truncate(time.Minute), map[string]int{}
+
+	// Each round adds to every count, so one that was too high can never become right.
+	round := func() {
+		var records []*kgo.Record
+		for i := range 210 {
+			word, at := fmt.Sprint("word", i%7), start.Add(time.Duration(i%3)*time.Minute)
+			records = append(records, &kgo.Record{Topic: "words", Key: fmt.Append(nil, i), Value: []byte(word), Timestamp: at})
+			want[fmt.Sprint(word, "@", at.UnixMilli())]++
+		}
+		c.write(records...)
+	}
+	exact := func(when string) {
+		rig.Eventually(t, "exact counts "+when, func() error {
+			got := map[string]int{}
+			for _, r := range output() {
+				count, err := strconv.Atoi(string(r.Value))
+				if key := string(r.Key); err != nil || count <= got[key] || count > want[key] {
+					t.Fatalf("%s: %s went from %d to %s, of %d", when, key, got[key], r.Value, want[key])
+				}
+				got[string(r.Key)] = count
+			}
+			return differs(got, want)
+		})
+	}
+	round()
+	exact("at first")
+
+	coordinator := c.admin.FindGroupCoordinators(c.patiently(), "counter")["counter"]
+	must(t, coordinator.Err)
+	victim := c.agents[slices.IndexFunc(c.agents, func(a *rig.Agent) bool { return a.Addr == fmt.Sprint(coordinator.Host, ":", coordinator.Port) })]
+	for i := range 10 {
+		if round(); i == 4 {
+			victim.Kill()
+		}
+	}
+	exact("after an agent was killed")
+
+	round()
+	round()
+	app.Kill()
+	must(t, os.RemoveAll(state))
+	app.Restart()
+	round()
+	exact("after the local state was lost")
+}

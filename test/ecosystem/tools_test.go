@@ -1,0 +1,37 @@
+//go:build ecosystem
+
+package ecosystem
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+// The tools for topics, configs, consumer groups and ACLs are in test/groups and test/cluster.
+func TestShellTools(t *testing.T) {
+	c := startMillrace(t)
+	c.create("orders", 1, nil)
+	trim := file(t, `{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "offset": 2}]}`)
+	// Their exit codes say little, so each must print something. A space stands for any run of blanks.
+	for _, step := range []struct{ line, pattern string }{
+		{"console-producer @ --topic orders", ""},
+		{"console-consumer @ --topic orders --group readers --from-beginning --max-messages 3", "^one two three .*total of 3 messages"},
+		{"producer-perf-test @ --topic orders --num-records 997 --record-size 100 --throughput -1", "997 records sent"},
+		{"consumer-perf-test @ --topic orders --num-records 1000 --timeout 120000", ", 1000, "},
+		{"delete-records @ --offset-json-file " + trim, "orders-0 low_watermark: 2"},
+		{"get-offsets @ --topic orders --time earliest", "orders:0:2"},
+		{"log-dirs @ --describe --topic-list orders", `"partition":"orders-0","size":[1-9]`},
+		{"groups @ --list", "readers Classic consumer"},
+	} {
+		words := strings.Fields(strings.Replace(step.line, "@", "--bootstrap-server "+c.brokers, 1))
+		cmd := rig.Kafka4.Tool(t, words[0], words[1:]...)
+		cmd.Stdin = strings.NewReader("one\ntwo\nthree\n")
+		stdout, stderr, err := rig.Try(cmd)
+		if err != nil || !regexp.MustCompile(step.pattern).MatchString(strings.Join(strings.Fields(stdout+stderr), " ")) {
+			t.Errorf("kafka-%s did not print %q: %v\n%s%s", step.line, step.pattern, err, stdout, stderr)
+		}
+	}
+}
