@@ -194,8 +194,8 @@ func sharesAndCommits(u user, w *world, modern bool) {
 func seeksByTime(u user, w *world) {
 	s, start := w.topic(u.T, 1), time.Now().Add(-time.Hour).Truncate(time.Second)
 	var records []*kgo.Record
-	for i := range time.Duration(10) {
-		records = append(records, &kgo.Record{Topic: s.Topic, Timestamp: start.Add(i * time.Second)})
+	for i := range 10 {
+		records = append(records, &kgo.Record{Topic: s.Topic, Timestamp: start.Add(time.Duration(i) * time.Second)})
 	}
 	must(u, w.client.ProduceSync(patiently(u.T), records...).FirstErr())
 	must(u, differs(u.session(s).call("offset-at", start.UnixMilli()+6500), 7))
