@@ -105,7 +105,7 @@ func TestALoneRequest(t *testing.T) {
 			return s.metric(`millrace_write_stage_seconds_sum{stage="upload"}`), s.metric(`millrace_write_stage_seconds_sum{stage="commit"}`)
 		}
 		send()
-		m := medians(func() []float64 {
+		m := medians(fiveRuns, func() []float64 {
 			putBefore, commitBefore := spent()
 			time.Sleep(300 * time.Millisecond)
 			began := time.Now()
@@ -126,7 +126,7 @@ func TestStoppingAnAgent(t *testing.T) {
 		name string
 		do   func()
 	}{{"SIGTERM", func() { victim.Terminate() }}, {"`kill -9`", victim.Kill}} {
-		m := medians(func() (longest []float64) {
+		m := medians(threeRuns, func() (longest []float64) {
 			s.withTopic(16, func(topic string) {
 				timer := time.AfterFunc(1500*time.Millisecond, stop.do)
 				defer timer.Stop()

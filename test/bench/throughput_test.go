@@ -55,13 +55,14 @@ func TestThroughput(t *testing.T) {
 	for _, contender := range []struct {
 		name  string
 		start func(*testing.T) *system
+		runs  int
 		more  []int
 	}{
-		{"**Millrace** on MinIO", func(t *testing.T) *system { return millrace(t, false) }, []int{10_000}},
-		{"**Kafka**, one node, zstd", func(t *testing.T) *system { return kafka(t, 1, true) }, nil},
-		{"Millrace on simulated S3", func(t *testing.T) *system { return millrace(t, true) }, nil},
-		{"Kafka, one node, plain", func(t *testing.T) *system { return kafka(t, 1, false) }, nil},
-		{"Kafka, three replicas, plain", func(t *testing.T) *system { return kafka(t, 3, false) }, nil},
+		{"**Millrace** on MinIO", func(t *testing.T) *system { return millrace(t, false) }, fiveRuns, []int{10_000}},
+		{"**Kafka**, one node, zstd", func(t *testing.T) *system { return kafka(t, 1, true) }, fiveRuns, nil},
+		{"Millrace on simulated S3", func(t *testing.T) *system { return millrace(t, true) }, threeRuns, nil},
+		{"Kafka, one node, plain", func(t *testing.T) *system { return kafka(t, 1, false) }, threeRuns, nil},
+		{"Kafka, three replicas, plain", func(t *testing.T) *system { return kafka(t, 3, false) }, threeRuns, nil},
 	} {
 		t.Run(contender.name, func(t *testing.T) {
 			s := contender.start(t)
@@ -70,7 +71,7 @@ func TestThroughput(t *testing.T) {
 				s.roundTrip(256)
 			}
 			for _, partitions := range append([]int{1, 16, 256}, contender.more...) {
-				m, puts := medians(func() []float64 { return s.roundTrip(partitions) }), ""
+				m, puts := medians(contender.runs, func() []float64 { return s.roundTrip(partitions) }), ""
 				if s.agent != nil {
 					puts = fmt.Sprintf("%.0f", m[2])
 				}
@@ -164,7 +165,7 @@ func TestOtherClients(t *testing.T) {
 		{"librdkafka, defaults", 64, librdkafka(false)},
 		{"librdkafka, idempotent", 64, librdkafka(true)},
 	} {
-		m := medians(func() (rates []float64) {
+		m := medians(threeRuns, func() (rates []float64) {
 			for _, s := range []*system{ours, theirs} {
 				s.withTopic(producer.partitions, func(topic string) { rates = append(rates, producer.send(s, topic)) })
 			}
@@ -181,7 +182,7 @@ func TestManyPartitions(t *testing.T) {
 			s := millrace(t, false)
 			s.withTopic(partitions, func(topic string) {
 				s.bench("--topic", topic, "--records", 2*partitions, "--read", "none")
-				m := medians(func() []float64 {
+				m := medians(fiveRuns, func() []float64 {
 					began := time.Now()
 					s.agent.Restart()
 					return []float64{time.Since(began).Seconds(), s.peakMiB()}
