@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,7 +65,8 @@ func TestThroughput(t *testing.T) {
 		{"Kafka, one node, plain", func(t *testing.T) *system { return kafka(t, 1, false) }, threeRuns, nil},
 		{"Kafka, three replicas, plain", func(t *testing.T) *system { return kafka(t, 3, false) }, threeRuns, nil},
 	} {
-		t.Run(contender.name, func(t *testing.T) {
+		// The name becomes part of a directory, and Kafka splits those at commas.
+		t.Run(strings.ReplaceAll(contender.name, ",", ""), func(t *testing.T) {
 			s := contender.start(t)
 			if s.agent == nil { // to warm the JVM
 				s.roundTrip(16)
