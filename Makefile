@@ -48,7 +48,7 @@ test-faults:
 
 # Terraform on mocks and on moto, etcd's script, and the local cluster. They mostly wait, so all run at once.
 test-infra:
-	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra $(INFRA_FLAGS) ./test/infra/
+	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra ./test/infra/
 
 # Millrace and Apache Kafka side by side, for about 15 minutes. REWRITE_DOCS=1 puts the figures in the manual.
 bench:

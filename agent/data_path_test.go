@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -147,6 +149,49 @@ func (n *node) flood(limit float64) {
 		n.Fatalf("the buffer holds %v bytes", used)
 	}
 	_ = w.Close()
+}
+
+func TestAnswersThatNobodyReadsStopTheReading(t *testing.T) {
+	n := newFleet(t).start()
+	n.createTopic("orders", 1)
+	// Every batch is refused, so buffer.memory does not hold these back.
+	request := produceRequest(t, "orders", 0, record.Anonymous, nil)
+	request.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, 90_000)
+	w := n.dial()
+	frames := w.frames(request)
+	for range 40 {
+		_ = w.SetWriteDeadline(time.Now().Add(2 * time.Second))
+		if _, err := w.Write(frames); err != nil {
+			break
+		}
+	}
+	if _, text := n.get("/metrics"); regexp.MustCompile(`requests_total\{api="Produce"\} \d\d`).MatchString(text) {
+		t.Fatal("the agent read ten or more of them")
+	}
+	_ = w.Close()
+}
+
+func TestATrickleCannotHoldTheBuffer(t *testing.T) {
+	n := newFleet(t).start(func(c *agent.Config) { c.BufferMemory = 1 << 20 })
+	n.createTopic("orders", 1)
+	slow := n.dial()
+	frame := slow.frames(produceRequest(t, "orders", 0, record.Anonymous, make([]byte, 2<<20)))
+	go func() {
+		for piece := range slices.Chunk(frame, 16) {
+			if _, err := slow.Write(piece); err != nil {
+				return
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}()
+	rig.Eventually(t, "the trickle to hold the buffer", func() error {
+		if n.metric("millrace_buffer_bytes") == 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	_, err := n.dial().produce("orders", record.Anonymous, "v")
+	must(t, err)
 }
 
 func TestAnOutageAcknowledgesNothingAndMendsByItself(t *testing.T) {

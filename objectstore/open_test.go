@@ -60,6 +60,9 @@ func TestCustomAuthorityAndEncryption(t *testing.T) {
 		if r.Header.Get("X-Amz-Server-Side-Encryption") == "aws:kms" && r.Header.Get("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id") == "key" {
 			encrypted.Add(1)
 		}
+		if signature := r.Header.Get("Authorization"); strings.Contains(signature, "accept-encoding") {
+			t.Errorf("Accept-Encoding is signed: %s", signature)
+		}
 		store.ServeHTTP(w, r)
 	}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)

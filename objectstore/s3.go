@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
@@ -63,12 +64,19 @@ func openS3(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
+		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
 		if endpoint != "" {
 			o.BaseEndpoint = &endpoint
 		}
 		o.UsePathStyle = o.BaseEndpoint != nil
 	})
 	return b, nil
+}
+
+// leaveAcceptEncodingUnsigned drops the SDK's header. Google's store changes it on the way, which breaks the signature.
+func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
+	_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // an operation without it is fine
+	return nil
 }
 
 func loadAWSConfig(ctx context.Context, region string, options Options) (aws.Config, error) {

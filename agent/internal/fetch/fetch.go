@@ -168,6 +168,9 @@ func enough(s *state.State, request *Request) bool {
 // read answers each want from the state as it is now.
 func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 	p := r.planFresh(ctx, request)
+	if len(p.tasks) > 0 && len(p.tasks[0].extents) > 0 { // its first batch goes out whatever its allowance
+		p.bytes = max(p.bytes, min(p.tasks[0].extents[0].Bytes, usualBatchBytes))
+	}
 	memory := r.responses
 	if p.bytes <= smallResponseBytes {
 		memory = r.smallResponses

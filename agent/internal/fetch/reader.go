@@ -34,6 +34,8 @@ const (
 	// the tail do not queue behind those that ask for much and read slowly.
 	smallResponseBytes  = 256 << 10
 	smallResponseMemory = 8 << 20
+	// usualBatchBytes is about the default max.message.bytes, and the most that is set aside for a first batch.
+	usualBatchBytes = 1 << 20
 	// failureLogInterval keeps consumers that retry from flooding the log.
 	failureLogInterval = 5 * time.Second
 )

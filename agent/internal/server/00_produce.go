@@ -68,7 +68,12 @@ func (c *conn) produce(f *frame, request *kmsg.ProduceRequest) {
 	}
 	c.watchWindow(p)
 	p.submit(true)
-	c.answerInTurn(p.answer)
+	if free, err := c.parts.Take(c.ctx, int64(f.parts)); err == nil { // or else the connection has been given up
+		c.answerInTurn(func() {
+			defer free()
+			p.answer()
+		})
+	}
 }
 
 func (p *production) addTopic(asked *kmsg.ProduceRequestTopic, topic *topicView, answer *kmsg.ProduceResponseTopic) {
@@ -163,12 +168,12 @@ func (p *production) submit(last bool) {
 		if last && len(earlier) == 0 {
 			p.frame.release()
 		} else if last {
-			c.tasks.Go(func() {
+			go func() { // not one of the server's tasks: intake may call this after those have ended
 				for _, part := range earlier {
 					<-part
 				}
 				p.frame.release()
-			})
+			}()
 		}
 	}
 	if len(writes) == 0 {

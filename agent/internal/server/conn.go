@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/intake"
 )
 
@@ -63,6 +64,8 @@ type conn struct {
 	window     window
 	answers    chan func()
 	unanswered sync.WaitGroup
+	// parts is for the unanswered requests, whose answers take memory even where no batch was stored.
+	parts *budget.Budget
 
 	// afterAnswer frees what the current request's response refers to.
 	afterAnswer func()
@@ -73,7 +76,7 @@ type conn struct {
 }
 
 func newConn(s *Server, socket net.Conn, listener int) *conn {
-	c := &conn{Server: s, socket: socket, stream: socket, listener: listener}
+	c := &conn{Server: s, socket: socket, stream: socket, listener: listener, parts: budget.New(maxProduceParts)}
 	if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		c.address = remote.AddrPort().Addr().Unmap()
 	}

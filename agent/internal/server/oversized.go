@@ -10,14 +10,15 @@ import (
 // A request of many tiny parts takes far more memory than bytes, once it is decoded and answered.
 // Past these bounds its connection is closed.
 const (
-	// maxProduceParts caps the topics and partitions of one Produce request.
+	// maxProduceParts caps the topics, partitions and tagged fields of one Produce request. It also bounds
+	// those of a connection's unanswered requests together, past which the agent stops reading.
 	maxProduceParts = 100_000
 	// maxDescribedResources caps the requests that answer each item with all of its settings.
 	maxDescribedResources = 20_000
 )
 
-// checkProduceParts counts before decoding, since the body may have 100 MiB. It leaves other faults to the decoder.
-func checkProduceParts(body []byte, version int16) error {
+// countProduceParts counts before decoding, since the body may have 100 MiB. It leaves other faults to the decoder.
+func countProduceParts(body []byte, version int16) (parts int, err error) {
 	r, flexible := kbin.Reader{Src: body}, version >= 9
 	length := func(plain func() int32) int {
 		if flexible {
@@ -27,8 +28,12 @@ func checkProduceParts(body []byte, version int16) error {
 	}
 	skipText := func() { r.Span(length(func() int32 { return int32(r.Int16()) })) }
 	skipTags := func() {
-		if flexible {
-			kmsg.SkipTags(&r)
+		if !flexible {
+			return
+		}
+		for tags := r.Uvarint(); tags > 0 && parts <= maxProduceParts && r.Ok(); tags, parts = tags-1, parts+1 {
+			r.Uvarint()
+			r.Span(int(r.Uvarint()))
 		}
 	}
 	if version >= 3 {
@@ -36,7 +41,7 @@ func checkProduceParts(body []byte, version int16) error {
 	}
 	r.Span(2 + 4) // acks and time-out
 	topics := length(r.Int32)
-	parts := topics
+	parts = topics
 	for ; topics > 0 && parts <= maxProduceParts && r.Ok(); topics-- {
 		if version >= 13 {
 			r.Uuid()
@@ -51,10 +56,10 @@ func checkProduceParts(body []byte, version int16) error {
 		}
 		skipTags()
 	}
-	if parts > maxProduceParts {
-		return fmt.Errorf("it has more than %d topics and partitions", maxProduceParts)
+	if skipTags(); parts > maxProduceParts {
+		return 0, fmt.Errorf("it has more than %d topics, partitions and tagged fields", maxProduceParts)
 	}
-	return nil
+	return parts, nil
 }
 
 func checkResources(request kmsg.Request) error {

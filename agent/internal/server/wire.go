@@ -28,6 +28,9 @@ const (
 	stallTimeout          = time.Minute
 	contendedStallTimeout = 5 * time.Second
 
+	// progressBytes is what counts as progress, so that a trickle cannot hold memory for ever.
+	progressBytes = 1 << 20
+
 	// minHeaderBytes is a request's key, version and correlation id.
 	minHeaderBytes = 8
 	// firstReadBytes is what is set aside for a request on its word alone. More follows as it arrives.
@@ -43,6 +46,8 @@ type frame struct {
 	tooNew bool
 	// release frees a Produce request's memory, which its batches lie in.
 	release func()
+	// parts counts a Produce request's topics, partitions and tagged fields.
+	parts int
 }
 
 // awaitBytes returns the next n bytes without taking them, once they have arrived.
@@ -154,15 +159,15 @@ func (c *conn) readGrowing(size int) (body []byte, err error) {
 }
 
 func (c *conn) readFull(into []byte, holding memory) error {
-	for progress := time.Now(); len(into) > 0; {
+	for progress, due := time.Now(), progressBytes; len(into) > 0; {
 		if c.in.Buffered() < len(into) {
 			if err := c.setReadDeadline(contendedStallTimeout); err != nil {
 				return err
 			}
 		}
 		n, err := io.ReadFull(c.in, into)
-		if into = into[n:]; n > 0 {
-			progress = time.Now()
+		if into, due = into[n:], due-n; due <= 0 {
+			progress, due = time.Now(), progressBytes
 		}
 		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || !c.loginBy.IsZero() || stalled(progress, holding)) {
 			return err
@@ -194,7 +199,8 @@ func (c *conn) decode(f *frame, body []byte) error {
 		return err
 	}
 	if kmsg.Key(f.request.Key()) == kmsg.Produce {
-		if err := checkProduceParts(r.Src, f.request.GetVersion()); err != nil {
+		var err error
+		if f.parts, err = countProduceParts(r.Src, f.request.GetVersion()); err != nil {
 			return err
 		}
 	}
@@ -236,8 +242,7 @@ func sizeHint(response kmsg.Response) int {
 // write sends data, and gives up on a client that does not read. A write that times out ruins a TLS
 // stream, so a timer judges progress rather than a deadline.
 func (c *conn) write(data []byte) error {
-	const pieceBytes = 1 << 20
-	for piece := range slices.Chunk(data, pieceBytes) {
+	for piece := range slices.Chunk(data, progressBytes) {
 		began, written := time.Now(), make(chan struct{})
 		watch := time.AfterFunc(contendedStallTimeout, func() {
 			for !stalled(began, c.Reader) {
