@@ -14,6 +14,7 @@ import (
 func TestShellTools(t *testing.T) {
 	c := startMillrace(t)
 	c.create("orders", 1, nil)
+	c.create("copies", 1, nil)
 	trim := file(t, `{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "offset": 2}]}`)
 	// Their exit codes say little, so each must print something. A space stands for any run of blanks.
 	for _, step := range []struct{ line, pattern string }{
@@ -25,6 +26,14 @@ func TestShellTools(t *testing.T) {
 		{"get-offsets @ --topic orders --time earliest", "orders:0:2"},
 		{"log-dirs @ --describe --topic-list orders", `"partition":"orders-0","size":[1-9]`},
 		{"groups @ --list", "readers Classic consumer"},
+		{"transactional-message-copier --broker-list " + c.brokers + " --input-topic orders --input-partition 0 --output-topic copies " +
+			"--transactional-id copier --consumer-group copier --max-messages 998", `"totalProcessed":998`},
+		{"transactions @ list", `copier \d+ \d+ CompleteCommit`},
+		{"transactions @ describe --transactional-id copier", "copier .*CompleteCommit"},
+		{"transactions @ describe-producers --topic copies --partition 0", `CurrentTransactionStartOffset \d+ \d+`},
+		{"features @ describe", "transaction.version .*FinalizedVersionLevel: 2"},
+		{"broker-api-versions @", `Produce\(0\): 0 to 13`},
+		{"cluster cluster-id @", `Cluster ID: \S{22}`},
 	} {
 		words := strings.Fields(strings.Replace(step.line, "@", "--bootstrap-server "+c.brokers, 1))
 		cmd := rig.Kafka4.Tool(t, words[0], words[1:]...)

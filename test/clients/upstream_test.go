@@ -1,0 +1,45 @@
+//go:build clients
+
+package clients
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+// Those of franz-go's tests that use an outside broker.
+const (
+	upstreamTests = `^Test(Issue|Consume[^r]|Client_Produce|Pause|ShareGroup|848Regex)|` +
+		`^Test(Ping|Pooling|GroupSimple|GroupETL|TxnEtl|HookPollStart|AddRemovePartitions|DirectPartitionPurge|UnknownGroupOffsetFetchPinned)$`
+	// The first two do not use the broker. The others wait for Metadata to list __consumer_offsets, which
+	// Millrace does not have: a topic of that name without the commits in it would mislead its readers.
+	upstreamLeftOut = `^Test(Issue1377|Issue1505|ConsumeRegex$|848RegexBrokerResolves$)`
+	upstreamPasses  = 28
+)
+
+func TestFranzGosOwnTests(t *testing.T) {
+	c := startCluster(t, "--linger-ms", "2") // many of them write one record at a time
+	cmd := rig.Command(t, "go", "test", "-count=1", "-json", "-vet=off", "-timeout=15m", "-parallel=8", "-run", upstreamTests, "-skip", upstreamLeftOut, "github.com/twmb/franz-go/pkg/kgo")
+	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(c.brokers, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=5000", "KGO_LOG_LEVEL=none")
+	events, runErr := cmd.Output()
+
+	output, passed := map[string]string{}, 0
+	for line := range strings.Lines(string(events)) {
+		var e struct{ Action, Test, Output string }
+		must(t, json.Unmarshal([]byte(line), &e))
+		output[e.Test] += e.Output
+		// A case skips itself if the broker lacks its feature. The second of these skips on Kafka too.
+		maySkip := strings.Contains(e.Test, "Share") || e.Test == "TestIssueProduceBrokerTooOldFailsRecords"
+		switch {
+		case e.Action == "fail", e.Action == "skip" && !maySkip:
+			t.Errorf("%s: %.4000s", e.Action, output[e.Test])
+		case e.Action == "pass" && e.Test != "" && !strings.Contains(e.Test, "/"):
+			passed++
+		}
+	}
+	must(t, runErr)
+	must(t, differs(passed, upstreamPasses))
+}

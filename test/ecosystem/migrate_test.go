@@ -1,0 +1,101 @@
+//go:build ecosystem
+
+package ecosystem
+
+import (
+	"cmp"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+// mirror runs MirrorMaker 2 with the settings in docs/migrate.md.
+func mirror(t *testing.T, from, to *cluster) *rig.Process {
+	page, err := os.ReadFile("../../docs/migrate.md")
+	must(t, err)
+	_, rest, _ := strings.Cut(string(page), "```properties\n")
+	settings, _, _ := strings.Cut(rest, "```")
+	settings = strings.NewReplacer("kafka-1.example.com:9092", from.brokers, "agent-1.example.com:9092", to.brokers).Replace(settings)
+	// The Kafka here has one node. The rest only saves time.
+	for _, topic := range []string{"", "checkpoints.topic.", "heartbeats.topic.", "offset-syncs.topic.", "offset.storage.", "status.storage.", "config.storage."} {
+		settings += topic + "replication.factor=1\n"
+	}
+	settings += "offset.storage.partitions=1\nstatus.storage.partitions=1\nplugin.discovery=service_load\nnew.plugin.discovery=service_load\nrefresh.groups.interval.seconds=1\n" +
+		"emit.checkpoints.interval.seconds=1\nsync.group.offsets.interval.seconds=1\n"
+	return rig.Start(t, "MirrorMaker 2", rig.Kafka4.Tool(t, "connect-mirror-maker", file(t, settings), "--clusters", "new"), func() error { return to.has("mm2-offsets.old.internal") })
+}
+
+func (c *cluster) order(from, to int) {
+	var records []*kgo.Record
+	for _, value := range numbers(from, to) {
+		records = append(records, &kgo.Record{Topic: "orders", Value: []byte(value)})
+	}
+	c.write(records...)
+}
+
+// bill reads that many orders as the group "billing", commits and leaves.
+func (c *cluster) bill(count int) (read []string) {
+	member, ctx := c.connect(kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit()), c.patiently()
+	defer member.Close()
+	for len(read) < count {
+		fetches := member.PollRecords(ctx, count-len(read))
+		must(c, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
+		read = append(read, values(fetches.Records())...)
+	}
+	return read
+}
+
+func (c *cluster) awaitOffset(want int64) {
+	rig.Eventually(c, "the group's offset", func() error {
+		offsets, err := c.admin.FetchOffsets(c.patiently(), "billing")
+		return cmp.Or(err, differs(offsets["orders"][0].At, want))
+	})
+}
+
+func TestMirrorMakerMovesATopicAndItsGroup(t *testing.T) {
+	kafka, millrace := reach(t, rig.Kafka4.StartBroker(t).Addr), startMillrace(t)
+	kafka.create("orders", 1, map[string]*string{"retention.ms": new("123456789")})
+	// Kafka's log starts at 100, so that offsets have to be translated.
+	kafka.order(0, 400)
+	var trim kadm.Offsets
+	trim.AddOffset("orders", 0, 100, -1)
+	_, err := kafka.admin.DeleteRecords(kafka.patiently(), trim)
+	must(t, err)
+	must(t, differs(kafka.bill(200), numbers(100, 300)))
+
+	mover, copied := mirror(t, kafka, millrace), millrace.follow("orders")
+	rig.Eventually(t, "the copy", func() error { return differs(values(copied()), numbers(100, 400)) })
+	kafka.order(400, 500)
+	must(t, differs(kafka.bill(200), numbers(300, 500)))
+	rig.Eventually(t, "the copy", func() error { return differs(values(copied()), numbers(100, 500)) })
+	millrace.awaitOffset(400)
+	kafka.order(500, 600) // which the consumers on Kafka never saw
+	must(t, differs(millrace.bill(100), numbers(500, 600)))
+	mover.Kill()
+	millrace.order(600, 700)
+	must(t, differs(millrace.bill(100), numbers(600, 700)))
+
+	configs, err := millrace.admin.DescribeTopicConfigs(millrace.patiently(), "orders")
+	must(t, err)
+	for _, config := range configs[0].Configs {
+		if config.Key == "retention.ms" {
+			must(t, differs(config.MaybeValue(), "123456789"))
+		}
+	}
+
+	// The way back is the same move, into a Kafka that does not have the topic.
+	_, err = kafka.admin.DeleteTopic(kafka.patiently(), "orders")
+	must(t, err)
+	mirror(t, millrace, kafka)
+	returned := reach(t, kafka.brokers)
+	copied = returned.follow("orders")
+	rig.Eventually(t, "the copy back", func() error { return differs(values(copied()), numbers(100, 700)) })
+	returned.awaitOffset(600)
+	millrace.order(700, 800)
+	must(t, differs(returned.bill(100), numbers(700, 800)))
+}
