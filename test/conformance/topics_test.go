@@ -120,7 +120,8 @@ func TestCreateTopicsChecksItsInput(t *testing.T) {
 }
 
 func TestVersionsOfDeleteTopics(t *testing.T) {
-	start(t).eachVersion(kmsg.DeleteTopics, func(c conn, _ int16) {
+	// Not beside the others: Kafka 3 drops every empty group without offsets whenever a topic is deleted.
+	dial(t).eachVersion(kmsg.DeleteTopics, func(c conn, _ int16) {
 		p := c.topic(1)
 		c.expect("delete", c.deleteTopic(p.topic), nil)
 		c.gone(p.topic)
