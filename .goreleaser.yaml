@@ -6,7 +6,7 @@ builds:
     env: [CGO_ENABLED=0]
     goos: [linux, darwin]
     goarch: [amd64, arm64]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true] # whatever the machine's GOFLAGS say
     ldflags: [-s -w] # Go stamps the version itself, from the tag
     mod_timestamp: "{{ .CommitTimestamp }}"
 
