@@ -38,6 +38,8 @@ func TestScripts(t *testing.T) {
 				s.do()
 				synctest.Wait()
 				s.checkOwners()
+				s.mu.Lock()
+				defer s.mu.Unlock()
 				slices.Sort(s.said)
 				said := strings.Join(s.said, "\n")
 				s.said = nil
