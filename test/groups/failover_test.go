@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -17,6 +18,16 @@ import (
 
 	"github.com/millrace/millrace/test/rig"
 )
+
+// dialPatiently reports a refused connection as one that timed out. franz-go retries those, but it rejoins
+// its group if two searches for the coordinator in a row are refused, and it picks whom to ask at random.
+func dialPatiently(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: os.ErrDeadlineExceeded}
+	}
+	return conn, nil
+}
 
 func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {
 	for name, protocol := range map[string]kgo.Opt{"classic": kgo.Balancers(kgo.CooperativeStickyBalancer()), "KIP-848": kgo.ServerSideBalancer()} {
@@ -47,7 +58,7 @@ func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {
 						held[i].Add(int32(sign * len(moved[topic])))
 					}
 				}
-				members[i], _ = connect(t, kgo.SeedBrokers(brokers...), kgo.ConsumerGroup("g"), kgo.ConsumeTopics(topic), protocol, kgo.DisableAutoCommit(),
+				members[i], _ = connect(t, kgo.SeedBrokers(brokers...), kgo.ConsumerGroup("g"), kgo.ConsumeTopics(topic), protocol, kgo.DisableAutoCommit(), kgo.Dialer(dialPatiently),
 					kgo.HeartbeatInterval(200*time.Millisecond), kgo.OnPartitionsAssigned(count(+1)), kgo.OnPartitionsRevoked(count(-1)), kgo.OnPartitionsLost(count(-1)))
 			}
 			rig.Eventually(t, "a partition each", func() error {
