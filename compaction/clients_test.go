@@ -123,7 +123,7 @@ func (a *agent) upload(batches ...sent) (commit func()) {
 		produce.Chunks[i].Position, produce.Chunks[i].Length = chunk.Position, int64(chunk.Length)
 	}
 	produce.Size = int64(len(object))
-	must(a.t, a.cluster.bucket.Put(a.t.Context(), formatID(id).Name(), object))
+	must(a.t, a.cluster.bucket.Put(a.t.Context(), PackName(id), object))
 	return func() {
 		defer finish()
 		for i, part := range a.appendOne(produce).Parts {

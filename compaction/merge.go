@@ -56,7 +56,7 @@ func (w *Worker) mergeRun(ctx context.Context, r run) error {
 		return err
 	}
 	defer finish()
-	p := packer{out: objectstore.NewWriter(ctx, w.bucket, formatID(id).Name())}
+	p := packer{out: objectstore.NewWriter(ctx, w.bucket, PackName(id))}
 	defer p.out.Abort()
 	if err := readChunks(ctx, w.bucket, pieces, p.add); err != nil {
 		return err

@@ -19,10 +19,13 @@ func location(id state.ObjectID, home state.SegmentHome) segment.Location {
 	return segment.Location{ID: formatID(id), Topic: home.Topic, TopicID: home.TopicID, Partition: home.Partition, Base: home.Base}
 }
 
+// PackName returns the name of an intake object or a pack.
+func PackName(id state.ObjectID) string { return formatID(id).Name() }
+
 // ObjectName returns the name of an object in the state; for a segment, that of its log file.
 func ObjectName(id state.ObjectID, o *state.Object) string {
 	if o.Home == nil {
-		return formatID(id).Name()
+		return PackName(id)
 	}
 	return location(id, *o.Home).Name(segment.LogFile)
 }

@@ -57,7 +57,7 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 	byPartition := map[state.PartitionID][]foundBatch{}
 	for _, f := range inCommitOrder(flushes) {
 		if f.damage != nil {
-			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", formatID(f.id).Name(), f.damage))
+			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", PackName(f.id), f.damage))
 		}
 		if len(f.batches) == 0 {
 			continue // and stays out of the state, so that it is never deleted
@@ -104,12 +104,12 @@ func readFlushes(ctx context.Context, bucket objectstore.Bucket, flushes []*flus
 	reads.SetLimit(objectsAtOnce)
 	for _, f := range flushes {
 		reads.Go(func() error {
-			data, err := bucket.Get(ctx, formatID(f.id).Name(), 0, objectstore.ToEnd)
+			data, err := bucket.Get(ctx, PackName(f.id), 0, objectstore.ToEnd)
 			if err != nil {
 				return err
 			}
 			if f.parse(data); errors.Is(f.damage, segment.ErrNewerFormat) {
-				return fmt.Errorf("%s: %w", formatID(f.id).Name(), f.damage)
+				return fmt.Errorf("%s: %w", PackName(f.id), f.damage)
 			}
 			return nil
 		})

@@ -122,17 +122,14 @@ func (w *Worker) Finish(ctx context.Context) error {
 }
 
 func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration, step func(context.Context) error) {
-	var complained time.Time
+	complaints := rate.Sometimes{Interval: complaintInterval}
 	for sleep(ctx, interval) {
 		err := step(ctx)
 		if err == nil || errors.Is(err, errOvertaken) || ctx.Err() != nil {
 			continue
 		}
 		w.stats.failures.Add(1)
-		if time.Since(complained) > complaintInterval {
-			w.log.Warn("upkeep failed, and will be tried again", "step", name, "error", err)
-			complained = time.Now()
-		}
+		complaints.Do(func() { w.log.Warn("upkeep failed, and will be tried again", "step", name, "error", err) })
 	}
 }
 

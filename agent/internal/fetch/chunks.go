@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -46,18 +47,11 @@ func (r *Reader) Keep(id state.ObjectID, object []byte) {
 }
 
 func (r *Reader) page(ctx context.Context, k key) ([]byte, error) {
-	value, hit, err := r.stored.get(ctx, k, func(ctx context.Context) (any, int64, error) {
+	return r.cached(ctx, r.stored, k, func(ctx context.Context) (any, int64, error) {
 		size := pageBytes(k.object)
-		data, err := r.get(ctx, segmentID(k.object).Name(), k.part*size, size)
+		data, err := r.get(ctx, compaction.PackName(k.object), k.part*size, size)
 		return data, int64(cap(data)), err
 	})
-	if err != nil {
-		return nil, err
-	}
-	if hit {
-		r.Metrics.CacheHits.Inc()
-	}
-	return value.([]byte), nil
 }
 
 // chunk returns the verified batches of the chunk that an extent lies in.
@@ -66,20 +60,13 @@ func (r *Reader) chunk(ctx context.Context, l log, e state.Extent) ([]byte, erro
 		run, _, err := r.decodeChunk(ctx, l, e)
 		return run, err
 	}
-	value, hit, err := r.inflated.get(ctx, key{e.Object, e.Position}, func(ctx context.Context) (any, int64, error) {
+	return r.cached(ctx, r.inflated, key{e.Object, e.Position}, func(ctx context.Context) (any, int64, error) {
 		run, inPage, err := r.decodeChunk(ctx, l, e)
 		if inPage {
 			return run, -1, err
 		}
 		return run, int64(cap(run)), err
 	})
-	if err != nil {
-		return nil, err
-	}
-	if hit {
-		r.Metrics.CacheHits.Inc()
-	}
-	return value.([]byte), nil
 }
 
 // decodeChunk also reports whether the batches lie in a cached page, as they do if they were stored plain.
@@ -103,7 +90,7 @@ func (r *Reader) decodeChunk(ctx context.Context, l log, e state.Extent) (run []
 		for k := range pagesOf(e) {
 			r.stored.drop(k) // the next read may be whole, or the object may have been restored
 		}
-		return nil, false, fmt.Errorf("%s at byte %d: %w", segmentID(e.Object).Name(), e.Position, err)
+		return nil, false, fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err)
 	}
 	return run, pieces == 1 && len(run) < len(stored), nil
 }
@@ -117,7 +104,7 @@ func (r *Reader) chunkBatches(ctx context.Context, l log, e state.Extent, from i
 		}
 		for placed, err := range segment.Place(run, int(e.Skip), e.Base, e.End) {
 			if err != nil {
-				yield(placed, fmt.Errorf("%s at byte %d: %w", segmentID(e.Object).Name(), e.Position, err))
+				yield(placed, fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err))
 				return
 			}
 			if placed.End() > from && !yield(placed, nil) {

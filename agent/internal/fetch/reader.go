@@ -9,8 +9,9 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/metrics"
@@ -63,10 +64,10 @@ type Reader struct {
 	stored, inflated *cache
 	gets, ahead      chan struct{}
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
-	logged atomic.Int64
+	ctx      context.Context
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+	failures rate.Sometimes
 }
 
 // New returns a reader with an empty cache.
@@ -74,6 +75,7 @@ func New(config Config) *Reader {
 	r := &Reader{
 		Config: config, responses: budget.New(responseMemory), smallResponses: budget.New(smallResponseMemory),
 		gets: make(chan struct{}, maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
+		failures: rate.Sometimes{Interval: failureLogInterval},
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	spawn := func(load func(context.Context)) { r.tasks.Go(func() { load(r.ctx) }) }
@@ -102,8 +104,16 @@ func logOf(s *state.State, id state.PartitionID) log {
 	return log{topicID: t.ID, partition: id.Index, epochs: slices.Clone(t.Partitions[id.Index].Epochs)}
 }
 
-func segmentID(id state.ObjectID) segment.ID {
-	return segment.ID{Kind: segment.Kind(id.Kind), Incarnation: id.Incarnation, Session: id.Session, Counter: id.Counter}
+// cached returns the bytes that a cache has or loads for k.
+func (r *Reader) cached(ctx context.Context, c *cache, k key, load loader) ([]byte, error) {
+	value, hit, err := c.get(ctx, k, load)
+	if err != nil {
+		return nil, err
+	}
+	if hit {
+		r.Metrics.CacheHits.Inc()
+	}
+	return value.([]byte), nil
 }
 
 // get reads from the bucket, when fewer than maxConcurrentGets others do.
@@ -146,18 +156,14 @@ func (r *Reader) retryMoved(ctx context.Context, read func() error) (err error) 
 }
 
 func (r *Reader) report(err error) {
-	damaged := errors.Is(err, ErrDamaged)
-	if damaged {
+	switch {
+	case errors.Is(err, ErrDamaged):
 		r.Metrics.DamagedReads.Inc()
-	}
-	now, last := time.Now().UnixNano(), r.logged.Load()
-	if errors.Is(err, context.Canceled) || time.Duration(now-last) < failureLogInterval || !r.logged.CompareAndSwap(last, now) {
-		return
-	}
-	if damaged {
-		r.Logger.Error("an object is damaged or missing: restore it in the bucket, and run `millrace verify`", "cause", err)
-	} else {
-		r.Logger.Warn("cannot read records, so consumers are told to retry", "cause", err)
+		r.failures.Do(func() {
+			r.Logger.Error("an object is damaged or missing: restore it in the bucket, and run `millrace verify`", "cause", err)
+		})
+	case !errors.Is(err, context.Canceled):
+		r.failures.Do(func() { r.Logger.Warn("cannot read records, so consumers are told to retry", "cause", err) })
 	}
 }
 

@@ -54,17 +54,10 @@ func (r *Reader) openSealed(ctx context.Context, l log, e state.Extent) (*segmen
 }
 
 func (r *Reader) block(ctx context.Context, e state.Extent, sealed *segment.Reader, block int) ([]byte, error) {
-	value, hit, err := r.inflated.get(ctx, key{e.Object, int64(block)}, func(ctx context.Context) (any, int64, error) {
+	return r.cached(ctx, r.inflated, key{e.Object, int64(block)}, func(ctx context.Context) (any, int64, error) {
 		run, err := sealed.ReadBlock(ctx, block)
 		return run, int64(cap(run)), err
 	})
-	if err != nil {
-		return nil, err
-	}
-	if hit {
-		r.Metrics.CacheHits.Inc()
-	}
-	return value.([]byte), nil
 }
 
 // hasBlock reports whether the block with an offset is cached.

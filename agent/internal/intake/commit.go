@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -21,7 +23,7 @@ var errNotAdmitted = errors.New("the agent's session changed during the upload")
 // commitInOrder commits flushes in the order that they began. Those that are ready share an append.
 func (in *Intake) commitInOrder() {
 	var next *flush
-	var logged time.Time
+	failures := rate.Sometimes{Interval: failureLogInterval}
 	for {
 		if next == nil {
 			if next = <-in.begun; next == nil {
@@ -31,9 +33,8 @@ func (in *Intake) commitInOrder() {
 		<-next.uploaded
 		var run []*flush
 		run, next = in.readyRun(next)
-		if err := in.commit(run); err != nil && time.Since(logged) > failureLogInterval && in.ctx.Err() == nil {
-			logged = time.Now()
-			in.Logger.Error("cannot store records, so producers are told to retry", "cause", err)
+		if err := in.commit(run); err != nil && in.ctx.Err() == nil {
+			failures.Do(func() { in.Logger.Error("cannot store records, so producers are told to retry", "cause", err) })
 		}
 		in.mu.Lock()
 		in.inFlight -= len(run)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/wallclock"
@@ -84,8 +85,7 @@ func (in *Intake) upload(f *flush) error {
 	}
 
 	object, chunks := f.encode()
-	name := segment.ID{Kind: segment.Intake, Incarnation: f.id.Incarnation, Session: f.id.Session, Counter: f.id.Counter}.Name()
-	if err := in.uploader.put(ctx, name, object); err != nil {
+	if err := in.uploader.put(ctx, compaction.PackName(f.id), object); err != nil {
 		return err
 	}
 	in.Metrics.Upload.Observe(time.Since(began).Seconds())

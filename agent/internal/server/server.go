@@ -10,10 +10,10 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
@@ -66,7 +66,7 @@ type Server struct {
 	ctx, draining  context.Context
 	abandon, drain context.CancelFunc
 	tasks          sync.WaitGroup
-	warned         atomic.Int64
+	warnings       rate.Sometimes
 
 	heldBack heldBackList
 
@@ -78,7 +78,8 @@ type Server struct {
 // New returns a server that has no listeners yet.
 func New(config Config) *Server {
 	s := &Server{
-		Config: config, requests: requests(),
+		warnings: rate.Sometimes{Interval: warningInterval},
+		Config:   config, requests: requests(),
 		Buffer: budget.New(config.BufferMemory), rewritten: budget.New(config.BufferMemory / 4),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
@@ -172,8 +173,5 @@ func (s *Server) dropDeletedUsers() {
 }
 
 func (s *Server) warn(message string, args ...any) {
-	now, last := time.Now().UnixNano(), s.warned.Load()
-	if time.Duration(now-last) >= warningInterval && s.warned.CompareAndSwap(last, now) {
-		s.Logger.Warn(message, args...)
-	}
+	s.warnings.Do(func() { s.Logger.Warn(message, args...) })
 }
