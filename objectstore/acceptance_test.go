@@ -2,13 +2,17 @@ package objectstore_test
 
 import (
 	"bytes"
+	"crypto/md5"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -69,9 +73,48 @@ func TestAcceptance(t *testing.T) {
 	for _, backEnd := range []string{"s3", "minio"} {
 		t.Run(backEnd, func(t *testing.T) {
 			acceptance(t, func(t *testing.T) objectstore.Bucket {
-				return open(t, httpURLs(serve(t, fakeS3(t)), "bucket/some/prefix")[backEnd], fakeKeys)
+				return open(t, httpURLs(serve(t, strict(t, backEnd, fakeS3(t))), "bucket/some/prefix")[backEnd], fakeKeys)
 			})
 		})
+	}
+}
+
+// strict fails the test on a request that some real store would refuse, though the fake does not.
+func strict(t *testing.T, backEnd string, store http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for name := range r.Header {
+			if backEnd == "s3" && (strings.Contains(name, "Checksum") || name == "X-Amz-Trailer") {
+				t.Errorf("%s %s has the header %s", r.Method, r.URL, name)
+			}
+		}
+		if r.ContentLength < 0 {
+			t.Errorf("%s %s has a body of unknown size", r.Method, r.URL)
+		}
+		if r.URL.Query().Has("delete") {
+			body, _ := io.ReadAll(r.Body) // a short one fails the check below
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			sum, keys := md5.Sum(body), bytes.Count(body, []byte("<Key>"))
+			if given := r.Header.Get("Content-MD5"); keys > 1000 || given != base64.StdEncoding.EncodeToString(sum[:]) {
+				t.Errorf("a delete has %d keys and Content-MD5 %q", keys, given)
+			}
+		}
+		store.ServeHTTP(w, r)
+	})
+}
+
+func TestADeleteThatFailsInsideA200IsAnError(t *testing.T) {
+	store := fakeS3(t)
+	addr := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !r.URL.Query().Has("delete") {
+			store.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.WriteString(w, "<DeleteResult><Error><Key>kept</Key><Code>AccessDenied</Code></Error></DeleteResult>")
+	}))
+	for _, url := range httpURLs(addr, "bucket") {
+		if err := open(t, url, fakeKeys).Delete(t.Context(), "gone", "kept"); err == nil || !strings.Contains(err.Error(), `"kept"`) {
+			t.Errorf("%s: got %v", url, err)
+		}
 	}
 }
 

@@ -79,6 +79,13 @@ func leaveAcceptEncodingUnsigned(stack *middleware.Stack) error {
 	return nil
 }
 
+// checkByMD5Alone is for a request that needs a checksum, to which the SDK adds a CRC32 whatever its settings.
+// Some stores refuse that, and older ones insist on Content-MD5.
+func checkByMD5Alone(stack *middleware.Stack) error {
+	_, _ = stack.Initialize.Remove("AWSChecksum:SetupInputContext") // a test notices if it is renamed
+	return smithyhttp.AddContentChecksumMiddleware(stack)
+}
+
 func loadAWSConfig(ctx context.Context, region string, options Options) (aws.Config, error) {
 	tune, err := tuneTransport(options.CAFile)
 	if err != nil {
@@ -188,7 +195,7 @@ func (b *s3Bucket) Delete(ctx context.Context, names ...string) error {
 		}
 		out, err := b.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
 			Bucket: b.bucket, Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)},
-		}, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware)) // older stores insist on Content-MD5
+		}, s3.WithAPIOptions(checkByMD5Alone))
 		if err != nil {
 			return s3Error(err)
 		}

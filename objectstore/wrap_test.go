@@ -3,6 +3,7 @@ package objectstore_test
 import (
 	"errors"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -83,5 +84,32 @@ func TestCutBodyIsNeverShortData(t *testing.T) {
 		if got, err := b.Get(t.Context(), "a", 0, objectstore.ToEnd); err != nil || string(got) != "abcdef" {
 			t.Errorf("%s: got %q, %v", url, got, err)
 		}
+	}
+}
+
+// The AWS SDK's own retries draw on a quota, which an outage of 100 requests empties.
+func TestRetriesGoOnAfterALongOutage(t *testing.T) {
+	store := fakeS3(t)
+	var failures atomic.Int64
+	addr := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if failures.Add(-1) >= 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		store.ServeHTTP(w, r)
+	}))
+	for _, url := range httpURLs(addr, "bucket") {
+		b := open(t, url, fakeKeys)
+		const puts, attempts = 150, 4
+		failures.Store(puts*attempts + 1)
+		var outage sync.WaitGroup
+		for range puts {
+			outage.Go(func() { _ = b.Put(t.Context(), "a", nil) })
+		}
+		outage.Wait()
+		if left := failures.Load(); left != 1 {
+			t.Errorf("%s: %d puts made %d attempts", url, puts, puts*attempts+1-left)
+		}
+		must(t, b.Put(t.Context(), "a", nil))
 	}
 }
