@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -179,5 +180,23 @@ func TestAMismatchedPairIsRefused(t *testing.T) {
 		if test.bucket.marker != before || c.countKeys("/empty") != 0 {
 			t.Errorf("%s: the refused start wrote something", name)
 		}
+	}
+}
+
+// With gRPC's own limit on the backoff, this many tries would take over five minutes.
+func TestReconnectingNeverBacksFarOff(t *testing.T) {
+	c := newCluster(t)
+	client, err := Connect(c.patient(), Endpoints{URLs: c.urls}, "")
+	must(t, err)
+	defer client.Close()
+	down, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer down.Close()
+	must(t, down.(*net.TCPListener).SetDeadline(time.Now().Add(rig.Patience)))
+	client.SetEndpoints("http://" + down.Addr().String())
+	for range 17 {
+		try, err := down.Accept()
+		must(t, err)
+		_ = try.Close()
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	grpcmetadata "google.golang.org/grpc/metadata"
 
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -114,6 +115,30 @@ func TestTheWatchIsNotTrusted(t *testing.T) {
 	c.agree(a, deaf)
 	if a.Stats().Reloads == 0 || deaf.Stats().Reloads == 0 {
 		t.Fatal("the faults did not bite")
+	}
+}
+
+// leaderCheck reports, of the first watch, whether it requires a leader.
+type leaderCheck struct {
+	clientv3.Watcher
+	required chan bool
+}
+
+func (w leaderCheck) Watch(ctx context.Context, key string, options ...clientv3.OpOption) clientv3.WatchChan {
+	sent, _ := grpcmetadata.FromOutgoingContext(ctx)
+	select {
+	case w.required <- slices.Contains(sent.Get(rpctypes.MetadataRequireLeaderKey), rpctypes.MetadataHasLeader):
+	default:
+	}
+	return w.Watcher.Watch(ctx, key, options...)
+}
+
+// Otherwise a member that is cut off from the others keeps it open, and silent.
+func TestTheWatchRequiresALeader(t *testing.T) {
+	required := make(chan bool, 1)
+	newCluster(t).join(1, func(client *clientv3.Client) { client.Watcher = leaderCheck{client.Watcher, required} })
+	if !<-required {
+		t.Fatal("it does not")
 	}
 }
 
