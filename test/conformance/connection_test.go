@@ -33,9 +33,10 @@ func TestVersionsThatClientsLookFor(t *testing.T) {
 	c := start(t)
 	old := map[kmsg.Key]int16{kmsg.Produce: 0, kmsg.Fetch: 2, kmsg.ListOffsets: 0, kmsg.Metadata: 0, kmsg.InitProducerID: 0,
 		kmsg.FindCoordinator: 0, kmsg.JoinGroup: 0, kmsg.SyncGroup: 0, kmsg.Heartbeat: 0, kmsg.LeaveGroup: 0,
-		kmsg.OffsetCommit: 1, kmsg.OffsetFetch: 1, kmsg.DescribeGroups: 0, kmsg.CreateTopics: 0, kmsg.DescribeConfigs: 0}
+		kmsg.OffsetCommit: 1, kmsg.OffsetFetch: 1, kmsg.DescribeGroups: 0, kmsg.CreateTopics: 0, kmsg.DescribeConfigs: 0,
+		kmsg.SASLHandshake: 0, kmsg.SASLAuthenticate: 0, kmsg.DescribeACLs: 2}
 	recent := map[kmsg.Key]int16{kmsg.Produce: 12, kmsg.Fetch: 17, kmsg.ListOffsets: 7, kmsg.Metadata: 12, kmsg.EndTxn: 5,
-		kmsg.TxnOffsetCommit: 5, kmsg.OffsetCommit: 9, kmsg.OffsetFetch: 9, kmsg.ConsumerGroupHeartbeat: 1}
+		kmsg.TxnOffsetCommit: 5, kmsg.OffsetCommit: 9, kmsg.OffsetFetch: 9, kmsg.ConsumerGroupHeartbeat: 1, kmsg.SASLHandshake: 1}
 	for _, versions := range map[string][]map[kmsg.Key]int16{"kafka3": {old}, "kafka": {recent}, "millrace": {old, recent}}[target] {
 		for key, version := range versions {
 			if api, ok := c.served[key]; !ok || version < api.MinVersion || version > api.MaxVersion {

@@ -126,6 +126,27 @@ func TestFetchSessions(t *testing.T) {
 	equal(c, "a session is granted", call[*kmsg.FetchResponse](c, req).SessionID != 0, differs(true, false))
 	req.SessionID, req.SessionEpoch = 12345, 1
 	c.expect("an unknown session", call[*kmsg.FetchResponse](c, req).ErrorCode, kerr.FetchSessionIDNotFound)
+	for _, req.SessionEpoch = range []int32{0, -1} {
+		c.expect("a full fetch, which only closes the session that it names", call[*kmsg.FetchResponse](c, req).ErrorCode, nil)
+	}
+}
+
+func TestPartitionsTakeTurnsUnderATightLimit(t *testing.T) {
+	c := start(t)
+	p := c.topic(3)
+	partitions := []partition{p, p.sibling(1), p.sibling(2)}
+	for _, p := range partitions {
+		c.write(p, values("a"))
+	}
+	req, served := fetchRequest(0, partitions...), make([]int, len(partitions))
+	req.MaxBytes = 1
+	for range partitions {
+		for _, answer := range call[*kmsg.FetchResponse](c, req).Topics[0].Partitions {
+			served[answer.Partition] += len(c.firstOffsets(answer))
+		}
+	}
+	// Kafka rotates them only within a session, and we grant none.
+	equal(c, "batches by partition", served, differs([]int{3, 0, 0}, []int{1, 1, 1}))
 }
 
 func TestVersionsOfListOffsets(t *testing.T) {

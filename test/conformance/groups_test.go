@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -163,6 +164,7 @@ func TestVersionsOfDescribeGroups(t *testing.T) {
 		m.sync(m)
 		got := c.describeGroup(group)
 		equal(c, "group", []string{got.State, got.ProtocolType, got.Protocol}, []string{"Stable", "opaque", "first"})
+		equal(c, "operations, which were not asked for", got.AuthorizedOperations, math.MinInt32)
 		c.check("the host begins with a slash", strings.HasPrefix(got.Members[0].ClientHost, "/"))
 		equal(c, "members", got.Members, []kmsg.DescribeGroupsResponseGroupMember{{MemberID: m.id, ClientID: clientID,
 			ClientHost: got.Members[0].ClientHost, ProtocolMetadata: []byte("a"), MemberAssignment: []byte(m.id)}})

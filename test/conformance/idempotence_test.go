@@ -63,6 +63,14 @@ func TestSequences(t *testing.T) {
 	}
 }
 
+// sarama may leave a batch's max timestamp unset, and mending that changes the checksum.
+func TestRetryOfAMendedBatchIsADuplicate(t *testing.T) {
+	c := start(t)
+	p, b := c.topic(1), values("a").from(c.initProducer().ProducerID, 0, 0).but(func(b *batch) { b.MaxTimestamp = -1 })
+	equal(c, "offsets", []int64{c.write(p, b), c.write(p, b)}, []int64{0, 0})
+	c.holds(p, readUncommitted, "0:a")
+}
+
 // Otherwise the second batch could overtake a first that was refused while the partition was being made.
 // Kafka 4.3 still allows that.
 func TestUnwrittenPartitionNeedsSequenceZero(t *testing.T) {

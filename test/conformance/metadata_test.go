@@ -39,6 +39,7 @@ func TestVersionsOfMetadata(t *testing.T) {
 		c.check("the topic has its id", version < 10 || topic.TopicID == p.id)
 		c.expect("topic", topic.ErrorCode, nil)
 		equal(c, "operations, which were not asked for", topic.AuthorizedOperations, math.MinInt32)
+		equal(c, "the cluster's operations", resp.AuthorizedOperations, math.MinInt32)
 		equal(c, "partitions", len(topic.Partitions), 3)
 		for _, part := range topic.Partitions {
 			equal(c, "leader, replicas and ISR", [][]int32{{part.Leader}, part.Replicas, part.ISR}, slices.Repeat([][]int32{{node.NodeID}}, 3))
@@ -158,4 +159,16 @@ func TestVersionsOfListsThatAreEmpty(t *testing.T) {
 		c.expect("quotas", resp.ErrorCode, nil)
 		c.check("the list is empty and not null", resp.Entries != nil && len(resp.Entries) == 0)
 	})
+}
+
+func TestACLRequestsSayThatACLsAreOff(t *testing.T) {
+	c := start(t)
+	const topic, literal, read, allow = kmsg.ACLResourceTypeTopic, kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLOperationRead, kmsg.ACLPermissionTypeAllow
+	describe := &kmsg.DescribeACLsRequest{ResourceType: topic, ResourcePatternType: literal, Operation: read, PermissionType: allow}
+	c.expect("describe", call[*kmsg.DescribeACLsResponse](c, describe).ErrorCode, kerr.SecurityDisabled)
+	create := &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
+		ResourceType: topic, ResourceName: "t", ResourcePatternType: literal, Principal: "User:a", Host: "*", Operation: read, PermissionType: allow}}}
+	c.expect("create", call[*kmsg.CreateACLsResponse](c, create).Results[0].ErrorCode, kerr.SecurityDisabled)
+	remove := &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{ResourceType: topic, ResourcePatternType: literal, Operation: read, PermissionType: allow}}}
+	c.expect("delete", call[*kmsg.DeleteACLsResponse](c, remove).Results[0].ErrorCode, kerr.SecurityDisabled)
 }

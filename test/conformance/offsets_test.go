@@ -37,6 +37,19 @@ func TestVersionsOfOffsetCommit(t *testing.T) {
 	})
 }
 
+func TestCommitIsAnsweredInTheOrderAsked(t *testing.T) {
+	c := start(t)
+	p, order := c.topic(4), []int32{2, 0, 3, 1}
+	req := &kmsg.OffsetCommitRequest{Group: c.newGroup(), Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: p.topic, TopicID: p.id,
+		Partitions: each(order, func(index int32) kmsg.OffsetCommitRequestTopicPartition {
+			return kmsg.OffsetCommitRequestTopicPartition{Partition: index}
+		})}}}
+	equal(c, "partitions", each(call[*kmsg.OffsetCommitResponse](c, req).Topics[0].Partitions, func(answer kmsg.OffsetCommitResponseTopicPartition) int32 {
+		c.expect("commit", answer.ErrorCode, nil)
+		return answer.Partition
+	}), order)
+}
+
 func TestVersionsOfOffsetFetch(t *testing.T) {
 	c := start(t)
 	who, p := outsider(c.newGroup()), c.topic(3)

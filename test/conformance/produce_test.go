@@ -85,6 +85,9 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 				if stored == "snappy" && codec != stored {
 					equal(c, "the header that Java needs", string(fetched.Records[:16]), xerialHeader)
 				}
+				if stored == "lz4" && codec != stored {
+					c.check("the blocks are independent, as Java needs", fetched.Records[4]&0x20 != 0)
+				}
 			})
 		}
 	}

@@ -143,7 +143,7 @@ func TestNewInstanceFencesTheOldOne(t *testing.T) {
 
 func TestVersionsOfTransactionRequests(t *testing.T) {
 	c := start(t)
-	for _, key := range []kmsg.Key{kmsg.AddPartitionsToTxn, kmsg.EndTxn} {
+	for _, key := range []kmsg.Key{kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn, kmsg.EndTxn} {
 		c.eachVersion(key, func(c conn, version int16) {
 			x, p := c.transactor(1+int(version/5), unique(), longWait), c.topic(1)
 			x.put(p, "a")
@@ -151,10 +151,21 @@ func TestVersionsOfTransactionRequests(t *testing.T) {
 			c.holds(p, readCommitted, "0:a")
 
 			c.initTransactions(x.name, longWait, -1, -1)
-			code := map[kmsg.Key]int16{kmsg.AddPartitionsToTxn: x.add(p)[0], kmsg.EndTxn: x.tryEnd(commit)}[key]
+			code := map[kmsg.Key]int16{kmsg.AddPartitionsToTxn: x.add(p)[0], kmsg.AddOffsetsToTxn: x.addGroup(unique()), kmsg.EndTxn: x.tryEnd(commit)}[key]
 			c.expect("once fenced", code, map[bool]*kerr.Error{false: kerr.InvalidProducerEpoch, true: kerr.ProducerFenced}[version >= 2])
 		})
 	}
+}
+
+// Flink saves the producer's id and epoch in its checkpoint, and commits with them after a restart.
+func TestAnotherProcessCommitsAnOpenTransaction(t *testing.T) {
+	bothVersions(t, func(x *transactor, p partition) {
+		x.put(p, "a")
+		x.must(x.wire.Close())
+		x.conn = x.redial()
+		x.end(commit)
+		x.holds(p, readCommitted, "0:a")
+	})
 }
 
 func TestRepeatedEnd(t *testing.T) {
