@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -49,6 +50,9 @@ func TestLeadersFollowZonesAndListeners(t *testing.T) {
 		{nodes[0].Addr(), "app", "map[eu-1-far@127.0.0.1:2 eu-1@127.0.0.1:2 us@127.0.0.1:2]"},
 		{nodes[0].Addr(), "app,az=mars", "map[eu-1-far@127.0.0.1:2 eu-1@127.0.0.1:2 us@127.0.0.1:2]"},
 		{nodes[0].Addr(), "app,az=us,x=y", "map[us@127.0.0.1:6]"},
+		{nodes[0].Addr(), "app,diskless_az=us", "map[us@127.0.0.1:6]"},
+		{nodes[0].Addr(), "app,zone=us,az=eu-1", "map[us@127.0.0.1:6]"},
+		{nodes[0].Addr(), "ozone=us,zone=eu-1-producer", "map[eu-1@127.0.0.1:6]"},
 		{nodes[0].Addr(), "az=eu-1-StreamThread-1-consumer", "map[eu-1@127.0.0.1:6]"},
 		{nodes[0].Addr(), "az=eu-1-far-StreamThread-1-consumer", "map[eu-1-far@127.0.0.1:6]"},
 		{nodes[2].Addr(), "topaz=eu-1", "map[us@127.0.0.1:6]"},
@@ -62,7 +66,70 @@ func TestLeadersFollowZonesAndListeners(t *testing.T) {
 			}
 			return nil
 		})
+		m := w.metadata()
+		if !slices.ContainsFunc(m.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == m.ControllerID }) {
+			t.Errorf("%s: controller %d is not among %v", test.clientID, m.ControllerID, m.Brokers)
+		}
 	}
+}
+
+// Java drops metadata whose leader epoch went down, and tools know a cluster by its id.
+func TestIDsAndEpochsOutliveAgents(t *testing.T) {
+	f := newFleet(t)
+	identity := func(n *node) string {
+		m := n.dial().call(&kmsg.MetadataRequest{Version: 10}).(*kmsg.MetadataResponse)
+		return fmt.Sprint(*m.ClusterID, m.Topics[0].TopicID, m.Topics[0].Partitions[0].LeaderEpoch)
+	}
+	first := f.start()
+	first.createTopic("orders", 1)
+	want := identity(first)
+	must(t, first.Close())
+	if got := identity(f.start()); got != want {
+		t.Fatalf("%s became %s", want, got)
+	}
+}
+
+// Tools send these to every broker, and add the answers up.
+func TestListsOfAllAgentsAddUp(t *testing.T) {
+	f := newFleet(t)
+	nodes := []*node{f.start(), f.start()}
+	const count = 12
+	nodes[0].createTopic("orders", count)
+	admin, ctx := kadm.NewClient(nodes[0].client()), nodes[0].patient()
+	var want []string
+	for i := range count {
+		name := fmt.Sprint(i)
+		rig.Eventually(t, "a commit", func() error {
+			return admin.CommitAllOffsets(ctx, name, kadm.Offsets{"orders": {0: {Topic: "orders"}}})
+		})
+		nodes[0].dial().call(&kmsg.InitProducerIDRequest{TransactionalID: &name, TransactionTimeoutMillis: 1000})
+		want = append(want, "group "+name, "transaction "+name, "partition "+name)
+	}
+	slices.Sort(want)
+	rig.Eventually(t, "each to be listed once", func() error {
+		var got []string
+		for _, n := range nodes {
+			w, before := n.dial(), len(got)
+			for _, g := range w.call(&kmsg.ListGroupsRequest{}).(*kmsg.ListGroupsResponse).Groups {
+				got = append(got, "group "+g.Group)
+			}
+			for _, x := range w.call(&kmsg.ListTransactionsRequest{}).(*kmsg.ListTransactionsResponse).TransactionStates {
+				got = append(got, "transaction "+x.TransactionalID)
+			}
+			for _, topic := range w.call(&kmsg.DescribeLogDirsRequest{}).(*kmsg.DescribeLogDirsResponse).Dirs[0].Topics {
+				for _, p := range topic.Partitions {
+					got = append(got, fmt.Sprint("partition ", p.Partition))
+				}
+			}
+			if _ = w.Close(); len(got) == before {
+				return errors.New("an agent lists nothing")
+			}
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			return fmt.Errorf("got %q", got)
+		}
+		return nil
+	})
 }
 
 func TestARollingRestartLosesAndDoublesNothing(t *testing.T) {
@@ -99,18 +166,11 @@ func TestARollingRestartLosesAndDoublesNothing(t *testing.T) {
 	must(t, client.Flush(nodes[3].patient()))
 	var stored int64
 	for partition := range int32(4) {
-		stored += nodes[3].end("orders", partition)
+		stored += nodes[3].dial().listOffset("orders", partition, -1).Offset
 	}
 	if stored != int64(count) {
 		t.Fatalf("%d records were acknowledged, and %d are stored", count, stored)
 	}
-}
-
-func (n *node) end(topic string, partition int32) int64 {
-	request := &kmsg.ListOffsetsRequest{Version: 1, Topics: []kmsg.ListOffsetsRequestTopic{{
-		Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: partition, Timestamp: -1}},
-	}}}
-	return n.dial().call(request).(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0].Offset
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -165,6 +225,11 @@ func (b carelessBucket) PutIfAbsent(ctx context.Context, name string, data []byt
 	return b.Put(ctx, name, data)
 }
 
+// oldBucket refuses a put with a condition, as others do.
+type oldBucket struct{ objectstore.Bucket }
+
+func (oldBucket) PutIfAbsent(context.Context, string, []byte) error { return objectstore.ErrRejected }
+
 func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 	f := newFleet(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
@@ -187,6 +252,10 @@ func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 		{func(c *agent.Config) {
 			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/other"
 			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return carelessBucket{b} }
+		}, []string{"If-None-Match"}},
+		{func(c *agent.Config) {
+			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/third"
+			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return oldBucket{b} }
 		}, []string{"If-None-Match"}},
 		{func(c *agent.Config) { c.BatchSize = 0 }, []string{"--batch-size", "at least"}},
 		{func(c *agent.Config) { c.Security.SASL = true }, []string{"--superuser"}},

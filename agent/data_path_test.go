@@ -239,6 +239,65 @@ func TestAnOutageAcknowledgesNothingAndMendsByItself(t *testing.T) {
 	}
 }
 
+func expectCode(t *testing.T, what string, code int16, want *kerr.Error) {
+	t.Helper()
+	if code != want.Code {
+		t.Errorf("%s: got %v, want %s", what, kerr.ErrorForCode(code), want.Message)
+	}
+}
+
+func TestWithoutTheBucketOldClientsGetErrorsThatTheyRetry(t *testing.T) {
+	f := newFleet(t)
+	writer := f.start()
+	writer.createTopic("orders", 1)
+	_, err := writer.dial().produce("orders", record.Anonymous, "v")
+	must(t, err)
+	must(t, writer.Close())
+	n := f.start() // with an empty cache
+	n.bucket.SetDown(true)
+
+	got := n.dial().fetchAt(5, "orders", 0, 0, 0)
+	if expectCode(t, "Fetch", got.ErrorCode, kerr.NotLeaderForPartition); got.RecordBatches == nil {
+		t.Error("the records are null")
+	}
+	expectCode(t, "a seek by time", n.dial().listOffset("orders", 0, 1).ErrorCode, kerr.NotLeaderForPartition)
+	request := produceRequest(t, "orders", 0, record.Anonymous, nil)
+	request.Version = 3
+	if _, err := produced(n.dial().call(request)); !errors.Is(err, kerr.NotLeaderForPartition) {
+		t.Errorf("Produce v3: got %v", err)
+	}
+}
+
+// On "out of range" or a wrong offset a consumer would reset, and Java gives up on an unknown error.
+func TestAnAgentCutOffFromEtcdNeverAnswersFromWhatItLastKnew(t *testing.T) {
+	f := newFleet(t)
+	link := rig.StartProxy(t, strings.TrimPrefix(f.etcd, "http://"))
+	writer, stale := f.start(), f.start(func(c *agent.Config) { c.Etcd.URLs = []string{"http://" + link.Addr} })
+	stale.createTopic("orders", 1)
+	w := stale.dial()
+	w.metadata()
+	link.Cut()
+	for range 2 {
+		_, err := writer.dial().produce("orders", record.Anonymous, "v")
+		must(t, err)
+	}
+
+	// The first round most likely begins before the agent knows that it is cut off.
+	for range 2 {
+		expectCode(t, "Fetch past the end that it knows", w.fetch("orders", 0, 1, 0).ErrorCode, kerr.NotLeaderForPartition)
+		expectCode(t, "the latest offset", w.listOffset("orders", 0, -1).ErrorCode, kerr.NotLeaderForPartition)
+		stale.awaitStatus("/readyz", http.StatusServiceUnavailable)
+	}
+	end := &kmsg.EndTxnRequest{TransactionalID: "app", Commit: true}
+	expectCode(t, "EndTxn", w.call(end).(*kmsg.EndTxnResponse).ErrorCode, kerr.CoordinatorNotAvailable)
+}
+
+func TestFlinksHourIsAllowedOnceTheLimitIsRaised(t *testing.T) {
+	n := newFleet(t).start(func(c *agent.Config) { c.MaxTransactionTimeout = time.Hour })
+	init := &kmsg.InitProducerIDRequest{TransactionalID: new("app"), TransactionTimeoutMillis: int32(time.Hour.Milliseconds())}
+	must(t, kerr.ErrorForCode(n.dial().call(init).(*kmsg.InitProducerIDResponse).ErrorCode))
+}
+
 func TestADamagedObjectIsNamedAndNeverServed(t *testing.T) {
 	f := newFleet(t)
 	writer := f.start()
@@ -270,6 +329,7 @@ func TestADamagedObjectIsNamedAndNeverServed(t *testing.T) {
 		if got := w.fetch("orders", 0, 0, 0); got.ErrorCode != kerr.KafkaStorageError.Code || len(got.RecordBatches) > 0 || !strings.Contains(reader.log.String(), name) {
 			t.Fatalf("%s: error %d with %d bytes", what, got.ErrorCode, len(got.RecordBatches))
 		}
+		expectCode(t, what+", before Fetch v6", w.fetchAt(5, "orders", 0, 0, 0).ErrorCode, kerr.NotLeaderForPartition)
 		must(t, os.WriteFile(path, whole, 0o600))
 		// A read of the damaged bytes may still have been under way, so the client may have to retry.
 		rig.Eventually(t, what+", then restored", func() error {

@@ -257,12 +257,25 @@ func (w *wire) produce(topic string, by record.Producer, value string) (int64, e
 
 func (w *wire) fetch(topic string, partition int32, offset int64, waitMs int32) kmsg.FetchResponseTopicPartition {
 	w.Helper()
+	return w.fetchAt(11, topic, partition, offset, waitMs)
+}
+
+func (w *wire) fetchAt(version int16, topic string, partition int32, offset int64, waitMs int32) kmsg.FetchResponseTopicPartition {
+	w.Helper()
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, 1<<20
 	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.MaxWaitMillis, request.MinBytes = 11, waitMs, 1
+	request.Version, request.MaxWaitMillis, request.MinBytes = version, waitMs, 1
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	return w.call(request).(*kmsg.FetchResponse).Topics[0].Partitions[0]
+}
+
+func (w *wire) listOffset(topic string, partition int32, timestamp int64) kmsg.ListOffsetsResponseTopicPartition {
+	w.Helper()
+	request := &kmsg.ListOffsetsRequest{Version: 1, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: partition, Timestamp: timestamp}},
+	}}}
+	return w.call(request).(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
 }
 
 func (w *wire) metadata() *kmsg.MetadataResponse {

@@ -1,8 +1,10 @@
 package server
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,28 +52,23 @@ func (r *routes) update(roster *metadata.Roster, clientID string, address netip.
 	}
 }
 
-// zoneInClientID reads "az=ZONE". Kafka Streams and Connect add "-suffix" to an id, so the longest zone
-// of an agent that fits is taken, and otherwise all up to the next comma.
+// zoneKey finds "az=ZONE" or "zone=ZONE", also behind a prefix such as "diskless_", but not inside a word.
+var zoneKey = regexp.MustCompile(`(?:^|[-,;_. ])(?:az|zone)=([^,]*)`)
+
+// zoneInClientID reads the first zone in an id. Kafka Streams and Connect add "-suffix" to an id, so the
+// longest zone of an agent that fits is taken, and otherwise all up to the next comma.
 func zoneInClientID(id string, members []*metadata.Member) (zone string) {
-	for rest := id; ; {
-		before, after, found := strings.Cut(rest, "az=")
-		if !found {
-			return ""
-		}
-		if rest = after; before != "" && !strings.ContainsAny(before[len(before)-1:], ",;-_. ") {
-			continue
-		}
-		value, _, _ := strings.Cut(after, ",")
-		for _, m := range members {
-			if len(m.Zone) > len(zone) && (value == m.Zone || strings.HasPrefix(value, m.Zone+"-")) {
-				zone = m.Zone
-			}
-		}
-		if zone == "" {
-			return value
-		}
-		return zone
+	match := zoneKey.FindStringSubmatch(id)
+	if match == nil {
+		return ""
 	}
+	value := match[1]
+	for _, m := range members {
+		if len(m.Zone) > len(zone) && (value == m.Zone || strings.HasPrefix(value, m.Zone+"-")) {
+			zone = m.Zone
+		}
+	}
+	return cmp.Or(zone, value)
 }
 
 func zoneOfAddress(address netip.Addr, subnets map[netip.Prefix]string) (zone string) {
