@@ -77,22 +77,21 @@ type session interface {
 
 // program is a running driver from drivers/.
 type program struct {
+	process *rig.Process
 	input   *os.File
 	writing sync.Mutex
 	waiting sync.Map // request id to chan reply
 	ids     atomic.Int64
 }
 
-// startProgram starts a driver, and returns what opens a session in it.
-func startProgram(t rig.T, name string, cmd *exec.Cmd) func() session {
+func startProgram(t rig.T, name string, cmd *exec.Cmd) *program {
 	stdin, input, err := os.Pipe()
 	must(t, err)
 	output, stdout, err := os.Pipe()
 	must(t, err)
 	cmd.Stdin, cmd.Stdout = stdin, stdout
-	rig.Start(t, name, cmd, nil)
+	p := &program{process: rig.Start(t, name, cmd, nil), input: input}
 	must(t, errors.Join(stdin.Close(), stdout.Close()))
-	p := &program{input: input}
 	go func() {
 		defer output.Close()
 		for lines := bufio.NewReader(output); ; {
@@ -109,8 +108,10 @@ func startProgram(t rig.T, name string, cmd *exec.Cmd) func() session {
 			}
 		}
 	}()
-	return func() session { return remote{p, p.ids.Add(1)} }
+	return p
 }
+
+func (p *program) open() session { return remote{p, p.ids.Add(1)} }
 
 type remote struct {
 	*program

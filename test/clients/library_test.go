@@ -50,7 +50,9 @@ func builtIn(open func(rig.T) session) func(rig.T) func() session {
 }
 
 func java(release rig.Kafka) func(rig.T) func() session {
-	return func(t rig.T) func() session { return startProgram(t, "Java", release.Java(t, "drivers/Driver.java")) }
+	return func(t rig.T) func() session {
+		return startProgram(t, "Java", release.Java(t, "drivers/Driver.java")).open
+	}
 }
 
 // python runs a driver with the packages of `make tools`. Those in the folder first take precedence.
@@ -59,14 +61,14 @@ func python(driver, first string) func(rig.T) func() session {
 		home := filepath.Join(rig.ToolsDir(), "python-clients")
 		cmd := rig.Command(t, filepath.Join(home, "bin", "python"), "drivers/"+driver)
 		cmd.Env = append(cmd.Env, "PYTHONDONTWRITEBYTECODE=1", "PYTHONPATH="+filepath.Join(home, first))
-		return startProgram(t, driver, cmd)
+		return startProgram(t, driver, cmd).open
 	}
 }
 
 func kafkaJS(t rig.T) func() session {
 	cmd := rig.Command(t, "node", "drivers/kafkajs_driver.js")
 	cmd.Env = append(cmd.Env, "KAFKAJS_NO_PARTITIONER_WARNING=1", "NODE_PATH="+filepath.Join(rig.ToolsDir(), "kafkajs", "node_modules"))
-	return startProgram(t, "KafkaJS", cmd)
+	return startProgram(t, "KafkaJS", cmd).open
 }
 
 // user is one scenario's hold on one library.

@@ -43,18 +43,24 @@ func Millrace(t T, args ...string) *exec.Cmd {
 // StartDev starts `millrace dev` on a data directory, with the extra flags.
 func StartDev(t T, dir string, flags ...string) *Agent {
 	t.Helper()
-	return startMillrace(t, append([]string{"dev", "--data", dir}, flags...))
+	return startMillrace(t, FreeAddr(t), append([]string{"dev", "--data", dir}, flags...))
 }
 
 // StartAgent starts `millrace agent` with those values for --etcd and --store, and the extra flags.
 func StartAgent(t T, etcd, store string, flags ...string) *Agent {
 	t.Helper()
-	return startMillrace(t, append([]string{"agent", "--etcd", etcd, "--store", store}, flags...))
+	return StartAgentAt(t, FreeAddr(t), etcd, store, flags...)
 }
 
-func startMillrace(t T, args []string) *Agent {
+// StartAgentAt is StartAgent with the loopback host:port to listen on.
+func StartAgentAt(t T, addr, etcd, store string, flags ...string) *Agent {
 	t.Helper()
-	a := &Agent{Addr: FreeAddr(t), HTTP: FreeAddr(t)}
+	return startMillrace(t, addr, append([]string{"agent", "--etcd", etcd, "--store", store}, flags...))
+}
+
+func startMillrace(t T, addr string, args []string) *Agent {
+	t.Helper()
+	a := &Agent{Addr: addr, HTTP: FreeAddr(t)}
 	cmd := Millrace(t, append(args, "--listen", a.Addr, "--http", a.HTTP)...)
 	a.Process = Start(t, "millrace "+args[0]+" on "+a.Addr, cmd, answers200("http://"+a.HTTP+"/readyz"))
 	return a
