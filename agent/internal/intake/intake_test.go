@@ -162,6 +162,17 @@ func TestBytesEarnFlushes(t *testing.T) {
 	})
 }
 
+// Two full requests of a default client come to just under bytesPerFlush.
+func TestBytesShortenTheWaitBesideAnUpload(t *testing.T) {
+	onBench(t, func(b *bench) {
+		first := b.send(new(Lane), b.write(0, 100))
+		if took := b.timed(2_000_000); took <= putTime || took > putTime+linger/20 {
+			b.Fatalf("a write that has nearly earned its flush took %v", took)
+		}
+		first()
+	})
+}
+
 func TestPressureSlowsFlushes(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.pressure.Store(true)

@@ -51,7 +51,7 @@ func (p *pace) wait(now time.Time, d demand) time.Duration {
 	wait := time.Duration((1 - p.inHand(now, d.bytes)) * float64(p.linger))
 	if d.busy {
 		// Savings are not spent on overlapping uploads, or a burst of small requests would get one each.
-		wait = max(wait, p.linger-since)
+		wait = max(wait, time.Duration((1-float64(d.bytes)/bytesPerFlush)*float64(p.linger))-since)
 	}
 	return wait
 }
