@@ -50,7 +50,7 @@ test-faults:
 test-infra:
 	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra ./test/infra/
 
-# Millrace and Apache Kafka side by side, for about 15 minutes. REWRITE_DOCS=1 puts the figures in the manual.
+# Millrace and Apache Kafka side by side, for about half an hour. REWRITE_DOCS=1 puts the figures in the manual.
 bench:
 	$(TEST_ENV) go test -count=1 -timeout 1h -v -tags bench ./test/bench/
 

@@ -33,24 +33,29 @@ type point struct {
 func TestLatency(t *testing.T) {
 	tb := newTable(t, "latency", "bucket", "`--linger-ms`", "PUTs a second", "acknowledged, p50 ms", "p99", "end to end, p99")
 	curves := map[string][]point{}
-	measure := func(s *system, bucket string, lingerMs, seconds int) {
-		r, puts := s.steady(seconds)
-		tb.row("%s | %d | %.1f | %.0f | %.0f | %.0f", bucket, lingerMs, puts, r.Ack.P50, r.Ack.P99, r.EndToEnd.P99)
-		curves[bucket] = append(curves[bucket], point{lingerMs, puts, r.Ack.P99})
+	measure := func(s *system, bucket string, lingerMs int, isDefault bool) {
+		run := func() []float64 {
+			r, puts := s.steady(10)
+			return []float64{puts, r.Ack.P50, r.Ack.P99, r.EndToEnd.P99}
+		}
+		var m []float64
+		if isDefault {
+			m = medians(run)
+		} else {
+			m = run()
+		}
+		tb.row("%s | %d | %.1f | %.0f | %.0f | %.0f", bucket, lingerMs, m[0], m[1], m[2], m[3])
+		curves[bucket] = append(curves[bucket], point{lingerMs, m[0], m[2]})
 	}
 	for _, bucket := range []string{"MinIO", "simulated S3"} {
 		for _, lingerMs := range []int{10, 25, 50, 100, 250} {
 			t.Run(fmt.Sprint(bucket, " ", lingerMs), func(t *testing.T) {
-				seconds := 6
-				if lingerMs == 100 {
-					seconds = 20 // the default, and long enough to meet slow requests
-				}
-				measure(millrace(t, bucket != "MinIO", fmt.Sprint("--linger-ms=", lingerMs)), bucket, lingerMs, seconds)
+				measure(millrace(t, bucket != "MinIO", fmt.Sprint("--linger-ms=", lingerMs)), bucket, lingerMs, lingerMs == 100)
 			})
 		}
 	}
 	dev := rig.StartDev(t, t.TempDir())
-	measure(&system{T: t, addr: dev.Addr, replicas: 1, agent: dev}, "`dev`'s directory", 2, 10)
+	measure(&system{T: t, addr: dev.Addr, replicas: 1, agent: dev}, "`dev`'s directory", 2, true)
 	if os.Getenv("REWRITE_DOCS") != "" && !t.Failed() {
 		must(t, os.WriteFile("../../docs/latency.svg", []byte(plot(curves)), 0o600))
 	}
@@ -105,7 +110,7 @@ func TestALoneRequest(t *testing.T) {
 			return s.metric(`millrace_write_stage_seconds_sum{stage="upload"}`), s.metric(`millrace_write_stage_seconds_sum{stage="commit"}`)
 		}
 		send()
-		m := medians(fiveRuns, func() []float64 {
+		m := medians(func() []float64 {
 			putBefore, commitBefore := spent()
 			time.Sleep(300 * time.Millisecond)
 			began := time.Now()
@@ -126,7 +131,7 @@ func TestStoppingAnAgent(t *testing.T) {
 		name string
 		do   func()
 	}{{"SIGTERM", func() { victim.Terminate() }}, {"`kill -9`", victim.Kill}} {
-		m := medians(threeRuns, func() (longest []float64) {
+		m := medians(func() (longest []float64) {
 			s.withTopic(16, func(topic string) {
 				timer := time.AfterFunc(1500*time.Millisecond, stop.do)
 				defer timer.Stop()

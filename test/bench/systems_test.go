@@ -20,8 +20,8 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// A median is of five runs, or of three where a run is slow.
-const fiveRuns, threeRuns = 5, 3
+// runs is how many a median is taken of.
+const runs = 5
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -140,7 +140,7 @@ func (s *system) peakMiB() float64 {
 }
 
 // medians returns the median of each figure that a run gives.
-func medians(runs int, run func() []float64) (middle []float64) {
+func medians(run func() []float64) (middle []float64) {
 	var figures [][]float64
 	for range runs {
 		figures = append(figures, run())

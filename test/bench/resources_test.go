@@ -1,0 +1,81 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/test/rig"
+)
+
+// profile returns the CPU seconds that the agent spends during work, in all and outside zstd.
+func (s *system) profile(work func()) (all, besidesZstd float64) {
+	// A profile's length is fixed in advance, so short ones follow each other until the work is done.
+	var files []string
+	var profiler sync.WaitGroup
+	working, done := context.WithCancel(s.Context())
+	defer done()
+	profiler.Go(func() {
+		for dir := s.TempDir(); working.Err() == nil; {
+			files = append(files, filepath.Join(dir, fmt.Sprint(len(files), ".pprof")))
+			must(s.T, os.WriteFile(files[len(files)-1], []byte(s.get("/debug/pprof/profile?seconds=4")), 0o600))
+		}
+	})
+	before := s.metric("process_cpu_seconds_total")
+	work()
+	all = s.metric("process_cpu_seconds_total") - before
+	done()
+	profiler.Wait()
+	top := rig.Run(s, rig.Command(s, "go", append([]string{"tool", "pprof", "-top", "-unit=s", "-nodefraction=0", "-ignore=compress/(zstd|huff0)"}, files...)...))
+	s.Logf("%.1500s", top)
+	found := regexp.MustCompile(`accounting for [\d.]+s, ([\d.]+)% of`).FindStringSubmatch(top)
+	percent, _ := strconv.ParseFloat(found[1], 64)
+	return all, all * percent / 100
+}
+
+func TestResources(t *testing.T) {
+	tb := newTable(t, "resources", "data, in and out again", "produce MiB/s", "CPU s a GiB", "without zstd", "peak memory MiB")
+	s := millrace(t, false)
+	for _, count := range []int{records, 10 * records} {
+		gib := float64(count) / (1 << 20)
+		m := medians(func() (figures []float64) {
+			s.agent.Restart()
+			s.withTopic(16, func(topic string) {
+				var in float64
+				all, besides := s.profile(func() {
+					in = s.bench("--topic", topic, "--records", count, "--read", "none").Produce.MiB
+					s.consume(topic, count)
+				})
+				figures = []float64{in, all / gib, besides / gib, s.peakMiB()}
+			})
+			return figures
+		})
+		tb.row("%.2f GiB | %.0f | %.1f | %.1f | %.0f", gib, m[0], m[1], m[2], m[3])
+	}
+}
+
+func TestManyPartitions(t *testing.T) {
+	tb := newTable(t, "partitions", "partitions holding data", "ready after s", "memory then, MiB")
+	for _, partitions := range []int{10_000, 100_000} {
+		t.Run(fmt.Sprint(partitions), func(t *testing.T) {
+			s := millrace(t, false)
+			s.withTopic(partitions, func(topic string) {
+				s.bench("--topic", topic, "--records", 2*partitions, "--read", "none")
+				m := medians(func() []float64 {
+					began := time.Now()
+					s.agent.Restart()
+					return []float64{time.Since(began).Seconds(), s.peakMiB()}
+				})
+				tb.row("%d | %.2f | %.0f", partitions, m[0], m[1])
+			})
+		})
+	}
+}
