@@ -118,7 +118,7 @@ func (a *agent) upload(batches ...sent) (commit func()) {
 		last := len(runs) - 1
 		runs[last].Batches, produce.Chunks[last].Batches = append(runs[last].Batches, s.batch), append(produce.Chunks[last].Batches, described)
 	}
-	object, chunks := segment.Encode(nil, a.clockMs.Add(1), slices.Collect(maps.Values(topics)), runs)
+	object, chunks := segment.Encode(a.clockMs.Add(1), slices.Collect(maps.Values(topics)), runs)
 	for i, chunk := range chunks {
 		produce.Chunks[i].Position, produce.Chunks[i].Length = chunk.Position, int64(chunk.Length)
 	}

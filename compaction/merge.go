@@ -91,7 +91,7 @@ type packer struct {
 	encoded []byte
 }
 
-func (p *packer) add(next piece, chunk []byte) (err error) {
+func (p *packer) add(next piece, c chunk) (err error) {
 	big := next.Bytes >= copyChunkBytes
 	if n := len(p.pending); n > 0 && (big || next.of != p.of || next.Base != p.pending[n-1].End() || p.bytes+next.Bytes > segment.MaxChunkBytes) {
 		if err := p.flush(nil); err != nil {
@@ -99,12 +99,12 @@ func (p *packer) add(next piece, chunk []byte) (err error) {
 		}
 	}
 	var whole bool
-	if p.pending, whole, err = next.decode(p.pending, chunk); err != nil {
+	if p.pending, whole, err = next.decode(p.pending, c.run); err != nil {
 		return err
 	}
 	p.of, p.bytes = next.of, p.bytes+next.Bytes
 	if big && whole {
-		return p.flush(chunk)
+		return p.flush(c.stored)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -23,27 +24,50 @@ const (
 	getsAtOnce = 16
 )
 
-// readChunks calls visit for each piece of an intake object or pack in turn, with its stored chunk,
-// and for each marker with nil. It reads a wave of them at a time, by object.
-func readChunks(ctx context.Context, bucket objectstore.Bucket, pieces []piece, visit func(piece, []byte) error) error {
+// chunk is where a piece lies, as it is stored and as its partition's batches. A marker has none.
+type chunk struct{ stored, run []byte }
+
+// readChunks calls visit for each piece that is not a segment in turn. It reads a wave of them at a time, by object.
+func readChunks(ctx context.Context, bucket objectstore.Bucket, pieces []piece, visit func(piece, chunk) error) error {
+	decoders := map[state.ObjectID]segment.Decoder{}
 	for len(pieces) > 0 {
-		n, size := 1, pieces[0].Length
-		for ; n < len(pieces) && size+pieces[n].Length <= waveBytes; n++ {
-			size += pieces[n].Length
-		}
+		n := countWave(pieces)
 		chunks, err := readWave(ctx, bucket, pieces[:n])
 		if err != nil {
 			return err
 		}
-		for i, chunk := range chunks {
-			if err := visit(pieces[i], chunk); err != nil {
+		for i, p := range pieces[:n] {
+			c := chunk{stored: chunks[i]}
+			if chunks[i] = nil; p.Marker == nil {
+				decoder := decoders[p.Object]
+				if c.run, err = decoder.Decode(p.Position, c.stored, p.of.topicID, p.of.id.Index); err != nil {
+					return p.fault(err)
+				}
+				if pieces[len(pieces)-1].of != p.of { // or else nothing is left to share with
+					decoders[p.Object] = decoder
+				}
+			}
+			if err := visit(p, c); err != nil {
 				return err
 			}
-			chunks[i] = nil
 		}
 		pieces = pieces[n:]
 	}
 	return nil
+}
+
+// countWave returns how many of the first pieces fit a wave. A chunk that several share counts once.
+func countWave(pieces []piece) (n int) {
+	ends := map[state.ObjectID]int64{}
+	for size := int64(0); n < len(pieces); n++ {
+		if p := &pieces[n]; ends[p.Object] != p.Position+p.Length {
+			ends[p.Object] = p.Position + p.Length
+			if size += p.Length; size > waveBytes && n > 0 {
+				break
+			}
+		}
+	}
+	return n
 }
 
 func readWave(ctx context.Context, bucket objectstore.Bucket, pieces []piece) ([][]byte, error) {
@@ -92,15 +116,11 @@ func (p piece) fault(err error) error {
 }
 
 // decode appends the piece's batches to placed, except those below the log start. whole reports
-// whether they are all of the chunk.
-func (p piece) decode(placed []segment.Placed, chunk []byte) (_ []segment.Placed, whole bool, err error) {
+// whether they are all of its chunk's run.
+func (p piece) decode(placed []segment.Placed, run []byte) (_ []segment.Placed, whole bool, err error) {
 	if m := p.Marker; m != nil {
 		marker := record.Marker(p.Base, m.Producer.ID, m.Producer.Epoch, m.Commit, p.MaxTimestamp)
 		return append(placed, segment.Placed{Base: p.Base, Batch: marker}), false, nil
-	}
-	run, err := segment.DecodeChunk(chunk, p.of.topicID, p.of.id.Index)
-	if err != nil {
-		return nil, false, p.fault(err)
 	}
 	size := 0
 	for batch, err := range segment.Place(run, int(p.Skip), p.Base, p.End) {
@@ -117,8 +137,8 @@ func (p piece) decode(placed []segment.Placed, chunk []byte) (_ []segment.Placed
 // readUnsealed calls visit with the batches of each piece that is not a segment.
 func readUnsealed(ctx context.Context, bucket objectstore.Bucket, pieces []piece, visit func([]segment.Placed) error) error {
 	var placed []segment.Placed
-	return readChunks(ctx, bucket, pieces, func(p piece, chunk []byte) (err error) {
-		if placed, _, err = p.decode(placed[:0], chunk); err != nil {
+	return readChunks(ctx, bucket, pieces, func(p piece, c chunk) (err error) {
+		if placed, _, err = p.decode(placed[:0], c.run); err != nil {
 			return err
 		}
 		return visit(placed)

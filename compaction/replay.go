@@ -121,8 +121,9 @@ func readFlushes(ctx context.Context, bucket objectstore.Bucket, flushes []*flus
 func (f *flush) parse(data []byte) {
 	directory, err := segment.ParseDirectory(data)
 	f.writtenMs, f.topics, f.damage = directory.WrittenMs, directory.Topics, err
+	var decoder segment.Decoder
 	for _, c := range directory.Chunks {
-		run, err := segment.DecodeChunk(c.In(data), c.Topic, c.Partition)
+		run, err := decoder.Decode(c.Position, c.In(data), c.Topic, c.Partition)
 		for skip := int32(0); err == nil && len(run) > 0; skip++ {
 			var b record.Batch
 			if b, run, err = record.Next(run); err == nil {

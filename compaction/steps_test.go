@@ -83,6 +83,37 @@ func TestInterleavedZonesMergeIntoOneExtentAPartition(t *testing.T) {
 	same(t, puts, c.bucket.Count(objectstore.OpPut)) // an idle cluster makes none
 }
 
+func TestSharedChunksAreReplayedAndMergedInOneWave(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	ids := slices.Concat(c.createTopic("a", 250), c.createTopic("b", 250))
+	c.front.run(c.front.backUp)
+	random := rand.NewChaCha8([32]byte{})
+	for range minRunObjects {
+		var batches []sent
+		for _, id := range ids {
+			noise := make([]byte, 500)
+			_, _ = random.Read(noise)
+			batches = append(batches, c.batchOf(id, nil, record.None, record.Record{Timestamp: c.clockMs.Load(), Value: fmt.Appendf(nil, "%x", noise)}))
+		}
+		c.flush(batches...)
+	}
+	same(t, int64(minRunObjects*len(ids)), c.recover().ReplayedRecords)
+	var counted int64
+	for _, o := range c.s.Objects {
+		counted += o.LiveBytes
+	}
+	if counted <= waveBytes {
+		t.Fatalf("counted once for each share, the chunks would still fit a wave: %d bytes", counted)
+	}
+	c.advance(2 * time.Minute)
+	gets := c.bucket.Count(objectstore.OpGet)
+	c.front.run(c.front.merge)
+	same(t, int64(minRunObjects), c.bucket.Count(objectstore.OpGet)-gets)
+	same(t, kinds{state.Pack}, c.kinds(ids[0]))
+	c.check()
+}
+
 func TestLargeChunksAreCopiedAndFullPartitionsSealed(t *testing.T) {
 	t.Parallel()
 	c := newClusterOn(t, directoryBucket(t))

@@ -30,7 +30,7 @@ const (
 	complaintInterval = time.Minute
 	// ageSealBurst is how many seals by age an agent may save up.
 	ageSealBurst = 100
-	// maxJobsAtOnce bounds the merges, and the seals, that run side by side. Each holds up to 64 MiB.
+	// maxJobsAtOnce bounds the merges, and the seals, that run side by side. Each holds up to 96 MiB.
 	maxJobsAtOnce = 4
 )
 

@@ -19,12 +19,14 @@ const (
 	// maxInflatedBytes bounds what a chunk, or a block of frames, may claim to hold.
 	maxInflatedBytes = framesPerBlock * (record.MaxUncompressedBytes + record.HeaderSize)
 
-	// minCompressBytes is the size below which zstd's framing eats what it saves.
-	minCompressBytes = 256
+	// chunkFrameBytes is one block of zstd at its fastest level. Up to that it keeps no history, which saves time.
+	chunkFrameBytes = 64 << 10
 
 	chunkHeaderSize = 13
+	ownerSize       = 16 + 4
 	encodingPlain   = 1
 	encodingZstd    = 2
+	encodingShared  = 3
 )
 
 // The zstd constructors fail only on a bad option, and these are constant. Both serve many goroutines.
@@ -35,7 +37,6 @@ var (
 			zstd.WithDecodeAllCapLimit(true))
 		return d
 	})
-	scratchPool = sync.Pool{New: func() any { return new([]byte) }}
 )
 
 func newEncoder(checksum bool) *zstd.Encoder {
@@ -43,13 +44,7 @@ func newEncoder(checksum bool) *zstd.Encoder {
 	return e
 }
 
-func releaseScratch(scratch *[]byte) {
-	if cap(*scratch) <= 4*MaxChunkBytes {
-		scratchPool.Put(scratch)
-	}
-}
-
-// Chunk describes one chunk of an intake object or pack.
+// Chunk describes one partition's batches in a chunk. Those that share one have the same Position and Length.
 type Chunk struct {
 	Topic     [16]byte
 	Partition int32
@@ -74,79 +69,37 @@ func Describe(topic [16]byte, partition int32, batches []record.Batch) Chunk {
 	return c
 }
 
-// AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
-// result's Base is -1. It may be called from many goroutines.
-func AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
-	start := len(object)
-	c := Describe(topic, partition, batches)
-	c.Position = int64(start)
-	compressible := 0
-	for _, b := range batches {
-		if b.Codec() == record.None {
-			compressible += len(b)
-		}
-	}
-	object = append(object, make([]byte, chunkHeaderSize)...)
-	payloadAt := len(object)
-	encoding := byte(encodingPlain)
-	if compressible >= minCompressBytes && compressible >= int(c.Bytes)/4 {
-		object = appendCompressed(object, batches)
-		if saved := int(c.Bytes) - (len(object) - payloadAt); saved >= int(c.Bytes)/16 {
-			encoding = encodingZstd
-		}
-	}
-	if encoding == encodingPlain {
-		object = appendBatches(object[:payloadAt], batches)
-	}
-	chunk := object[start:]
+func (c Chunk) end() int64 { return c.Position + int64(c.Length) }
+
+// ownerOf names a partition in a chunk's checksum, or in its share of one.
+func ownerOf(topic [16]byte, partition int32) []byte {
+	return be.AppendUint32(append(make([]byte, 0, ownerSize), topic[:]...), uint32(partition))
+}
+
+func chunkChecksum(chunk, owner []byte) uint32 {
+	return crc32.Update(crc32.Checksum(owner, castagnoli), castagnoli, chunk[4:])
+}
+
+// finishChunk fills in the header of a chunk whose payload is in place. A shared one has no owner.
+func finishChunk(chunk []byte, encoding byte, inflated int, owner []byte) {
 	chunk[4] = encoding
 	be.PutUint32(chunk[5:], uint32(len(chunk)-chunkHeaderSize))
-	be.PutUint32(chunk[9:], uint32(c.Bytes))
-	be.PutUint32(chunk, chunkChecksum(chunk, topic, partition))
-	c.Length = int32(len(chunk))
-	return object, c
+	be.PutUint32(chunk[9:], uint32(inflated))
+	be.PutUint32(chunk, chunkChecksum(chunk, owner))
 }
 
-func appendBatches(dst []byte, batches []record.Batch) []byte {
-	for _, b := range batches {
-		dst = append(dst, b...)
-	}
-	return dst
-}
-
-func appendCompressed(dst []byte, batches []record.Batch) []byte {
-	if len(batches) == 1 {
-		return chunkEncoder().EncodeAll(batches[0], dst)
-	}
-	scratch := scratchPool.Get().(*[]byte)
-	defer releaseScratch(scratch)
-	*scratch = appendBatches((*scratch)[:0], batches)
-	return chunkEncoder().EncodeAll(*scratch, dst)
-}
-
-func chunkChecksum(chunk []byte, topic [16]byte, partition int32) uint32 {
-	var owner [20]byte
-	copy(owner[:], topic[:])
-	be.PutUint32(owner[16:], uint32(partition))
-	return crc32.Update(crc32.Checksum(owner[:], castagnoli), castagnoli, chunk[4:])
-}
-
-// CheckChunk verifies that chunk is exactly one undamaged chunk of the given partition.
-func CheckChunk(chunk []byte, topic [16]byte, partition int32) error {
-	if len(chunk) < chunkHeaderSize || int64(be.Uint32(chunk[5:])) != int64(len(chunk)-chunkHeaderSize) {
-		return damaged("a chunk is cut short, or its length is wrong")
-	}
-	if be.Uint32(chunk) != chunkChecksum(chunk, topic, partition) {
-		return damaged("a chunk of partition %d does not match its checksum", partition)
-	}
-	return nil
-}
-
-// DecodeChunk verifies a chunk and returns its run of batches. If the chunk was stored plain, the
-// result is a part of it; otherwise it is newly allocated. The caller adds the object's name to an error.
+// DecodeChunk verifies a chunk and returns a partition's run of batches. If the chunk was stored plain,
+// the result is a part of it; otherwise it is newly allocated. The caller adds the object's name to an error.
 func DecodeChunk(chunk []byte, topic [16]byte, partition int32) ([]byte, error) {
-	if err := CheckChunk(chunk, topic, partition); err != nil {
-		return nil, err
+	return new(Decoder).Decode(0, chunk, topic, partition)
+}
+
+func decodePayload(chunk, owner []byte) ([]byte, error) {
+	if len(chunk) < chunkHeaderSize || int64(be.Uint32(chunk[5:])) != int64(len(chunk)-chunkHeaderSize) {
+		return nil, damaged("a chunk is cut short, or its length is wrong")
+	}
+	if be.Uint32(chunk) != chunkChecksum(chunk, owner) {
+		return nil, damaged("a chunk does not match its checksum")
 	}
 	payload, size := chunk[chunkHeaderSize:], int64(be.Uint32(chunk[9:]))
 	switch chunk[4] {
@@ -155,20 +108,39 @@ func DecodeChunk(chunk []byte, topic [16]byte, partition int32) ([]byte, error) 
 			return nil, damaged("a chunk holds %d bytes and claims %d", len(payload), size)
 		}
 		return payload, nil
-	case encodingZstd:
-		return inflate(payload, size)
+	case encodingZstd, encodingShared:
+		return inflate(splitFrames(payload), size)
 	}
 	return nil, fmt.Errorf("%w (chunk encoding %d)", ErrNewerFormat, chunk[4])
 }
 
-func inflate(frame []byte, size int64) ([]byte, error) {
+// splitFrames cuts a payload after each frame of one block, as Encode writes them. Any other ends the cutting.
+func splitFrames(payload []byte) (frames [][]byte) {
+	const blockHeaderSize = 3
+	for len(payload) > 0 {
+		var h zstd.Header
+		n := len(payload)
+		if h.Decode(payload) == nil && h.FirstBlock.Last && !h.HasCheckSum {
+			n = min(n, h.HeaderSize+blockHeaderSize+h.FirstBlock.CompressedSize)
+		}
+		frames, payload = append(frames, payload[:n]), payload[n:]
+	}
+	return frames
+}
+
+func inflate(frames [][]byte, size int64) ([]byte, error) {
 	const slack = 16 // lets the decoder copy in wide steps up to the end
 	if size > maxInflatedBytes {
 		return nil, damaged("a zstd frame claims %d bytes", size)
 	}
-	plain, err := decoder().DecodeAll(frame, make([]byte, 0, size+slack))
-	if err != nil {
-		return nil, damaged("zstd: %v", err)
+	plain := make([]byte, 0, size+slack)
+	for _, frame := range frames {
+		// Given an empty slice, the decoder works in place. Otherwise it copies each block once more.
+		more, err := decoder().DecodeAll(frame, plain[len(plain):])
+		if err != nil {
+			return nil, damaged("zstd: %v", err)
+		}
+		plain = append(plain, more...)
 	}
 	if int64(len(plain)) != size {
 		return nil, damaged("a zstd frame holds %d bytes and claims %d", len(plain), size)

@@ -13,6 +13,8 @@ const (
 	// FooterSize is the length of the footer that ends an intake object or pack.
 	FooterSize = 13
 	magic      = "MLRC"
+	// sharesLast stands for the length of a chunk that the entry before has given already.
+	sharesLast = 0
 )
 
 // Topic is what recovery needs to bring a topic back.
@@ -45,7 +47,10 @@ func AppendDirectory(object []byte, d Directory) []byte {
 		}
 	}
 	object = appendInts(object, int64(len(d.Chunks)))
-	for _, c := range d.Chunks {
+	for i, c := range d.Chunks {
+		if i > 0 && c.Position == d.Chunks[i-1].Position {
+			c.Length = sharesLast
+		}
 		index, ok := indexes[c.Topic]
 		if !ok {
 			panic(fmt.Sprintf("segment: the directory lacks topic %x", c.Topic))
@@ -101,8 +106,10 @@ func ParseDirectory(tail []byte) (Directory, error) {
 		}
 		c := Chunk{Topic: d.Topics[index].ID, Partition: r.int32(), Position: position, Length: r.int32(), Bytes: r.int32(),
 			Batches: r.int32(), Base: r.int64(), Span: r.int64(), MaxTimestamp: r.int64() + d.WrittenMs}
-		d.Chunks = append(d.Chunks, c)
-		position += int64(c.Length)
+		if last := len(d.Chunks) - 1; c.Length == sharesLast && last >= 0 {
+			c.Position, c.Length = d.Chunks[last].Position, d.Chunks[last].Length
+		}
+		d.Chunks, position = append(d.Chunks, c), c.end()
 	}
 	if r.broken || len(r.rest) > 0 {
 		return Directory{}, damaged("its directory is malformed")
@@ -113,7 +120,7 @@ func ParseDirectory(tail []byte) (Directory, error) {
 // In returns the chunk's bytes within the whole object, or fewer if the object is cut short.
 func (c Chunk) In(object []byte) []byte {
 	size := int64(len(object))
-	return object[min(c.Position, size):min(c.Position+int64(c.Length), size)]
+	return object[min(c.Position, size):min(c.end(), size)]
 }
 
 func appendInts(dst []byte, values ...int64) []byte {

@@ -8,10 +8,18 @@
 // A chunk holds consecutive whole batches of one partition, and can be decoded from its own bytes:
 //
 //	0  4  CRC-32C of topic id (16 bytes), partition (4) and the rest of the chunk
-//	4  1  encoding: 1 plain, 2 zstd
+//	4  1  encoding: 1 plain, 2 zstd frames, 3 shared
 //	5  4  length of the payload
-//	9  4  length of the batches
+//	9  4  length of the payload once inflated
 //	13    payload
+//
+// In an intake object, partitions with few bytes share a chunk. Its checksum covers just the rest of
+// the chunk, and its payload is zstd frames that inflate to one share after another:
+//
+//	0  16  topic id
+//	16  4  partition
+//	20  4  length of the batches
+//	24     batches
 //
 // The footer locates the directory, which describes the object without etcd:
 //

@@ -2,13 +2,23 @@ package segment
 
 import (
 	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/record"
 )
 
-// minBytesPerWorker is the least work that is worth another goroutine and the copy of its output.
-const minBytesPerWorker = 512 << 10
+const (
+	// minCompressBytes is the size below which zstd's framing eats what it saves.
+	minCompressBytes = 256
+	// pieceBytes is how much of a chunk is gathered to be compressed in one go. A larger batch goes by itself.
+	pieceBytes = 256 << 10
+	// minBytesPerWorker is the least work that is worth another goroutine.
+	minBytesPerWorker = 256 << 10
+)
+
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
 
 // Run is one partition's batches in a flush, in order.
 type Run struct {
@@ -17,67 +27,218 @@ type Run struct {
 	Batches   []record.Batch
 }
 
-// Encode builds a whole intake object in buf's memory, compressing on several cores if it is large.
-// topics must hold the topic of every run. The chunks follow the order of runs; a run over
-// MaxChunkBytes takes several, and each chunk's Batches says how many of the run's batches it holds.
-func Encode(buf []byte, writtenMs int64, topics []Topic, runs []Run) (object []byte, chunks []Chunk) {
-	runs, total := cutRuns(runs)
-	chunks = make([]Chunk, len(runs))
-	shares := share(runs, total, max(1, min(runtime.GOMAXPROCS(0), total/minBytesPerWorker)))
-	encodeShare := func(dst []byte, s int) []byte {
-		for i := shares[s]; i < shares[s+1]; i++ {
-			dst, chunks[i] = AppendChunk(dst, runs[i].Topic, runs[i].Partition, runs[i].Batches)
-		}
-		return dst
-	}
+func (r Run) size() int { return sizeOf(r.Batches) }
 
-	var workers sync.WaitGroup
-	outputs := make([]*[]byte, len(shares)-1)
-	for s := 1; s < len(outputs); s++ {
-		outputs[s] = scratchPool.Get().(*[]byte)
-		workers.Go(func() { *outputs[s] = encodeShare((*outputs[s])[:0], s) })
+// Encode builds a whole intake object, compressing on several cores if it is large. topics must hold
+// the topic of every run. The chunks follow the order of runs. Small runs share one; a run over
+// MaxChunkBytes takes several, and each chunk's Batches says how many of the run's batches it holds.
+func Encode(writtenMs int64, topics []Topic, runs []Run) (object []byte, chunks []Chunk) {
+	drafts := draftsOf(cutRuns(runs))
+	defer compress(drafts, runtime.GOMAXPROCS(0))()
+	chunks = make([]Chunk, 0, len(runs))
+	size := int64(0)
+	for i := range drafts {
+		chunks = drafts[i].describe(chunks, size)
+		size = chunks[len(chunks)-1].end()
 	}
-	object = encodeShare(buf[:0], 0)
-	workers.Wait()
-	for s := 1; s < len(outputs); s++ {
-		for i := shares[s]; i < shares[s+1]; i++ {
-			chunks[i].Position += int64(len(object))
-		}
-		object = append(object, *outputs[s]...)
-		releaseScratch(outputs[s])
+	directory := AppendDirectory(nil, Directory{WrittenMs: writtenMs, Topics: topics, Chunks: chunks})
+	object = make([]byte, 0, int(size)+len(directory)) // no more, since the cache keeps it
+	for i := range drafts {
+		object = drafts[i].appendTo(object)
 	}
-	return AppendDirectory(object, Directory{WrittenMs: writtenMs, Topics: topics, Chunks: chunks}), chunks
+	return append(object, directory...), chunks
 }
 
-// cutRuns returns runs that each make one chunk, and their bytes in all.
-func cutRuns(runs []Run) (cut []Run, total int) {
-	cut = make([]Run, 0, len(runs))
+// AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
+// result's Base is -1. It may be called from many goroutines.
+func AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
+	drafts := []draft{{runs: []Run{{topic, partition, batches}}, bytes: sizeOf(batches)}}
+	defer compress(drafts, 1)()
+	return drafts[0].appendTo(object), drafts[0].describe(nil, int64(len(object)))[0]
+}
+
+// cutRuns returns runs that each fit a chunk.
+func cutRuns(runs []Run) []Run {
+	cut := make([]Run, 0, len(runs))
 	for _, run := range runs {
 		for rest := run.Batches; len(rest) > 0; {
-			n, size := 1, len(rest[0])
-			for ; n < len(rest) && size+len(rest[n]) <= MaxChunkBytes; n++ {
-				size += len(rest[n])
-			}
-			cut = append(cut, Run{run.Topic, run.Partition, rest[:n]})
-			rest, total = rest[n:], total+size
+			n := countWithin(rest, MaxChunkBytes)
+			cut, rest = append(cut, Run{run.Topic, run.Partition, rest[:n]}), rest[n:]
 		}
 	}
-	return cut, total
+	return cut
 }
 
-// share deals runs out to at most n workers by bytes: worker s takes runs[bounds[s]:bounds[s+1]].
-func share(runs []Run, total, n int) (bounds []int) {
-	bounds = []int{0}
-	done := 0
-	for i, run := range runs {
-		size := 0
-		for _, b := range run.Batches {
-			size += len(b)
-		}
-		if i > 0 && len(bounds) < n && done+size/2 >= total/n*len(bounds) {
-			bounds = append(bounds, i)
-		}
-		done += size
+// countWithin returns how many of the first batches fit a size, and at least one.
+func countWithin(batches []record.Batch, limit int) int {
+	n, size := 1, len(batches[0])
+	for ; n < len(batches) && size+len(batches[n]) <= limit; n++ {
+		size += len(batches[n])
 	}
-	return append(bounds, len(runs))
+	return n
+}
+
+// draft is what is to be compressed together: one run, or several small ones that share a chunk.
+type draft struct {
+	runs []Run
+	// bytes is the size of its payload before compression.
+	bytes int
+	// pieces make the compressed payload. If there are none, each run gets a plain chunk of its own.
+	pieces []piece
+}
+
+// piece is the work of one goroutine at one time.
+type piece struct {
+	batches []record.Batch // or else shared is set
+	shared  []Run
+	frames  []byte
+}
+
+func draftsOf(runs []Run) (drafts []draft) {
+	for len(runs) > 0 {
+		n, bytes := countSharing(runs)
+		drafts, runs = append(drafts, draft{runs: runs[:n], bytes: bytes}), runs[n:]
+	}
+	return drafts
+}
+
+// cutPieces makes none if too little of the draft came uncompressed.
+func (d *draft) cutPieces() {
+	compressible := 0
+	for _, run := range d.runs {
+		for _, b := range run.Batches {
+			if b.Codec() == record.None {
+				compressible += len(b)
+			}
+		}
+	}
+	switch {
+	case compressible < max(minCompressBytes, d.bytes/4):
+	case len(d.runs) > 1:
+		d.pieces = []piece{{shared: d.runs}}
+	default:
+		for rest := d.runs[0].Batches; len(rest) > 0; {
+			n := countWithin(rest, pieceBytes)
+			d.pieces, rest = append(d.pieces, piece{batches: rest[:n]}), rest[n:]
+		}
+	}
+}
+
+// compress gives pieces to the drafts for which that pays. They are valid until release is called.
+func compress(drafts []draft, maxWorkers int) (release func()) {
+	var pieces []*piece
+	bytes := 0
+	for i := range drafts {
+		d := &drafts[i]
+		d.cutPieces()
+		for j := range d.pieces {
+			pieces = append(pieces, &d.pieces[j])
+		}
+		bytes += d.bytes
+	}
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	scratches := make([]*scratch, max(1, min(maxWorkers, len(pieces), bytes/minBytesPerWorker)))
+	for w := range slices.Backward(scratches) {
+		scratches[w] = scratchPool.Get().(*scratch)
+		work := func() {
+			for i := next.Add(1) - 1; i < int64(len(pieces)); i = next.Add(1) - 1 {
+				scratches[w].compress(pieces[i])
+			}
+		}
+		if w > 0 {
+			workers.Go(work)
+		} else {
+			work()
+		}
+	}
+	workers.Wait()
+	for i := range drafts {
+		if d := &drafts[i]; d.bytes-d.compressedBytes() < d.bytes/16 {
+			d.pieces = nil
+		}
+	}
+	return func() {
+		for _, s := range scratches {
+			if s.frames = s.frames[:0]; cap(s.frames) <= 4*MaxChunkBytes {
+				scratchPool.Put(s)
+			}
+		}
+	}
+}
+
+// scratch is one goroutine's memory.
+type scratch struct{ plain, frames []byte }
+
+func (s *scratch) compress(p *piece) {
+	var plain []byte
+	if len(p.batches) == 1 {
+		plain = p.batches[0]
+	} else {
+		s.plain = appendShares(appendBatches(s.plain[:0], p.batches), p.shared)
+		plain = s.plain
+	}
+	start := len(s.frames)
+	for part := range slices.Chunk(plain, chunkFrameBytes) {
+		s.frames = chunkEncoder().EncodeAll(part, s.frames)
+	}
+	p.frames = s.frames[start:]
+}
+
+func (d *draft) compressedBytes() (bytes int) {
+	for _, p := range d.pieces {
+		bytes += len(p.frames)
+	}
+	return bytes
+}
+
+// describe adds a description for each run, given where the draft starts in its object.
+func (d *draft) describe(chunks []Chunk, position int64) []Chunk {
+	for _, run := range d.runs {
+		c := Describe(run.Topic, run.Partition, run.Batches)
+		c.Position, c.Length = position, int32(chunkHeaderSize+d.compressedBytes())
+		if d.pieces == nil {
+			c.Length = chunkHeaderSize + c.Bytes
+			position = c.end()
+		}
+		chunks = append(chunks, c)
+	}
+	return chunks
+}
+
+func (d *draft) appendTo(object []byte) []byte {
+	var header [chunkHeaderSize]byte
+	if d.pieces == nil {
+		for _, run := range d.runs {
+			start := len(object)
+			object = appendBatches(append(object, header[:]...), run.Batches)
+			finishChunk(object[start:], encodingPlain, run.size(), ownerOf(run.Topic, run.Partition))
+		}
+		return object
+	}
+	start := len(object)
+	object = append(object, header[:]...)
+	for _, p := range d.pieces {
+		object = append(object, p.frames...)
+	}
+	if len(d.runs) > 1 {
+		finishChunk(object[start:], encodingShared, d.bytes, nil)
+	} else {
+		finishChunk(object[start:], encodingZstd, d.bytes, ownerOf(d.runs[0].Topic, d.runs[0].Partition))
+	}
+	return object
+}
+
+func appendBatches(dst []byte, batches []record.Batch) []byte {
+	for _, b := range batches {
+		dst = append(dst, b...)
+	}
+	return dst
+}
+
+func sizeOf(batches []record.Batch) (size int) {
+	for _, b := range batches {
+		size += len(b)
+	}
+	return size
 }

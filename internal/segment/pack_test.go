@@ -55,12 +55,27 @@ func smallRuns(t testing.TB) []Run {
 	}
 }
 
+// everyEncoding gives a shared chunk, a compressed one of two frames, and a plain one.
+func everyEncoding(t testing.TB) []Run {
+	return append(smallRuns(t),
+		Run{orders.ID, 1, []record.Batch{batchOf(t, 7, 10_000, now)}},
+		Run{orders.ID, 2, []record.Batch{batchOf(t, 1, 10, now)}})
+}
+
+func encodings(object []byte, chunks []Chunk) (all []byte) {
+	for _, c := range chunks {
+		all = append(all, c.In(object)[4])
+	}
+	return all
+}
+
 // decodeAll returns each partition's batches.
 func decodeAll(object []byte) (Directory, map[int32]string, error) {
 	d, err := ParseDirectory(object)
 	byPartition := map[int32]string{}
+	var decoder Decoder
 	for _, c := range d.Chunks {
-		run, err := DecodeChunk(c.In(object), c.Topic, c.Partition)
+		run, err := decoder.Decode(c.Position, c.In(object), c.Topic, c.Partition)
 		if err != nil {
 			return d, nil, err
 		}
@@ -90,21 +105,62 @@ func TestEncodeCutsLargeRunsAndSkipsFutileCompression(t *testing.T) {
 	runs := append(smallRuns(t),
 		Run{orders.ID, 1, slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
 		Run{orders.ID, 2, []record.Batch{incompressible}})
-	object, chunks := Encode(nil, now, []Topic{orders}, runs)
+	object, chunks := Encode(now, []Topic{orders}, runs)
 	same(t, chunks, checkObject(t, object, runs).Chunks)
 
 	var batches []int32
-	var compressed []bool
 	for _, c := range chunks {
-		batches, compressed = append(batches, c.Batches), append(compressed, c.In(object)[4] == encodingZstd)
+		batches = append(batches, c.Batches)
 	}
 	same(t, []int32{2, 1, 4, 4, 1, 1}, batches)
-	same(t, []bool{true, false, true, true, true, false}, compressed)
+	same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingZstd, encodingZstd, encodingPlain}, encodings(object, chunks))
 	same(t, []int64{5, now + 2}, []int64{chunks[0].Span, chunks[0].MaxTimestamp})
 }
 
+func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var runs []Run
+		for range 1 + random.IntN(60) {
+			run := Run{Topic: orders.ID, Partition: random.Int32N(40)} // so some come twice
+			for range 1 + random.IntN(3) {
+				value := bytes.Repeat([]byte{byte(run.Partition)}, random.IntN(1<<random.IntN(16)))
+				if seed%4 == 0 || random.IntN(8) == 0 {
+					_, _ = rand.NewChaCha8([32]byte{byte(len(runs)), byte(len(run.Batches))}).Read(value)
+				}
+				batch, err := record.Build(record.Anonymous, record.None, record.Record{Value: value})
+				must(t, err)
+				run.Batches = append(run.Batches, batch)
+			}
+			runs = append(runs, run)
+		}
+		object, chunks := Encode(now, []Topic{orders}, runs)
+		if !slices.Equal(chunks, checkObject(t, object, runs).Chunks) || len(object) != cap(object) {
+			t.Fatalf("seed %d: the directory differs from the chunks, or %d bytes take %d", seed, len(object), cap(object))
+		}
+		for _, c := range chunks {
+			if stored := c.In(object); IsShared(stored) && (c.Bytes >= MaxShareBytes || be.Uint32(stored[9:]) > maxSharedBytes) {
+				t.Fatalf("seed %d: a share of %d bytes in a chunk of %d", seed, c.Bytes, be.Uint32(stored[9:]))
+			}
+		}
+	}
+}
+
+func TestSmallRunsShrinkTogether(t *testing.T) {
+	var runs []Run
+	apart := 0
+	for p := range int32(1000) {
+		runs = append(runs, Run{orders.ID, p, []record.Batch{batchOf(t, 1, 100, now)}})
+		chunk, _ := AppendChunk(nil, orders.ID, p, runs[p].Batches)
+		apart += len(chunk)
+	}
+	if _, chunks := Encode(now, []Topic{orders}, runs); chunks[len(chunks)-1].end() > int64(apart)/4 {
+		t.Fatalf("they take %d bytes together, and %d apart", chunks[len(chunks)-1].end(), apart)
+	}
+}
+
 func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
-	object, chunks := Encode(nil, now, []Topic{orders}, smallRuns(t))
+	object, chunks := Encode(now, []Topic{orders}, everyEncoding(t))
 	for i := range object {
 		flipped := bytes.Clone(object)
 		flipped[i] ^= 0x10
@@ -114,8 +170,12 @@ func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
 			}
 		}
 	}
-	if CheckChunk(chunks[0].In(object), orders.ID, 1) == nil || CheckChunk(chunks[0].In(object), [16]byte{9}, 0) == nil {
-		t.Fatal("a chunk passed for another partition's")
+	for _, c := range chunks {
+		_, partitionErr := DecodeChunk(c.In(object), c.Topic, 9)
+		_, topicErr := DecodeChunk(c.In(object), [16]byte{9}, c.Partition)
+		if !errors.Is(partitionErr, ErrDamaged) || !errors.Is(topicErr, ErrDamaged) {
+			t.Fatalf("the chunk of partition %d passed for another's: %v, %v", c.Partition, partitionErr, topicErr)
+		}
 	}
 }
 
@@ -147,8 +207,11 @@ func golden(t *testing.T, name string, current []byte) []byte {
 }
 
 func TestPackV1StaysReadable(t *testing.T) {
-	object, _ := Encode(nil, now, []Topic{orders}, smallRuns(t))
-	same(t, int64(now), checkObject(t, golden(t, "v1.pack", object), smallRuns(t)).WrittenMs)
+	object, _ := Encode(now, []Topic{orders}, everyEncoding(t))
+	stored := golden(t, "v1.pack", object)
+	d := checkObject(t, stored, everyEncoding(t))
+	same(t, int64(now), d.WrittenMs)
+	same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingPlain}, encodings(stored, d.Chunks))
 
 	footer := object[len(object)-FooterSize:]
 	footer[8]++
@@ -181,9 +244,11 @@ func TestNames(t *testing.T) {
 }
 
 func FuzzPack(f *testing.F) {
-	object, chunks := Encode(nil, now, []Topic{orders}, smallRuns(f))
+	object, chunks := Encode(now, []Topic{orders}, everyEncoding(f))
 	f.Add(object)
-	f.Add(chunks[0].In(object))
+	for _, c := range chunks {
+		f.Add(c.In(object))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// Mend the checksums, or they would stop nearly every input.
 		data = bytes.Clone(data)
@@ -192,11 +257,16 @@ func FuzzPack(f *testing.F) {
 			be.PutUint32(footer, directoryChecksum(data[len(data)-int(size):len(data)-FooterSize], footer))
 		} else if len(data) >= chunkHeaderSize {
 			data[9] = 0 // keeps the claimed size small
-			be.PutUint32(data, chunkChecksum(data, orders.ID, 0))
+			owner := ownerOf(orders.ID, 0)
+			if IsShared(data) {
+				owner = nil
+			}
+			be.PutUint32(data, chunkChecksum(data, owner))
 		}
 		_, _, packErr := decodeAll(data)
 		_, chunkErr := DecodeChunk(data, orders.ID, 0)
-		for _, err := range []error{packErr, chunkErr} {
+		_, shareErr := Shares(data).Of(orders.ID, 0)
+		for _, err := range []error{packErr, chunkErr, shareErr} {
 			if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewerFormat) {
 				t.Fatal(err)
 			}
@@ -211,8 +281,7 @@ func BenchmarkEncode(b *testing.B) {
 	}
 	b.SetBytes(8 << 20)
 	b.ReportAllocs()
-	var object []byte
 	for b.Loop() {
-		object, _ = Encode(object, now, []Topic{orders}, runs)
+		Encode(now, []Topic{orders}, runs)
 	}
 }

@@ -55,7 +55,8 @@ type Object struct {
 	// Home is set for a segment, and never changes.
 	Home *SegmentHome
 
-	// Extents counts those that lie in it, and LiveBytes adds up their Length. Both are derived.
+	// Extents counts those that lie in it, and LiveBytes adds up their Length, which in an intake object
+	// they may share. Both are derived.
 	Extents   int
 	LiveBytes int64
 }

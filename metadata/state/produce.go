@@ -17,7 +17,7 @@ type Produce struct {
 	Chunks           []Chunk
 }
 
-// Chunk is one partition's batches that lie together in an object.
+// Chunk is one partition's batches that lie together in an object. Several may share their stored bytes.
 type Chunk struct {
 	Partition        PartitionID
 	Position, Length int64

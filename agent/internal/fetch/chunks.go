@@ -17,8 +17,9 @@ const (
 	intakePageBytes = 16 << 20
 	packPageBytes   = 4 << 20
 
-	// minInflatedBytes is the size below which inflating a chunk again is as cheap as caching it.
-	minInflatedBytes = 16 << 10
+	// minInflatedBytes is the size below which inflating a chunk again is as cheap as caching it. Every
+	// share of a chunk is smaller, so one partition's batches are never cached under a shared chunk's key.
+	minInflatedBytes = 2 * segment.MaxShareBytes
 )
 
 func pageBytes(id state.ObjectID) int64 {
@@ -54,24 +55,47 @@ func (r *Reader) page(ctx context.Context, k key) ([]byte, error) {
 	})
 }
 
-// chunk returns the verified batches of the chunk that an extent lies in.
+// chunk returns a partition's verified batches in the chunk that an extent lies in.
 func (r *Reader) chunk(ctx context.Context, l log, e state.Extent) ([]byte, error) {
 	if e.Bytes < minInflatedBytes {
-		run, _, err := r.decodeChunk(ctx, l, e)
-		return run, err
+		return r.smallChunk(ctx, l, e)
 	}
 	return r.cached(ctx, r.inflated, key{e.Object, e.Position}, func(ctx context.Context) (any, int64, error) {
-		run, inPage, err := r.decodeChunk(ctx, l, e)
-		if inPage {
-			return run, -1, err
+		stored, inPage, err := r.storedChunk(ctx, e)
+		if err != nil {
+			return nil, 0, err
 		}
-		return run, int64(cap(run)), err
+		run, err := segment.DecodeChunk(stored, l.topicID, l.partition)
+		if inPage && len(run) < len(stored) { // it was stored plain, and is cached with its page
+			return run, -1, r.blame(e, err)
+		}
+		return run, int64(cap(run)), r.blame(e, err)
 	})
 }
 
-// decodeChunk also reports whether the batches lie in a cached page, as they do if they were stored plain.
-func (r *Reader) decodeChunk(ctx context.Context, l log, e state.Extent) (run []byte, inPage bool, err error) {
-	var stored []byte
+// smallChunk caches only a shared chunk, which other partitions are about to need.
+func (r *Reader) smallChunk(ctx context.Context, l log, e state.Extent) ([]byte, error) {
+	stored, _, err := r.storedChunk(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	if !segment.IsShared(stored) {
+		run, err := segment.DecodeChunk(stored, l.topicID, l.partition)
+		return run, r.blame(e, err)
+	}
+	shares, _, err := r.inflated.get(ctx, key{e.Object, e.Position}, func(context.Context) (any, int64, error) {
+		shares, err := segment.DecodeShared(stored)
+		return shares, int64(cap(shares)), r.blame(e, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	run, err := shares.(segment.Shares).Of(l.topicID, l.partition)
+	return run, r.blame(e, err)
+}
+
+// storedChunk also reports whether the chunk is a part of one cached page.
+func (r *Reader) storedChunk(ctx context.Context, e state.Extent) (stored []byte, inPage bool, err error) {
 	pieces := 0
 	for k := range pagesOf(e) {
 		page, err := r.page(ctx, k)
@@ -86,13 +110,18 @@ func (r *Reader) decodeChunk(ctx context.Context, l log, e state.Extent) (run []
 			stored = append(stored, piece...)
 		}
 	}
-	if run, err = segment.DecodeChunk(stored, l.topicID, l.partition); err != nil {
-		for k := range pagesOf(e) {
-			r.stored.drop(k) // the next read may be whole, or the object may have been restored
-		}
-		return nil, false, fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err)
+	return stored, pieces == 1, nil
+}
+
+// blame names the chunk in an error about its bytes, if there is one.
+func (r *Reader) blame(e state.Extent, err error) error {
+	if err == nil {
+		return nil
 	}
-	return run, pieces == 1 && len(run) < len(stored), nil
+	for k := range pagesOf(e) {
+		r.stored.drop(k) // the next read may be whole, or the object may have been restored
+	}
+	return fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err)
 }
 
 func (r *Reader) chunkBatches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
@@ -104,7 +133,7 @@ func (r *Reader) chunkBatches(ctx context.Context, l log, e state.Extent, from i
 		}
 		for placed, err := range segment.Place(run, int(e.Skip), e.Base, e.End) {
 			if err != nil {
-				yield(placed, fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err))
+				yield(placed, r.blame(e, err))
 				return
 			}
 			if placed.End() > from && !yield(placed, nil) {

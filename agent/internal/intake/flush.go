@@ -1,13 +1,10 @@
 package intake
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
@@ -98,12 +95,22 @@ func (in *Intake) upload(f *flush) error {
 	return nil
 }
 
-// encode puts the writes in slot order, so that one agent's partitions lie together, and builds the object.
+// inSlotOrder makes one agent's partitions lie together. Dealing the writes out first leaves little to sort.
+func inSlotOrder(writes []*Write) []*Write {
+	var slots [state.Slots][]*Write
+	for _, w := range writes {
+		slots[w.Partition.Slot()] = append(slots[w.Partition.Slot()], w)
+	}
+	for _, slot := range slots {
+		slices.SortStableFunc(slot, func(a, b *Write) int { return a.Partition.Compare(b.Partition) })
+	}
+	return slices.Concat(slots[:]...)
+}
+
+// encode builds the object, and leaves the writes in its order.
 func (f *flush) encode() ([]byte, []segment.Chunk) {
-	slices.SortStableFunc(f.writes, func(a, b *Write) int {
-		return cmp.Or(cmp.Compare(a.Partition.Slot(), b.Partition.Slot()), a.Partition.Compare(b.Partition))
-	})
-	var runs []segment.Run
+	f.writes = inSlotOrder(f.writes)
+	runs := make([]segment.Run, 0, len(f.writes))
 	var topics []segment.Topic
 	listed := map[uint32]int{}
 	batches := make([]record.Batch, len(f.writes))
@@ -121,10 +128,7 @@ func (f *flush) encode() ([]byte, []segment.Chunk) {
 			topics[at] = *w.Topic // it grew while the flush was open
 		}
 	}
-	scratch := budget.Buffer(int(f.bytes) + len(runs)*state.MaxBatchCommandBytes + 4<<10)
-	defer budget.Recycle(scratch)
-	object, chunks := segment.Encode(scratch, wallclock.Now().UnixMilli(), topics, runs)
-	return bytes.Clone(object), chunks // at its own size, since the cache keeps it
+	return segment.Encode(wallclock.Now().UnixMilli(), topics, runs)
 }
 
 // describe builds the command that commits the object.

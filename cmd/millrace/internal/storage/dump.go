@@ -73,6 +73,7 @@ type dumper struct {
 	records bool
 	bucket  objectstore.Bucket
 	name    string
+	decoder segment.Decoder
 }
 
 func (d *dumper) dump(ctx context.Context) error {
@@ -126,7 +127,7 @@ func (d *dumper) pack(ctx context.Context) error {
 }
 
 func (d *dumper) chunk(c segment.Chunk, topic string, stored []byte) error {
-	run, err := segment.DecodeChunk(stored, c.Topic, c.Partition)
+	run, err := d.decoder.Decode(c.Position, stored, c.Topic, c.Partition)
 	if err != nil {
 		return fmt.Errorf("%s at byte %d: %w", d.name, c.Position, err)
 	}
