@@ -57,21 +57,28 @@ func (k *kafkaLog) append(p segment.Placed) error {
 	if p.End() <= k.next || max(p.Base, k.next) >= k.result.End {
 		return nil
 	}
+	k.scratch = append(k.scratch[:0], p.Batch...)
+	k.scratch.SetBaseOffset(p.Base)
+	if start := k.result.Start; p.Base < start { // Kafka will not know of the log start, and would serve what was deleted
+		rest, err := k.scratch.Filter(func(r record.Record) bool { return r.Offset >= start }, record.NoHorizon)
+		if rest == nil {
+			return err
+		}
+		k.scratch = rest
+	}
 	if k.file == nil || k.size >= kafkaSegmentBytes || p.End()-k.base > segment.MaxSegmentSpan {
 		if err := k.roll(p.Base); err != nil {
 			return err
 		}
 	}
-	k.scratch = append(k.scratch[:0], p.Batch...)
-	k.scratch.SetBaseOffset(p.Base)
 	k.scratch.SetLeaderEpoch(0)
 	k.index.Add(k.scratch)
-	if k.size += int64(len(p.Batch)); k.size-k.cut >= kafkaIndexInterval {
+	if k.size += int64(len(k.scratch)); k.size-k.cut >= kafkaIndexInterval {
 		k.index.Cut()
 		k.cut = k.size
 	}
 	if k.next = p.End(); !p.Batch.Control() {
-		k.result.Records += int64(p.Batch.Count())
+		k.result.Records += int64(k.scratch.Count())
 	}
 	_, err := k.out.Write(k.scratch)
 	return err

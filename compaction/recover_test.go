@@ -228,3 +228,17 @@ func TestExportEndsAtTheLastStableOffset(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestExportLeavesOutTheDeletedPartOfABatch(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	id, dir := c.createTopic("t", 1)[0], t.TempDir()
+	c.send(id, "a", "b", "c")
+	c.do(&state.DeleteRecords{Partition: id, Before: 2})
+	exported, err := Export(t.Context(), c.Snapshot, c.bucket, "t", 0, dir)
+	must(t, err)
+	same(t, Exported{Start: 2, End: 3, Records: 1, Segments: 1}, exported)
+	log, err := os.ReadFile(filepath.Join(dir, "00000000000000000000.log"))
+	must(t, err)
+	same(t, c.expected(id, false), c.parse(log, 0, nil, false))
+}
