@@ -21,6 +21,7 @@ import (
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
 )
@@ -299,10 +300,20 @@ func TestFlinksHourIsAllowedOnceTheLimitIsRaised(t *testing.T) {
 }
 
 func TestADamagedObjectIsNamedAndNeverServed(t *testing.T) {
+	t.Parallel()
+	t.Run("a plain chunk", func(t *testing.T) { damageAndRestore(t, 1) })
+	t.Run("a shared chunk", func(t *testing.T) { damageAndRestore(t, 100) })
+}
+
+func damageAndRestore(t *testing.T, repeats int) {
 	f := newFleet(t)
 	writer := f.start()
-	writer.createTopic("orders", 1)
-	_, err := writer.dial().produce("orders", record.Anonymous, "precious")
+	writer.createTopic("orders", 2)
+	request := produceRequest(t, "orders", 0, record.Anonymous, bytes.Repeat([]byte("precious"), repeats))
+	if partitions := &request.Topics[0].Partitions; repeats > 1 {
+		*partitions = append(*partitions, kmsg.ProduceRequestTopicPartition{Partition: 1, Records: (*partitions)[0].Records})
+	}
+	_, err := produced(writer.dial().call(request))
 	must(t, err)
 	must(t, writer.Close())
 	var path string
@@ -314,11 +325,14 @@ func TestADamagedObjectIsNamedAndNeverServed(t *testing.T) {
 	}))
 	whole, err := os.ReadFile(path)
 	must(t, err)
+	if segment.IsShared(whole) != (repeats > 1) {
+		t.Fatalf("the chunk has encoding %d", whole[4])
+	}
 	name, _ := filepath.Rel(f.bucketDir, path)
 
 	for what, spoil := range map[string]func() error{
 		"a changed byte": func() error {
-			return os.WriteFile(path, bytes.Replace(whole, []byte("precious"), []byte("previous"), 1), 0o600)
+			return os.WriteFile(path, slices.Concat(whole[:30], []byte{^whole[30]}, whole[31:]), 0o600)
 		},
 		"cut short": func() error { return os.WriteFile(path, whole[:20], 0o600) },
 		"missing":   func() error { return os.Remove(path) },

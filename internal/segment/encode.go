@@ -91,7 +91,9 @@ type draft struct {
 type piece struct {
 	batches []record.Batch // or else shared is set
 	shared  []Run
-	frames  []byte
+	// Its frames lie in a scratch, from start to end. A slice would keep alive each buffer that the scratch outgrows.
+	in         *scratch
+	start, end int
 }
 
 func draftsOf(runs []Run) (drafts []draft) {
@@ -178,16 +180,16 @@ func (s *scratch) compress(p *piece) {
 		s.plain = appendShares(appendBatches(s.plain[:0], p.batches), p.shared)
 		plain = s.plain
 	}
-	start := len(s.frames)
+	p.in, p.start = s, len(s.frames)
 	for part := range slices.Chunk(plain, chunkFrameBytes) {
 		s.frames = chunkEncoder().EncodeAll(part, s.frames)
 	}
-	p.frames = s.frames[start:]
+	p.end = len(s.frames)
 }
 
 func (d *draft) compressedBytes() (bytes int) {
 	for _, p := range d.pieces {
-		bytes += len(p.frames)
+		bytes += p.end - p.start
 	}
 	return bytes
 }
@@ -219,7 +221,7 @@ func (d *draft) appendTo(object []byte) []byte {
 	start := len(object)
 	object = append(object, header[:]...)
 	for _, p := range d.pieces {
-		object = append(object, p.frames...)
+		object = append(object, p.in.frames[p.start:p.end]...)
 	}
 	if len(d.runs) > 1 {
 		finishChunk(object[start:], encodingShared, d.bytes, nil)

@@ -139,7 +139,7 @@ func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
 			t.Fatalf("seed %d: the directory differs from the chunks, or %d bytes take %d", seed, len(object), cap(object))
 		}
 		for _, c := range chunks {
-			if stored := c.In(object); IsShared(stored) && (c.Bytes >= MaxShareBytes || be.Uint32(stored[9:]) > maxSharedBytes) {
+			if stored := c.In(object); IsShared(stored) && (c.Bytes >= maxShareBytes || be.Uint32(stored[9:]) > maxSharedBytes) {
 				t.Fatalf("seed %d: a share of %d bytes in a chunk of %d", seed, c.Bytes, be.Uint32(stored[9:]))
 			}
 		}

@@ -8,8 +8,8 @@ import (
 // A run of a few KiB costs zstd two to four times the CPU of a large one for each byte, and shrinks
 // half as well. So small runs that lie side by side in an intake object are compressed as one chunk.
 const (
-	// MaxShareBytes is the size from which a run gains too little by sharing.
-	MaxShareBytes = 8 << 10
+	// maxShareBytes is the size from which a run gains too little by sharing.
+	maxShareBytes = 8 << 10
 	// maxSharedBytes bounds what a reader inflates for the sake of one share.
 	maxSharedBytes = 32 << 10
 
@@ -21,7 +21,7 @@ func countSharing(runs []Run) (n, size int) {
 	for _, run := range runs {
 		share := shareHeaderSize + run.size()
 		again := func(earlier Run) bool { return earlier.Partition == run.Partition && earlier.Topic == run.Topic }
-		if share > MaxShareBytes || size+share > maxSharedBytes || slices.ContainsFunc(runs[:n], again) {
+		if share > maxShareBytes || size+share > maxSharedBytes || slices.ContainsFunc(runs[:n], again) {
 			break
 		}
 		n, size = n+1, size+share

@@ -17,9 +17,8 @@ const (
 	intakePageBytes = 16 << 20
 	packPageBytes   = 4 << 20
 
-	// minInflatedBytes is the size below which inflating a chunk again is as cheap as caching it. Every
-	// share of a chunk is smaller, so one partition's batches are never cached under a shared chunk's key.
-	minInflatedBytes = 2 * segment.MaxShareBytes
+	// minInflatedBytes is the size below which inflating a chunk again is as cheap as caching it.
+	minInflatedBytes = 16 << 10
 )
 
 func pageBytes(id state.ObjectID) int64 {
@@ -83,7 +82,8 @@ func (r *Reader) smallChunk(ctx context.Context, l log, e state.Extent) ([]byte,
 		run, err := segment.DecodeChunk(stored, l.topicID, l.partition)
 		return run, r.blame(e, err)
 	}
-	shares, _, err := r.inflated.get(ctx, key{e.Object, e.Position}, func(context.Context) (any, int64, error) {
+	// Under a key of its own, since a damaged chunk may claim to be shared while its batches are cached.
+	shares, _, err := r.inflated.get(ctx, key{e.Object, ^e.Position}, func(context.Context) (any, int64, error) {
 		shares, err := segment.DecodeShared(stored)
 		return shares, int64(cap(shares)), r.blame(e, err)
 	})
