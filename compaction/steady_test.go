@@ -58,7 +58,10 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 		for unit, peak := range peaks {
 			b.ReportMetric(peak, unit)
 		}
-		b.ReportMetric(float64(c.bucket.Bytes(objectstore.OpPut))/float64(intakeBytes), "written/intake")
+		times := float64(c.bucket.Bytes(objectstore.OpPut)) / float64(intakeBytes)
+		if b.ReportMetric(times, "written/intake"); times > 4 {
+			b.Errorf("intake's bytes were written %.1f times", times)
+		}
 	}
 }
 

@@ -67,7 +67,10 @@ func BenchmarkIdleTransactionalIDs(b *testing.B) {
 			}
 			m.apply(commands...)
 		}
-		b.ReportMetric(heap()-before, "heap-MiB")
+		took := heap() - before
+		if b.ReportMetric(took, "heap-MiB"); took > 200 {
+			b.Errorf("a million idle ids take %.0f MiB", took)
+		}
 		b.ReportMetric(float64(len(m.Checkpoint()))/(1<<20), "checkpoint-MiB")
 	}
 }

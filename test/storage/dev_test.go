@@ -111,5 +111,8 @@ func BenchmarkColdRead(b *testing.B) {
 		same(b, records, len(readAll(b, d.Addr(), "t", 0)))
 	}
 	b.SetBytes(records << 10)
-	b.ReportMetric(float64(d.bucket.Count(objectstore.OpGet)), "GETs/GiB")
+	gets := d.bucket.Count(objectstore.OpGet)
+	if b.ReportMetric(float64(gets), "GETs/GiB"); gets > 300 {
+		b.Errorf("a cold GiB took %d GETs", gets)
+	}
 }
