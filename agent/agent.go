@@ -182,7 +182,7 @@ func (a *Agent) serveKafka(context.Context) error {
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
-		InitialRebalanceDelay: c.InitialRebalanceDelay,
+		InitialRebalanceDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention,
 	})
 	a.onClose(a.drain)
 	a.registerMetrics()

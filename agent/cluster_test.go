@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -272,5 +273,31 @@ func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 		} else if strings.Contains(err.Error(), "\n") || slices.ContainsFunc(test.words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
 			t.Errorf("%q lacks one of %q", err, test.words)
 		}
+	}
+}
+
+func TestOffsetsExpireAsTheClusterOrTheirCommitSays(t *testing.T) {
+	n := newFleet(t).start(func(c *agent.Config) { c.OffsetRetention = time.Second })
+	n.createTopic("orders", 1)
+	w := n.dial()
+	commit := func(group string, retentionMs int64) {
+		response := w.call(&kmsg.OffsetCommitRequest{Version: 2, Group: group, Generation: -1, RetentionTimeMillis: retentionMs,
+			Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 7}}}}})
+		must(t, kerr.ErrorForCode(response.(*kmsg.OffsetCommitResponse).Topics[0].Partitions[0].ErrorCode))
+	}
+	committed := func(group string) int64 {
+		response := w.call(&kmsg.OffsetFetchRequest{Version: 2, Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "orders", Partitions: []int32{0}}}})
+		return response.(*kmsg.OffsetFetchResponse).Topics[0].Partitions[0].Offset
+	}
+	commit("for an hour", time.Hour.Milliseconds())
+	commit("by default", -1)
+	rig.Eventually(t, "the later commit to expire", func() error {
+		if offset := committed("by default"); offset != -1 {
+			return fmt.Errorf("it is %d", offset)
+		}
+		return nil
+	})
+	if offset := committed("for an hour"); offset != 7 {
+		t.Fatalf("the offset that was to stay for an hour is %d", offset)
 	}
 }

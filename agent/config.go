@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -52,6 +53,8 @@ type Config struct {
 	DefaultPartitions int32
 	// InitialRebalanceDelay is how long a new group waits for more members.
 	InitialRebalanceDelay time.Duration
+	// OffsetRetention is how long a group's offsets outlive their use.
+	OffsetRetention time.Duration
 	// MaxTransactionTimeout caps a producer's transaction.timeout.ms.
 	MaxTransactionTimeout time.Duration
 	// ProducerExpiry and TransactionalIDExpiry are how long idle ones are remembered.
@@ -87,7 +90,7 @@ func DefaultConfig() Config {
 		Listen: []string{"127.0.0.1:9092"}, HTTP: "127.0.0.1:8080",
 		Linger: 100 * time.Millisecond, BatchSize: 8 << 20, BufferMemory: 128 << 20, CacheSize: 256 << 20,
 		AutoCreateTopics: true, DefaultPartitions: 1,
-		InitialRebalanceDelay: 3 * time.Second, MaxTransactionTimeout: 15 * time.Minute,
+		InitialRebalanceDelay: 3 * time.Second, OffsetRetention: groups.DefaultOffsetRetention, MaxTransactionTimeout: 15 * time.Minute,
 		ProducerExpiry: metadata.DefaultProducerExpiry, TransactionalIDExpiry: metadata.DefaultTransactionalIDExpiry,
 		MaxIdle: 9 * time.Minute, MaxConnections: 20_000, MaxConnectionsPerAddress: 10_000,
 	}
@@ -116,6 +119,7 @@ func (c *Config) check() error {
 		within("--linger-ms", c.Linger, 0, maxLinger),
 		within("--default-partitions", c.DefaultPartitions, 1, state.MaxPartitions),
 		within("--group-initial-rebalance-delay-ms", c.InitialRebalanceDelay, 0, time.Hour),
+		within("--offsets-retention-ms", c.OffsetRetention, time.Second, math.MaxInt64),
 		within("--transaction-max-timeout-ms", c.MaxTransactionTimeout, time.Millisecond, math.MaxInt32*time.Millisecond),
 		within("--producer-id-expiration-ms", c.ProducerExpiry, time.Second, math.MaxInt64),
 		within("--transactional-id-expiration-ms", c.TransactionalIDExpiry, time.Second, math.MaxInt64),

@@ -62,7 +62,7 @@ var All = []Setting{
 	{Name: "local.retention.bytes", ClusterName: "log.local.retention.bytes", Type: Long, Default: "-2", min: -2},
 	{Name: "local.retention.ms", ClusterName: "log.local.retention.ms", Type: Long, Default: "-2", min: -2},
 	{Name: "max.compaction.lag.ms", ClusterName: "log.cleaner.max.compaction.lag.ms", Type: Long, Default: never, min: 1,
-		Effect: "The age at which a record is compacted whatever the dirty ratio."},
+		Effect: "The age at which a record is compacted whatever the dirty ratio. It must be sealed first: see `segment.ms`."},
 	{Name: "max.message.bytes", ClusterName: "message.max.bytes", Type: Int, Default: "1048588",
 		Effect: "The largest batch, after any compression."},
 	{Name: "message.downconversion.enable", Type: Bool, Default: "true", Retired: true,
@@ -90,11 +90,11 @@ var All = []Setting{
 	{Name: "retention.ms", ClusterName: "log.retention.ms", Type: Long, Default: "604800000", min: -1,
 		Effect: "How long records are kept; -1 for ever."},
 	{Name: "segment.bytes", ClusterName: "log.segment.bytes", Type: Int, Default: "134217728", min: 14,
-		Effect: "The size at which a partition's data is sealed into a segment."},
+		Effect: "The size at which a partition's data is sealed into a segment; at least 5 minutes for `agent`, and 1 s for `dev`."},
 	{Name: "segment.index.bytes", ClusterName: "log.index.size.max.bytes", Type: Int, Default: "10485760", min: 4},
 	{Name: "segment.jitter.ms", ClusterName: "log.roll.jitter.ms", Type: Long, Default: "0"},
 	{Name: "segment.ms", ClusterName: "log.roll.ms", Type: Long, Default: "21600000", min: 1,
-		Effect: "The age at which a partition's data is sealed into a segment."},
+		Effect: "The age at which a partition's data is sealed into a segment; at least 5 minutes for `agent`, and 1 s for `dev`."},
 	{Name: "unclean.leader.election.enable", ClusterName: "unclean.leader.election.enable", Type: Bool, Default: "false"},
 }
 

@@ -7,6 +7,8 @@ type GroupOffset struct {
 	Offset      int64
 	LeaderEpoch int32
 	Metadata    string
+	// RetentionMs, unless zero, is how long after its commit it may expire, whatever the cluster's retention.
+	RetentionMs int64
 	// place is where it was committed. order tells which of two commits came later.
 	place, order uint64
 }
@@ -17,6 +19,7 @@ func codeGroupOffset(c *codec, o *GroupOffset) {
 	num(c, &o.Offset)
 	num(c, &o.LeaderEpoch)
 	text(c, &o.Metadata)
+	num(c, &o.RetentionMs)
 }
 
 func codeOffsets(c *codec, offsets *map[PartitionID]GroupOffset) {
@@ -292,6 +295,7 @@ func (d *DeleteOffsets) apply(s *State) Result {
 
 // ExpireOffsets forgets the offsets that nobody has needed since the place Through: those committed by
 // then, in a group that has been empty since then or whose members do not subscribe to the topic.
+// One with a retention of its own is timed by the marks instead.
 // It also forgets groups that have neither members nor offsets, and no update after BareThrough.
 type ExpireOffsets struct {
 	Through, BareThrough uint64
@@ -307,7 +311,11 @@ func (e *ExpireOffsets) code(c *codec) {
 func (e *ExpireOffsets) expired(s *State, g *Group) func(PartitionID, GroupOffset) bool {
 	var subscribed func(uint32) bool
 	return func(id PartitionID, offset GroupOffset) bool {
-		if offset.place > e.Through || g.Unstable(id) || len(g.Members) == 0 && g.Updated > e.Through {
+		old := offset.place <= e.Through && (len(g.Members) > 0 || g.Updated <= e.Through)
+		if offset.RetentionMs != 0 {
+			old = s.elapsedSince(offset.place) >= offset.RetentionMs
+		}
+		if !old || g.Unstable(id) {
 			return false
 		}
 		if subscribed == nil {

@@ -51,6 +51,8 @@ func (s groupStep) run() string {
 		if result = s.do(expiry); due != (s.group() != before) {
 			s.Fatalf("Due said %t", due)
 		}
+	case "mark":
+		result = s.do(&state.MarkTime{After: s.LastMark().Place, ElapsedMs: s.number("ms", 0)})
 	case "group":
 		return s.group()
 	default:
@@ -83,7 +85,7 @@ func (s groupStep) update() *state.UpdateGroup {
 }
 
 func (s groupStep) commit() *state.CommitOffsets {
-	command := &state.CommitOffsets{Group: "g", KnowsEpochs: true, Offsets: map[state.PartitionID]state.GroupOffset{s.partition(): {Offset: s.number("at", 1)}},
+	command := &state.CommitOffsets{Group: "g", KnowsEpochs: true, Offsets: map[state.PartitionID]state.GroupOffset{s.partition(): {Offset: s.number("at", 1), RetentionMs: s.number("retention-ms", 0)}},
 		Claim: state.Claim{MemberID: s.text("member"), InstanceID: s.text("instance"), Generation: int32(s.number("generation", -1))}}
 	if s.producer() != state.NoProducer {
 		command.In = &state.CommitTransaction{ID: "app", Producer: s.producer(), AddsGroup: s.d.HasArg("v2"), Seen: uint64(s.number("seen", int64(s.Count)))}

@@ -1,5 +1,7 @@
 package state
 
+import "sort"
+
 // maxMarks bounds State.Marks. At it every other one goes, which only makes things expire later.
 const maxMarks = 2048
 
@@ -22,6 +24,14 @@ func (s *State) LastMark() Mark {
 		return Mark{}
 	}
 	return s.Marks[len(s.Marks)-1]
+}
+
+// elapsedSince returns a lower bound on the milliseconds since a place.
+func (s *State) elapsedSince(place uint64) int64 {
+	if next := sort.Search(len(s.Marks), func(i int) bool { return s.Marks[i].Place >= place }); next < len(s.Marks) {
+		return s.LastMark().ElapsedMs - s.Marks[next].ElapsedMs
+	}
+	return 0
 }
 
 // MarkTime adds a mark: at least ElapsedMs have passed since the mark at place After.

@@ -19,7 +19,7 @@ const (
 	// alone, which has nobody to share with. It holds an agent to 50 such appends a second.
 	commitInterval = 20 * time.Millisecond
 	// offsetBytes is the most that an offset takes in a command, besides its metadata.
-	offsetBytes = 32
+	offsetBytes = 48
 )
 
 // commit is one request's offsets, on their way to the journal.

@@ -11,19 +11,24 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// Version 0 has no member, 6 adds the leader epoch, 9 member epochs, and 10 names topics by id. The
-// timestamp of version 1 and the retention time of 2 to 4 are passed over: retention is the cluster's.
+// Version 0 has no member, 6 adds the leader epoch, 9 member epochs, and 10 names topics by id.
+// Versions 2 to 4 may carry a retention time. The timestamp of version 1 is passed over: ages are measured here.
 func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) kmsg.Response {
 	command := &state.CommitOffsets{Group: req.Group, KnowsEpochs: req.Version >= 9,
 		Claim: state.Claim{MemberID: req.MemberID, InstanceID: valueOf(req.InstanceID), Generation: req.Generation}}
+	var retentionMs int64
+	if req.Version >= 2 && req.Version <= 4 && req.RetentionTimeMillis >= 0 {
+		retentionMs = max(req.RetentionTimeMillis, 1)
+	}
 	resp := req.ResponseKind().(*kmsg.OffsetCommitResponse)
-	resp.Topics = c.commitOffsets(ctx, command, req.Topics, req.Version >= 10, c.checkGroup(opRead, req.Group))
+	resp.Topics = c.commitOffsets(ctx, command, req.Topics, req.Version >= 10, retentionMs, c.checkGroup(opRead, req.Group))
 	return resp
 }
 
 // commitOffsets fills a command with the offsets that pass, and commits it. With a code other than 0 it
 // only gives that to every partition.
-func (c *conn) commitOffsets(ctx context.Context, command *state.CommitOffsets, topics []kmsg.OffsetCommitRequestTopic, byID bool, code int16) []kmsg.OffsetCommitResponseTopic {
+func (c *conn) commitOffsets(ctx context.Context, command *state.CommitOffsets, topics []kmsg.OffsetCommitRequestTopic,
+	byID bool, retentionMs int64, code int16) []kmsg.OffsetCommitResponseTopic {
 	asks := make([]topicAsk, len(topics))
 	for i, t := range topics {
 		asks[i].topicRef = topicRef{name: t.Topic, id: t.TopicID, byID: byID}
@@ -42,7 +47,7 @@ func (c *conn) commitOffsets(ctx context.Context, command *state.CommitOffsets, 
 				refusal = kerr.OffsetMetadataTooLarge.Code
 			}
 			if refusal == 0 {
-				command.Offsets[id] = state.GroupOffset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: valueOf(p.Metadata)}
+				command.Offsets[id] = state.GroupOffset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: valueOf(p.Metadata), RetentionMs: retentionMs}
 			}
 			answers[i].Partitions = append(answers[i].Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: refusal})
 		}

@@ -33,7 +33,7 @@ func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 	command := &state.CommitOffsets{Group: req.Group, In: in,
 		Claim: state.Claim{MemberID: req.MemberID, InstanceID: valueOf(req.InstanceID), Generation: req.Generation}}
 	resp := req.ResponseKind().(*kmsg.TxnOffsetCommitResponse)
-	for _, t := range c.commitOffsets(ctx, command, topics, false, code) {
+	for _, t := range c.commitOffsets(ctx, command, topics, false, 0, code) {
 		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			answer.Partitions = append(answer.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition(p))

@@ -146,6 +146,7 @@ func (c *conn) agentConfigs() (configs []describedConfig) {
 	add("millrace.zone", topicconfig.String, self.Zone)
 	add("node.id", topicconfig.Int, self.NodeID)
 	add("num.partitions", topicconfig.Int, c.DefaultPartitions)
+	add("offsets.retention.minutes", topicconfig.Int, int64(c.OffsetRetention.Minutes()))
 	add("producer.id.expiration.ms", topicconfig.Int, c.ProducerExpiry.Milliseconds())
 	add("socket.request.max.bytes", topicconfig.Int, MaxProduceBytes)
 	add("transaction.max.timeout.ms", topicconfig.Int, c.MaxTransactionTimeout.Milliseconds())

@@ -50,6 +50,7 @@ type Config struct {
 	ProducerExpiry, TransactionalIDExpiry time.Duration
 	// InitialRebalanceDelay is how long a new group waits for more members.
 	InitialRebalanceDelay time.Duration
+	OffsetRetention       time.Duration
 }
 
 // Server is an agent's Kafka side.
@@ -83,7 +84,7 @@ func New(config Config) *Server {
 		Buffer: budget.New(config.BufferMemory), rewritten: budget.New(config.BufferMemory / 4),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
-	s.groups = groups.Start(config.Journal, groups.Config{InitialDelay: config.InitialRebalanceDelay, Logger: config.Logger})
+	s.groups = groups.Start(config.Journal, groups.Config{InitialDelay: config.InitialRebalanceDelay, OffsetRetention: config.OffsetRetention, Logger: config.Logger})
 	s.ctx, s.abandon = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.ctx)
 	if len(config.Guard.Mechanisms) > 0 {

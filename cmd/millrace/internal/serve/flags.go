@@ -64,6 +64,7 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.Var((*millis)(&c.InitialRebalanceDelay), "group-initial-rebalance-delay-ms", "time that a new group waits for more members")
 	f.Var((*millis)(&c.MaxTransactionTimeout), "transaction-max-timeout-ms", "highest transaction.timeout.ms that a producer may ask for")
 	f.Var((*millis)(&c.ProducerExpiry), "producer-id-expiration-ms", "time for which an idle producer's sequences are remembered")
+	f.Var((*millis)(&c.OffsetRetention), "offsets-retention-ms", "time for which a group's unused offsets are kept")
 	f.Var((*millis)(&c.TransactionalIDExpiry), "transactional-id-expiration-ms", "time for which an idle transactional id is remembered")
 	f.Var((*millis)(&c.MaxIdle), "connections-max-idle-ms", "time after which a silent connection is closed")
 	f.IntVar(&c.MaxConnections, "max-connections", c.MaxConnections, "highest `number` of Kafka connections")
