@@ -93,9 +93,14 @@ func (s *State) checkSequence(p *Partition, b *Batch) Result {
 	next := int32(0)
 	if b.Producer.Epoch == l.Epoch {
 		for _, old := range l.Recent {
-			if old.Sequence == b.Sequence && old.Records == b.Records {
-				return Result{Duplicate: true, Offset: old.Offset, Timestamp: old.Timestamp}
+			if old.Sequence != b.Sequence || old.Records != b.Records {
+				continue
 			}
+			// No retry outlives its transaction. This is a new batch from a client that took the old one for failed.
+			if first, open := p.Unstable[b.Producer.ID]; b.Transaction != 0 && (!open || old.Offset < first) {
+				return refuse(OutOfOrderSequence)
+			}
+			return Result{Duplicate: true, Offset: old.Offset, Timestamp: old.Timestamp}
 		}
 		next = (l.LastSequence() + 1) & math.MaxInt32
 	}

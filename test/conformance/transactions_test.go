@@ -336,3 +336,16 @@ func TestClientSeesOnlyCommittedRecords(t *testing.T) {
 		})
 	}
 }
+
+// Kafka takes the second batch for a retry of the aborted one, and acknowledges what it has not written.
+func TestASequenceFromAnEndedTransactionIsNoRetry(t *testing.T) {
+	c := start(t)
+	x, p := c.transactor(1, unique(), longWait), c.topic(1)
+	x.put(p, "taken for failed")
+	x.end(abort)
+	x.sequences[p]--
+	c.expect("AddPartitionsToTxn", x.add(p)[p.index], nil)
+	c.expect("another batch with that sequence", x.try(p, "new"), differs(nil, kerr.OutOfOrderSequenceNumber))
+	x.end(commit)
+	c.holds(p, readCommitted)
+}

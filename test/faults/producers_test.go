@@ -122,6 +122,9 @@ func (r *run) oneTransaction(client *kgo.Client, s *source, partitions []Partiti
 		if err := client.Flush(ctx); err != nil {
 			return err
 		}
+		if failed.Load() { // franz-go would give its sequence to the next record, which no broker can tell from a retry
+			break
+		}
 	}
 	choice := s.random.IntN(30)
 	if choice == 0 && !r.healed() {
