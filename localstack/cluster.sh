@@ -24,6 +24,14 @@ fail() {
 
 listening() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 
+# healthy PORT PATH. MinIO and etcd both listen some time before they serve.
+healthy() {
+  (
+    exec 3<>"/dev/tcp/127.0.0.1/$1" && printf 'GET %s HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n' "$2" >&3 &&
+      read -r -t 5 _ status _ <&3 && [[ $status == 200 ]]
+  )
+}
+
 for program in "$millrace" etcd minio; do
   command -v "$program" >/dev/null || fail "$program is not on PATH: install it, or run \`make tools\`"
 done
@@ -78,8 +86,8 @@ mkdir -p "$data/minio/millrace" # MinIO takes a top-level folder for a bucket
 start minio minio server --address "127.0.0.1:$minio_port" --certs-dir "$data/minio-certs" "$data/minio"
 start etcd etcd --data-dir "$data/etcd" --listen-client-urls "$etcd_url" --advertise-client-urls "$etcd_url" \
   --listen-peer-urls "http://127.0.0.1:$peer_port"
-await listening "$minio_port"
-await listening "$etcd_port"
+await healthy "$minio_port" /minio/health/cluster
+await healthy "$etcd_port" /health
 for n in 0 1 2; do
   start "agent-${zones[n]}" "$millrace" agent --etcd "$etcd_url" --store "$store" --zone "${zones[n]}" \
     --listen "127.0.0.1:${kafka_ports[n]}" --http "127.0.0.1:${http_ports[n]}"

@@ -5,6 +5,7 @@ package infra
 import (
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -95,7 +96,7 @@ const motoProvider = `provider "aws" {
   skip_metadata_api_check     = true
   skip_requesting_account_id  = true
   s3_use_path_style           = true
-  max_retries                 = 1
+  max_retries                 = 4 # moto's threads share state without locks
 }
 `
 
@@ -189,9 +190,15 @@ func runTask(t *testing.T, aws moto, w *workspace) {
 	dir, authority := t.TempDir(), rig.NewAuthority(t)
 	write(t, filepath.Join(dir, "clients.pem"), value("MILLRACE_ETCD_CA_PEM"))
 	etcd, peer, own := "https://"+rig.FreeAddr(t), "http://"+rig.FreeAddr(t), authority.Issue(t, "etcd")
-	rig.Start(t, "etcd", rig.Command(t, "etcd", "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
+	member := rig.Start(t, "etcd", rig.Command(t, "etcd", "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--cert-file", own.CertFile, "--key-file", own.KeyFile,
-		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "clients.pem")), listens(strings.TrimPrefix(etcd, "https://")))
+		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "clients.pem")), nil)
+	rig.Eventually(t, "etcd to serve", func() error {
+		if log := member.Log(); !strings.Contains(log, "ready to serve client requests") {
+			return errors.New(log)
+		}
+		return nil
+	})
 
 	ecs := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"AvailabilityZone": "eu-west-1b"}`)
