@@ -10,10 +10,11 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// Those of franz-go's tests that use an outside broker.
+// Those of franz-go's tests that use an outside broker. The heavy ones run apart, since some light ones have short deadlines.
 const (
-	upstreamTests = `^Test(Issue|Consume[^r]|Client_Produce|Pause|ShareGroup|848Regex)|` +
-		`^Test(Ping|Pooling|GroupSimple|GroupETL|TxnEtl|HookPollStart|AddRemovePartitions|DirectPartitionPurge|UnknownGroupOffsetFetchPinned)$`
+	upstreamLight = `^Test(Issue|Consume[^r]|Client_Produce|Pause|ShareGroup|848Regex)|` +
+		`^Test(Ping|Pooling|GroupSimple|HookPollStart|AddRemovePartitions|DirectPartitionPurge|UnknownGroupOffsetFetchPinned)$`
+	upstreamHeavy = `^Test(GroupETL|TxnEtl)$`
 	// The first two do not use the broker. The others wait for Metadata to list __consumer_offsets, which
 	// Millrace does not have: a topic of that name without the commits in it would mislead its readers.
 	upstreamLeftOut = `^Test(Issue1377|Issue1505|ConsumeRegex$|848RegexBrokerResolves$)`
@@ -22,8 +23,13 @@ const (
 
 func TestFranzGosOwnTests(t *testing.T) {
 	c := startCluster(t, "--linger-ms", "2") // many of them write one record at a time
-	cmd := rig.Command(t, "go", "test", "-count=1", "-json", "-vet=off", "-timeout=15m", "-parallel=8", "-run", upstreamTests, "-skip", upstreamLeftOut, "github.com/twmb/franz-go/pkg/kgo")
-	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(c.brokers, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=5000", "KGO_LOG_LEVEL=none")
+	must(t, differs(runUpstream(t, c.brokers, upstreamLight)+runUpstream(t, c.brokers, upstreamHeavy), upstreamPasses))
+}
+
+// runUpstream returns how many tests passed.
+func runUpstream(t *testing.T, brokers []string, tests string) int {
+	cmd := rig.Command(t, "go", "test", "-count=1", "-json", "-vet=off", "-timeout=15m", "-parallel=8", "-run", tests, "-skip", upstreamLeftOut, "github.com/twmb/franz-go/pkg/kgo")
+	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(brokers, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=20000", "KGO_LOG_LEVEL=none")
 	events, runErr := cmd.Output()
 
 	output, passed := map[string]string{}, 0
@@ -41,5 +47,5 @@ func TestFranzGosOwnTests(t *testing.T) {
 		}
 	}
 	must(t, runErr)
-	must(t, differs(passed, upstreamPasses))
+	return passed
 }
