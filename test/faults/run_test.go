@@ -104,6 +104,11 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 
 	steps := plan(seed, length)
 	r.inflict(steps)
+	for i, m := range r.members {
+		if !m.Running() { // or else every record would be reported lost
+			t.Fatalf("etcd member %d has ended with code %d, which no fault explains", i, m.Wait())
+		}
+	}
 	slowest := r.awaitRecovery()
 	writers.stop()
 	if err := r.finish(admin); err != nil {
