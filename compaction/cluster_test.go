@@ -107,6 +107,7 @@ func (c *cluster) join() *agent {
 		return objectstore.Fault{}
 	})
 	a.Worker = newWorker(a, own, AgentConfig(), c.now)
+	a.config.MergeAge = time.Minute // the step in which these tests count
 	a.jobsAtOnce = 1
 	return a
 }

@@ -32,7 +32,7 @@ type Config struct {
 // AgentConfig is the pace for a bucket that bills each request.
 func AgentConfig() Config {
 	return Config{
-		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: time.Minute,
+		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: 2 * time.Minute,
 		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
 		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
 	}

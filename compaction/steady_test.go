@@ -15,7 +15,7 @@ import (
 // hour's retention and a seal every 45 minutes, so that every record goes through every step. It reports
 // the peak of each figure in the second hour and in the fourth, which should be level.
 func BenchmarkSteadyLoad(b *testing.B) {
-	// Batches that come compressed gain nothing from being merged, which is the worst case for bytes written.
+	// Batches that come compressed gain nothing from being merged, and others lose the chunks that they shared.
 	for _, codec := range []record.Codec{record.None, record.Zstd} {
 		b.Run(codec.String(), func(b *testing.B) { steadyLoad(b, codec) })
 	}
@@ -29,6 +29,7 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 		c.logs = nil
 		ids := c.createTopic("t", 1000, "retention.ms=3600000", "segment.ms=2700000")
 		zones, random := []*agent{c.front, c.join(), c.join()}, rand.New(rand.NewPCG(1, 1))
+		c.front.config = AgentConfig()
 		var intakeBytes int64
 		peaks := map[string]float64{}
 		for tick := range 4 * ticksPerHour {
