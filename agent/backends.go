@@ -87,7 +87,7 @@ func (a *Agent) openJournal(ctx context.Context) error {
 		return err
 	}
 	c := &a.config
-	store := metadata.NewStore(client, c.Etcd.Prefix)
+	store := metadata.NewEtcd(client, c.Etcd.Prefix)
 	if err := store.Pair(ctx, a.home); err != nil {
 		return err
 	}

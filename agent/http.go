@@ -109,7 +109,7 @@ func (p *bucketProbe) reachable(a *Agent) bool {
 	if time.Since(p.asked) >= bucketProbeInterval {
 		ctx, cancel := context.WithTimeout(context.Background(), readinessTimeout)
 		defer cancel()
-		marker, _ := a.home.ReadMarker(ctx)
+		marker, _ := a.home.ReadNameplate(ctx)
 		p.ok, p.asked = marker != nil, time.Now()
 	}
 	return p.ok

@@ -58,8 +58,8 @@ func (a *Agent) watchMarker(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if marker, _ := a.home.ReadMarker(ctx); marker != nil {
-			if err := a.journal.Marker().Matches(*marker, a.home); err != nil {
+		if marker, _ := a.home.ReadNameplate(ctx); marker != nil {
+			if err := a.journal.Nameplate().Matches(*marker, a.home); err != nil {
 				a.journal.Halt(err)
 			}
 		}

@@ -61,7 +61,7 @@ func TestBackupV1StaysReadable(t *testing.T) {
 			}}},
 			&state.ExpireRecords{Starts: []state.LogStart{{Partition: partition, Offset: 20}}},
 			&state.MarkClean{Partition: partition, Point: state.CleanPoint{Offset: 20, AgainMs: 6789}},
-			&state.CondemnOrphans{Orphans: []state.Orphan{{ID: id, Home: &state.SegmentHome{Topic: "t", TopicID: state.TopicID{9}, Partition: 5, Base: 10}}}},
+			&state.CondemnOrphans{Orphans: []state.Orphan{{ID: id, Home: &state.SegmentPath{Topic: "t", TopicID: state.TopicID{9}, Partition: 5, Base: 10}}}},
 			&state.ForgetGarbage{Objects: []state.ObjectID{id}},
 		},
 	}}}

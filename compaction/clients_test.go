@@ -108,7 +108,7 @@ func (a *agent) upload(batches ...sent) (commit func()) {
 		t := a.s.Topics[s.to.Topic]
 		topics[t.Number] = segment.Topic{Name: t.Name, ID: t.ID, Partitions: int32(len(t.Partitions)), Configs: t.Configs}
 		if i == 0 || s.to != batches[i-1].to {
-			runs, produce.Chunks = append(runs, segment.Run{Topic: t.ID, Partition: s.to.Index}), append(produce.Chunks, state.Chunk{Partition: s.to})
+			runs, produce.Runs = append(runs, segment.Run{Topic: t.ID, Partition: s.to.Index}), append(produce.Runs, state.Run{Partition: s.to})
 		}
 		described := describeBatch(s.batch)
 		if s.batch.Transactional() {
@@ -116,11 +116,11 @@ func (a *agent) upload(batches ...sent) (commit func()) {
 			described.Transaction, described.AddsPartition = uint32(len(produce.TransactionalIDs)), true
 		}
 		last := len(runs) - 1
-		runs[last].Batches, produce.Chunks[last].Batches = append(runs[last].Batches, s.batch), append(produce.Chunks[last].Batches, described)
+		runs[last].Batches, produce.Runs[last].Batches = append(runs[last].Batches, s.batch), append(produce.Runs[last].Batches, described)
 	}
 	object, chunks := segment.Encode(a.clockMs.Add(1), slices.Collect(maps.Values(topics)), runs)
 	for i, chunk := range chunks {
-		produce.Chunks[i].Position, produce.Chunks[i].Length = chunk.Position, int64(chunk.Length)
+		produce.Runs[i].Position, produce.Runs[i].Length = chunk.Position, int64(chunk.Length)
 	}
 	produce.Size = int64(len(object))
 	must(a.t, a.cluster.bucket.Put(a.t.Context(), PackName(id), object))

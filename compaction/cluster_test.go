@@ -67,7 +67,7 @@ func newClusterOn(t testing.TB, bucket objectstore.Bucket) *cluster {
 	}
 	c.bucket = objectstore.NewFaulty(bucket)
 	c.clockMs.Store(time.Now().UnixMilli())
-	must(t, c.home().CreateMarker(t.Context(), metadata.Marker{Format: 1, ClusterID: "test", Incarnation: 1}))
+	must(t, c.home().CreateNameplate(t.Context(), metadata.Nameplate{Format: 1, ClusterID: "test", Incarnation: 1}))
 	c.front = c.join()
 	return c
 }
@@ -233,8 +233,8 @@ func (c *cluster) kinds(id state.PartitionID) (kinds []state.ObjectKind) {
 // emptyEtcd is a Target that takes over the cluster.
 type emptyEtcd struct{ *cluster }
 
-func (emptyEtcd) Marker(context.Context) (metadata.Marker, error) {
-	return metadata.Marker{}, metadata.ErrEtcdEmpty
+func (emptyEtcd) Nameplate(context.Context) (metadata.Nameplate, error) {
+	return metadata.Nameplate{}, metadata.ErrEtcdEmpty
 }
 
 func (e emptyEtcd) Install(_ context.Context, _ string, recovered *state.State) (err error) {

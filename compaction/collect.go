@@ -82,7 +82,7 @@ func (w *Worker) condemnOrphans(ctx context.Context) error {
 func orphanAt(l segment.Location) state.Orphan {
 	orphan := state.Orphan{ID: stateID(l.ID)}
 	if l.ID.Kind == segment.Sealed {
-		orphan.Home = &state.SegmentHome{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
+		orphan.Path = &state.SegmentPath{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
 	}
 	return orphan
 }

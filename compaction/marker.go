@@ -20,7 +20,7 @@ const (
 	maxMarkerBytes = 64 << 10
 )
 
-// Home is a bucket as the home of a cluster. It implements metadata.MarkerHome.
+// Home is a bucket as the home of a cluster. It implements metadata.Bucket.
 type Home struct {
 	Bucket objectstore.Bucket
 	// URL names the bucket in errors.
@@ -30,8 +30,8 @@ type Home struct {
 // String returns the bucket's URL.
 func (h Home) String() string { return h.URL }
 
-// ReadMarker returns nil if there is none.
-func (h Home) ReadMarker(ctx context.Context) (*metadata.Marker, error) {
+// ReadNameplate returns nil if there is none.
+func (h Home) ReadNameplate(ctx context.Context) (*metadata.Nameplate, error) {
 	data, err := h.Bucket.Get(ctx, MarkerName, 0, maxMarkerBytes)
 	if errors.Is(err, objectstore.ErrNotFound) {
 		return nil, nil
@@ -39,7 +39,7 @@ func (h Home) ReadMarker(ctx context.Context) (*metadata.Marker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster marker of bucket %s: %w", h, err)
 	}
-	var m metadata.Marker
+	var m metadata.Nameplate
 	if err := json.Unmarshal(data, &m); err != nil || m.ClusterID == "" || m.Format == 0 {
 		return nil, fmt.Errorf("%s in bucket %s is not a cluster marker: restore it, or give --store an unused prefix", MarkerName, h)
 	}
@@ -47,19 +47,19 @@ func (h Home) ReadMarker(ctx context.Context) (*metadata.Marker, error) {
 }
 
 // RequireMarker returns the marker of a bucket that must hold a cluster which this build can read.
-func (h Home) RequireMarker(ctx context.Context) (metadata.Marker, error) {
-	marker, err := h.ReadMarker(ctx)
+func (h Home) RequireMarker(ctx context.Context) (metadata.Nameplate, error) {
+	marker, err := h.ReadNameplate(ctx)
 	switch {
 	case err != nil:
-		return metadata.Marker{}, err
+		return metadata.Nameplate{}, err
 	case marker == nil:
-		return metadata.Marker{}, fmt.Errorf("bucket %s holds no cluster, as it has no %s: check --store", h, MarkerName)
+		return metadata.Nameplate{}, fmt.Errorf("bucket %s holds no cluster, as it has no %s: check --store", h, MarkerName)
 	}
 	return *marker, marker.Matches(*marker, h) // which checks its format
 }
 
-// CreateMarker does nothing if there is one.
-func (h Home) CreateMarker(ctx context.Context, m metadata.Marker) error {
+// CreateNameplate does nothing if there is one.
+func (h Home) CreateNameplate(ctx context.Context, m metadata.Nameplate) error {
 	if err := h.checkConditionalPuts(ctx); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (h Home) checkConditionalPuts(ctx context.Context) error {
 	return nil
 }
 
-func (h Home) writeMarker(ctx context.Context, m metadata.Marker, put func(context.Context, string, []byte) error) error {
+func (h Home) writeMarker(ctx context.Context, m metadata.Nameplate, put func(context.Context, string, []byte) error) error {
 	data, err := json.Marshal(m)
 	if err == nil {
 		err = put(ctx, MarkerName, append(data, '\n'))

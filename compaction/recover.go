@@ -19,9 +19,9 @@ const DefaultQuietPeriod = 10 * time.Second
 // ErrStillRunning means that an agent of the old cluster is writing to the bucket.
 var ErrStillRunning = errors.New("objects still appear in the bucket: stop every agent of the old cluster, and run `millrace recover` again")
 
-// Target is the etcd that Recover fills, such as a *metadata.Store.
+// Target is the etcd that Recover fills, such as a *metadata.Etcd.
 type Target interface {
-	Marker(ctx context.Context) (metadata.Marker, error)
+	Nameplate(ctx context.Context) (metadata.Nameplate, error)
 	Install(ctx context.Context, clusterID string, recovered *state.State) error
 }
 
@@ -125,8 +125,8 @@ func Recover(ctx context.Context, etcd Target, home Home, options RecoverOptions
 	return report, etcd.Install(ctx, marker.ClusterID, s)
 }
 
-func checkRecoverable(ctx context.Context, etcd Target, home Home) (metadata.Marker, error) {
-	switch held, err := etcd.Marker(ctx); {
+func checkRecoverable(ctx context.Context, etcd Target, home Home) (metadata.Nameplate, error) {
+	switch held, err := etcd.Nameplate(ctx); {
 	case err == nil:
 		return held, fmt.Errorf("etcd already holds cluster %s: recover into an empty etcd, or under another --etcd-prefix", held.ClusterID)
 	case !errors.Is(err, metadata.ErrEtcdEmpty):

@@ -109,10 +109,10 @@ func (v view) origin() *origin {
 type piece struct {
 	state.Extent
 	of   *origin
-	home *state.SegmentHome
+	home *state.SegmentPath
 }
 
-func (p piece) name() string { return ObjectName(p.Object, &state.Object{Home: p.home}) }
+func (p piece) name() string { return ObjectName(p.Object, &state.Object{Path: p.home}) }
 
 // pieces copies extents of the partition.
 func (v view) pieces(extents []state.Extent) []piece {
@@ -120,7 +120,7 @@ func (v view) pieces(extents []state.Extent) []piece {
 	pieces := make([]piece, len(extents))
 	for i, e := range extents {
 		if pieces[i] = (piece{Extent: e, of: of}); e.Object.Kind == state.Segment {
-			pieces[i].home = v.s.Objects[e.Object].Home
+			pieces[i].home = v.s.Objects[e.Object].Path
 		}
 	}
 	return pieces

@@ -37,7 +37,7 @@ func (w *Worker) beginSegment(ctx context.Context, pieces []piece) (*newSegment,
 
 func (s *newSegment) open(firstBatch int64) {
 	if s.writer == nil {
-		home := state.SegmentHome{Topic: s.of.topic, TopicID: s.of.topicID, Partition: s.of.id.Index, Base: min(s.from, firstBatch)}
+		home := state.SegmentPath{Topic: s.of.topic, TopicID: s.of.topicID, Partition: s.of.id.Index, Base: min(s.from, firstBatch)}
 		s.writer = segment.NewWriter(s.ctx, s.worker.bucket, location(s.id, home))
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/millrace/millrace/objectstore"
 )
 
-// Snapshot returns a copy of a cluster's state as it is now, as metadata.Store's method of that name does.
+// Snapshot returns a copy of a cluster's state as it is now, as metadata.Etcd's method of that name does.
 type Snapshot func(context.Context) (*state.State, error)
 
 // Verification is how far Verify has come, and at the end what it found.

@@ -53,7 +53,7 @@ type journal interface {
 type liveJournal struct{ *metadata.Journal }
 
 func (j liveJournal) Snapshot(ctx context.Context) (*state.State, error) {
-	return j.Store().Snapshot(ctx)
+	return j.Etcd().Snapshot(ctx)
 }
 
 // Worker does one agent's share of the upkeep.

@@ -50,7 +50,7 @@ func (j *Journal) appendEntry(s *session) bool {
 // send repeats one transaction until the entry is in etcd, or the session is over. The counter's key
 // goes with the session and moves with each entry, so no repeat can land twice or late.
 func (j *Journal) send(s *session, counter uint64, entry []byte) bool {
-	k, next := j.store.keys, strconv.FormatUint(counter, 10)
+	k, next := j.etcd.keys, strconv.FormatUint(counter, 10)
 	op := clientv3.OpTxn(
 		[]clientv3.Cmp{holds(k.counter(s.writer), strconv.FormatUint(counter-1, 10))},
 		[]clientv3.Op{
@@ -60,7 +60,7 @@ func (j *Journal) send(s *session, counter uint64, entry []byte) bool {
 		},
 		[]clientv3.Op{clientv3.OpGet(k.counter(s.writer))})
 	for {
-		response, err := j.store.do(s.ctx, requestTimeout, op)
+		response, err := j.etcd.do(s.ctx, requestTimeout, op)
 		if err == nil {
 			txn := response.Txn()
 			if txn.Succeeded {

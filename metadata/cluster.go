@@ -22,57 +22,57 @@ var (
 	ErrEtcdBehind = errors.New("etcd has gone back in time")
 )
 
-// Marker names a cluster. The bucket holds a copy, which ties it to one etcd.
-type Marker struct {
+// Nameplate names a cluster. The bucket holds a copy, which ties it to one etcd.
+type Nameplate struct {
 	Format      int    `json:"format"`
 	ClusterID   string `json:"cluster_id"`
 	Incarnation uint32 `json:"incarnation"`
 }
 
 // stamp is head's value, by which every read of it shows whose journal it counts.
-func (m Marker) stamp() string { return fmt.Sprintf("%s/%d", m.ClusterID, m.Incarnation) }
+func (m Nameplate) stamp() string { return fmt.Sprintf("%s/%d", m.ClusterID, m.Incarnation) }
 
 // cluster is the value of the cluster key.
 type cluster struct {
-	Marker
+	Nameplate
 	// Base is the entry count when head's version was zero.
 	Base uint64 `json:"base"`
 }
 
-// MarkerHome is the bucket, as far as the marker goes.
-type MarkerHome interface {
+// Bucket is the bucket, as far as the nameplate goes.
+type Bucket interface {
 	fmt.Stringer
-	// ReadMarker returns nil if there is none.
-	ReadMarker(ctx context.Context) (*Marker, error)
-	// CreateMarker does nothing if there is one.
-	CreateMarker(ctx context.Context, m Marker) error
-	// HoldsData reports whether there are objects of a cluster, the marker aside.
+	// ReadNameplate returns nil if there is none.
+	ReadNameplate(ctx context.Context) (*Nameplate, error)
+	// CreateNameplate does nothing if there is one.
+	CreateNameplate(ctx context.Context, m Nameplate) error
+	// HoldsData reports whether there are objects of a cluster, the nameplate aside.
 	HoldsData(ctx context.Context) (bool, error)
 }
 
 // Pair checks that etcd and the bucket hold the same cluster, and founds one if both are empty.
 // etcd is written first and read last, so agents that start together agree.
-func (s *Store) Pair(ctx context.Context, bucket MarkerHome) error {
-	marker, err := bucket.ReadMarker(ctx)
-	if err == nil && marker == nil {
-		marker, err = s.found(ctx, bucket)
+func (e *Etcd) Pair(ctx context.Context, bucket Bucket) error {
+	nameplate, err := bucket.ReadNameplate(ctx)
+	if err == nil && nameplate == nil {
+		nameplate, err = e.found(ctx, bucket)
 	}
 	if err != nil {
 		return err
 	}
-	top, err := s.readTop(ctx)
+	top, err := e.readTop(ctx)
 	if errors.Is(err, ErrEtcdEmpty) {
 		return fmt.Errorf("%w, but bucket %s holds cluster %s: check --etcd, or, if etcd's data is lost, rebuild it with `millrace recover`",
-			ErrEtcdEmpty, bucket, marker.ClusterID)
+			ErrEtcdEmpty, bucket, nameplate.ClusterID)
 	}
 	if err != nil {
 		return err
 	}
-	return top.cluster.Matches(*marker, bucket)
+	return top.cluster.Matches(*nameplate, bucket)
 }
 
-// Matches checks etcd's marker against the bucket's.
-func (m Marker) Matches(inBucket Marker, bucket fmt.Stringer) error {
+// Matches checks etcd's nameplate against the bucket's.
+func (m Nameplate) Matches(inBucket Nameplate, bucket fmt.Stringer) error {
 	switch {
 	case inBucket.Format > state.NewestFormat:
 		return fmt.Errorf("%w: bucket %s has format %d: upgrade Millrace", state.ErrNewerFormat, bucket, inBucket.Format)
@@ -85,34 +85,34 @@ func (m Marker) Matches(inBucket Marker, bucket fmt.Stringer) error {
 	return nil
 }
 
-// found returns the marker of a bucket that had none a moment ago, and makes one if that is safe.
-func (s *Store) found(ctx context.Context, bucket MarkerHome) (*Marker, error) {
+// found returns the nameplate of a bucket that had none a moment ago, and makes one if that is safe.
+func (e *Etcd) found(ctx context.Context, bucket Bucket) (*Nameplate, error) {
 	hasData, err := bucket.HoldsData(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if !hasData {
-		fresh := cluster{Marker: Marker{Format: state.FormatInitial, ClusterID: newClusterID(), Incarnation: 1}}
-		key := s.keys.cluster()
-		if _, err := s.when(ctx, bulkTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, toJSON(fresh))); err != nil {
+		fresh := cluster{Nameplate: Nameplate{Format: state.FormatInitial, ClusterID: newClusterID(), Incarnation: 1}}
+		key := e.keys.cluster()
+		if _, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, toJSON(fresh))); err != nil {
 			return nil, fmt.Errorf("founding the cluster in etcd: %w", err)
 		}
-		top, err := s.readTop(ctx)
+		top, err := e.readTop(ctx)
 		if err != nil {
 			return nil, err
 		}
 		if top.count == 0 {
-			if err := bucket.CreateMarker(ctx, top.cluster.Marker); err != nil {
+			if err := bucket.CreateNameplate(ctx, top.cluster.Nameplate); err != nil {
 				return nil, err
 			}
 		}
 	}
-	marker, err := bucket.ReadMarker(ctx)
+	nameplate, err := bucket.ReadNameplate(ctx)
 	switch {
-	case err != nil || marker != nil:
-		return marker, err
+	case err != nil || nameplate != nil:
+		return nameplate, err
 	case hasData:
-		return nil, fmt.Errorf("%w: bucket %s holds Millrace objects but no cluster marker: restore the marker, or give --store an unused prefix", ErrOtherCluster, bucket)
+		return nil, fmt.Errorf("%w: bucket %s holds Millrace objects but no cluster.json: restore it, or give --store an unused prefix", ErrOtherCluster, bucket)
 	}
 	return nil, fmt.Errorf("%w: etcd holds a cluster, but bucket %s is empty: check --store, or give a new cluster its own --etcd-prefix", ErrOtherCluster, bucket)
 }
@@ -127,27 +127,27 @@ func newClusterID() string {
 
 // Install puts a recovered state into an etcd that holds no cluster. The cluster key goes in last,
 // together with the manifest, so an interrupted install leaves etcd as good as empty.
-func (s *Store) Install(ctx context.Context, clusterID string, recovered *state.State) error {
-	m, err := s.writeChunks(ctx, recovered)
+func (e *Etcd) Install(ctx context.Context, clusterID string, recovered *state.State) error {
+	m, err := e.writePages(ctx, recovered)
 	if err != nil {
 		return err
 	}
-	c := cluster{Marker: Marker{Format: state.FormatInitial, ClusterID: clusterID, Incarnation: recovered.Incarnation}, Base: recovered.Count}
-	response, err := s.when(ctx, bulkTimeout, []clientv3.Cmp{absent(s.keys.cluster()), absent(s.keys.head())},
-		clientv3.OpPut(s.keys.manifest(), toJSON(m)), clientv3.OpPut(s.keys.cluster(), toJSON(c)))
+	c := cluster{Nameplate: Nameplate{Format: state.FormatInitial, ClusterID: clusterID, Incarnation: recovered.Incarnation}, Base: recovered.Count}
+	response, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(e.keys.cluster()), absent(e.keys.head())},
+		clientv3.OpPut(e.keys.manifest(), toJSON(m)), clientv3.OpPut(e.keys.cluster(), toJSON(c)))
 	if err != nil {
 		return fmt.Errorf("installing the cluster in etcd: %w", err)
 	}
 	if !response.Succeeded {
-		return fmt.Errorf("etcd holds a cluster under %s already: recover into an empty etcd, or under another --etcd-prefix", s.keys)
+		return fmt.Errorf("etcd holds a cluster under %s already: recover into an empty etcd, or under another --etcd-prefix", e.keys)
 	}
 	return nil
 }
 
-// Marker returns the marker that etcd holds, or ErrEtcdEmpty.
-func (s *Store) Marker(ctx context.Context) (Marker, error) {
-	top, err := s.readTop(ctx)
-	return top.cluster.Marker, err
+// Nameplate returns the nameplate that etcd holds, or ErrEtcdEmpty.
+func (e *Etcd) Nameplate(ctx context.Context) (Nameplate, error) {
+	top, err := e.readTop(ctx)
+	return top.cluster.Nameplate, err
 }
 
 // toJSON is for this package's plain structs, which always marshal.

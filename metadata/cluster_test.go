@@ -25,27 +25,27 @@ func must(t testing.TB, err error) {
 	}
 }
 
-type memoryHome struct {
-	mu     sync.Mutex
-	marker *Marker
-	data   bool
+type memoryBucket struct {
+	mu        sync.Mutex
+	nameplate *Nameplate
+	data      bool
 }
 
-func (*memoryHome) String() string { return "memory" }
+func (*memoryBucket) String() string { return "memory" }
 
-func (h *memoryHome) HoldsData(context.Context) (bool, error) { return h.data, nil }
+func (h *memoryBucket) HoldsData(context.Context) (bool, error) { return h.data, nil }
 
-func (h *memoryHome) ReadMarker(context.Context) (*Marker, error) {
+func (h *memoryBucket) ReadNameplate(context.Context) (*Nameplate, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.marker, nil
+	return h.nameplate, nil
 }
 
-func (h *memoryHome) CreateMarker(_ context.Context, m Marker) error {
+func (h *memoryBucket) CreateNameplate(_ context.Context, m Nameplate) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.marker == nil {
-		h.marker = &m
+	if h.nameplate == nil {
+		h.nameplate = &m
 	}
 	return nil
 }
@@ -54,14 +54,14 @@ func (h *memoryHome) CreateMarker(_ context.Context, m Marker) error {
 type testCluster struct {
 	*testing.T
 	urls   []string
-	bucket *memoryHome
+	bucket *memoryBucket
 	config Config
 }
 
 func newCluster(t *testing.T) *testCluster {
 	t.Parallel()
 	// Sessions end only where a test ends them, however loaded the machine is.
-	return &testCluster{T: t, urls: startEtcd(t, 0), bucket: &memoryHome{}, config: Config{SessionTTL: 20 * time.Second}}
+	return &testCluster{T: t, urls: startEtcd(t, 0), bucket: &memoryBucket{}, config: Config{SessionTTL: 20 * time.Second}}
 }
 
 func (c *testCluster) client() *clientv3.Client {
@@ -77,9 +77,9 @@ func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *Journa
 	for _, m := range meddle {
 		m(client)
 	}
-	store := NewStore(client, "")
-	must(c, store.Pair(c.Context(), c.bucket))
-	j, err := Open(c.Context(), store, c.config)
+	etcd := NewEtcd(client, "")
+	must(c, etcd.Pair(c.Context(), c.bucket))
+	j, err := Open(c.Context(), etcd, c.config)
 	must(c, err)
 	c.Cleanup(j.Close)
 	must(c, j.Join(c.Context(), Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}}))
@@ -140,44 +140,44 @@ func bulk(size int) state.Command {
 
 func TestAgentsThatStartTogetherFoundOneCluster(t *testing.T) {
 	c := newCluster(t)
-	store := NewStore(c.client(), "")
+	etcd := NewEtcd(c.client(), "")
 	var starts sync.WaitGroup
 	for range 8 {
 		starts.Go(func() {
-			if err := store.Pair(t.Context(), c.bucket); err != nil {
+			if err := etcd.Pair(t.Context(), c.bucket); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	starts.Wait()
-	if marker, err := store.Marker(t.Context()); err != nil || marker != *c.bucket.marker {
-		t.Fatalf("etcd holds %+v (%v), and the bucket %+v", marker, err, c.bucket.marker)
+	if nameplate, err := etcd.Nameplate(t.Context()); err != nil || nameplate != *c.bucket.nameplate {
+		t.Fatalf("etcd holds %+v (%v), and the bucket %+v", nameplate, err, c.bucket.nameplate)
 	}
 }
 
 func TestAMismatchedPairIsRefused(t *testing.T) {
 	c := newCluster(t)
-	own := c.join(1).Marker()
+	own := c.join(1).Nameplate()
 	later, other := own, own
 	later.Incarnation, other.ClusterID = 2, "another"
 	for name, test := range map[string]struct {
 		prefix string
-		bucket *memoryHome
+		bucket *memoryBucket
 		want   error
 		remedy string
 	}{
-		"etcd is empty":       {"/empty", &memoryHome{marker: &own}, ErrEtcdEmpty, "millrace recover"},
-		"the bucket is empty": {"", &memoryHome{}, ErrOtherCluster, "--store"},
-		"the marker is gone":  {"/empty", &memoryHome{data: true}, ErrOtherCluster, "restore the marker"},
-		"another cluster":     {"", &memoryHome{marker: &other}, ErrOtherCluster, "--etcd"},
-		"recovered since":     {"", &memoryHome{marker: &later}, ErrOtherCluster, "millrace recover"},
+		"etcd is empty":         {"/empty", &memoryBucket{nameplate: &own}, ErrEtcdEmpty, "millrace recover"},
+		"the bucket is empty":   {"", &memoryBucket{}, ErrOtherCluster, "--store"},
+		"the nameplate is gone": {"/empty", &memoryBucket{data: true}, ErrOtherCluster, "no cluster.json: restore it"},
+		"another cluster":       {"", &memoryBucket{nameplate: &other}, ErrOtherCluster, "--etcd"},
+		"recovered since":       {"", &memoryBucket{nameplate: &later}, ErrOtherCluster, "millrace recover"},
 	} {
-		before := test.bucket.marker
-		err := NewStore(c.client(), test.prefix).Pair(t.Context(), test.bucket)
+		before := test.bucket.nameplate
+		err := NewEtcd(c.client(), test.prefix).Pair(t.Context(), test.bucket)
 		if !errors.Is(err, test.want) || !strings.Contains(err.Error(), test.remedy) {
 			t.Errorf("%s: got %v", name, err)
 		}
-		if test.bucket.marker != before || c.countKeys("/empty") != 0 {
+		if test.bucket.nameplate != before || c.countKeys("/empty") != 0 {
 			t.Errorf("%s: the refused start wrote something", name)
 		}
 	}

@@ -6,11 +6,11 @@
 //
 //	live/top/cluster                 JSON: id, incarnation, and the entry count at which that began
 //	live/top/head                    touched by every append, so its version counts the entries
-//	live/top/manifest                JSON: which chunks are the checkpoint
+//	live/top/manifest                JSON: which pages are the checkpoint
 //	live/journal/<writer>/<counter>  an entry
 //	live/roster/agents/<writer>      JSON: a Member. Tied to the session's lease
 //	live/roster/slots/<slot>         a partition lease. Tied to its holder's lease
 //	counters/<writer>                the counter of the session's last entry. Tied to its lease
 //	reports/<writer>                 an agent's current load, for the console. Tied to its lease
-//	checkpoints/<attempt>/<index>    a checkpoint, zstd-compressed and cut into chunks
+//	checkpoints/<attempt>/<index>    a checkpoint, zstd-compressed and cut into pages
 package metadata

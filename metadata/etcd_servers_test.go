@@ -16,7 +16,7 @@ func startEtcd(t *testing.T, quotaBytes int64) []string {
 
 func TestEachOfThreeMembersMayDie(t *testing.T) {
 	etcd := rig.StartEtcd(t, 3)
-	c := &testCluster{T: t, urls: etcd.Endpoints(), bucket: &memoryHome{}}
+	c := &testCluster{T: t, urls: etcd.Endpoints(), bucket: &memoryBucket{}}
 	a, b := c.join(1), c.join(2)
 	var last int64
 	for _, member := range etcd.Members {

@@ -28,8 +28,8 @@ func (j *Journal) keepExpiring() {
 		if j.Holds(0) {
 			due = append(due, j.dueSessionEnds()...)
 			j.View(func(*state.State) {
-				if mark := j.places.dueMark(time.Now()); mark != nil {
-					due = append(due, mark)
+				if tick := j.places.dueTick(time.Now()); tick != nil {
+					due = append(due, tick)
 				}
 			})
 			if time.Since(swept) >= sweepInterval {
@@ -47,7 +47,7 @@ func (j *Journal) dueTimeOuts() (due []state.Command) {
 	j.View(func(s *state.State) {
 		for id, t := range s.OpenTransactions() {
 			timeout := time.Duration(t.TimeoutMs) * time.Millisecond
-			if j.Holds(state.SlotOf(id)) && t.Open.Place <= j.places.ago(s.Marks, timeout, now) {
+			if j.Holds(state.SlotOf(id)) && t.Open.Place <= j.places.ago(s.Ticks, timeout, now) {
 				due = append(due, &state.TimeOutTransaction{ID: id, Number: t.Open.Number})
 			}
 		}
@@ -82,7 +82,7 @@ func (j *Journal) dueSessionEnds() []state.Command {
 		}
 	})
 	for _, writer := range suspects {
-		response, err := j.store.get(j.ctx, requestTimeout, j.store.keys.counter(writer), clientv3.WithCountOnly())
+		response, err := j.etcd.get(j.ctx, requestTimeout, j.etcd.keys.counter(writer), clientv3.WithCountOnly())
 		if err != nil {
 			break
 		}

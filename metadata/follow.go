@@ -68,7 +68,7 @@ func (j *Journal) watch() error {
 		case <-ctx.Done():
 		}
 	})
-	for response := range j.store.client.Watch(ctx, j.store.keys.live(), clientv3.WithPrefix(), clientv3.WithRev(j.revision.Load()+1)) {
+	for response := range j.etcd.client.Watch(ctx, j.etcd.keys.live(), clientv3.WithPrefix(), clientv3.WithRev(j.revision.Load()+1)) {
 		if err := response.Err(); err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (j *Journal) watch() error {
 
 // applyEvents applies each entry when it meets head's event of the same revision, which numbers it.
 func (j *Journal) applyEvents(events []*clientv3.Event) error {
-	head, journal, roster := j.store.keys.head(), []byte(j.store.keys.journal()), []byte(j.store.keys.roster())
+	head, journal, roster := j.etcd.keys.head(), []byte(j.etcd.keys.journal()), []byte(j.etcd.keys.roster())
 	var entry *mvccpb.KeyValue
 	for _, event := range events {
 		switch kv := event.Kv; {
@@ -109,7 +109,7 @@ func (j *Journal) applyEvents(events []*clientv3.Event) error {
 
 func (j *Journal) catchUp() error {
 	applied := j.Count()
-	l, err := j.store.load(j.ctx, &applied)
+	l, err := j.etcd.load(j.ctx, &applied)
 	if err == nil {
 		err = j.checkTop(l.top, applied)
 	}
@@ -205,7 +205,7 @@ func (j *Journal) refreshCheckpoint() uint64 {
 // readTop reads head, and stops the journal if that shows etcd to have lost what it had.
 func (j *Journal) readTop() (top, error) {
 	applied := j.Count()
-	t, err := j.store.readTop(j.ctx)
+	t, err := j.etcd.readTop(j.ctx)
 	if err == nil {
 		err = j.checkTop(t, applied)
 	}

@@ -45,7 +45,7 @@ type Config struct {
 
 // Journal is one agent's copy of the state, and its way to change it.
 type Journal struct {
-	store   *Store
+	etcd    *Etcd
 	config  Config
 	log     *slog.Logger
 	cluster cluster
@@ -77,14 +77,14 @@ type Journal struct {
 }
 
 // Open loads the state and follows the journal. Nothing can be appended before Join.
-func Open(ctx context.Context, store *Store, config Config) (*Journal, error) {
+func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 	config.SessionTTL = cmp.Or(config.SessionTTL, DefaultSessionTTL)
 	config.QuotaBytes = cmp.Or(config.QuotaBytes, DefaultQuotaBytes)
 	config.CheckpointBytes = cmp.Or(config.CheckpointBytes, DefaultCheckpointBytes)
 	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, DefaultProducerExpiry)
 	config.TransactionalIDExpiry = cmp.Or(config.TransactionalIDExpiry, DefaultTransactionalIDExpiry)
 	j := &Journal{
-		store: store, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		etcd: etcd, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		advanced: make(chan struct{}), distrust: make(chan struct{}, 1),
 	}
 	j.queue.waiting = make(chan struct{}, 1)
@@ -92,7 +92,7 @@ func Open(ctx context.Context, store *Store, config Config) (*Journal, error) {
 	j.space.full = make(chan struct{}, 1)
 	j.membership.init()
 
-	l, err := store.load(ctx, nil)
+	l, err := etcd.load(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -119,14 +119,14 @@ func (j *Journal) Done() <-chan struct{} { return j.ctx.Done() }
 // Err says why the journal stopped, or is nil.
 func (j *Journal) Err() error { return context.Cause(j.ctx) }
 
-// Halt stops the journal for a reason found outside it, such as a marker that has moved on.
+// Halt stops the journal for a reason found outside it, such as a nameplate that has moved on.
 func (j *Journal) Halt(reason error) { j.stop(reason) }
 
-// Marker names the cluster.
-func (j *Journal) Marker() Marker { return j.cluster.Marker }
+// Nameplate names the cluster.
+func (j *Journal) Nameplate() Nameplate { return j.cluster.Nameplate }
 
-// Store returns the keys that the journal lies in.
-func (j *Journal) Store() *Store { return j.store }
+// Etcd returns the keys that the journal lies in.
+func (j *Journal) Etcd() *Etcd { return j.etcd }
 
 // View calls read with the state as this agent last applied it. That may be stale: see Barrier.
 // Entries wait meanwhile, so read must be quick. It must not keep the state or call the Journal.

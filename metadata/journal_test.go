@@ -250,7 +250,7 @@ func TestIdleThingsExpire(t *testing.T) {
 	defer finish()
 	c.do(j, &state.InitTransactions{ID: "patient", TimeoutMs: 3_600_000, Current: state.NoProducer})
 	c.do(j, &state.AddToTransaction{ID: "patient", Producer: state.Producer{ID: producer.ID + 1}})
-	c.do(j, &state.Produce{Object: object, TransactionalIDs: []string{"app"}, Chunks: []state.Chunk{{
+	c.do(j, &state.Produce{Object: object, TransactionalIDs: []string{"app"}, Runs: []state.Run{{
 		Partition: state.PartitionID{Topic: topic}, Batches: []state.Batch{{Records: 1, Producer: producer, Transaction: 1, AddsPartition: true}},
 	}}})
 	c.until("the abort, and then the expiry", func() (done bool) {
@@ -264,13 +264,13 @@ func TestIdleThingsExpire(t *testing.T) {
 func TestPlacesAreTimedAcrossRestarts(t *testing.T) {
 	start := time.Now()
 	s := state.New()
-	s.Count, s.Marks = 900, []state.Mark{{Place: 100}, {Place: 500, ElapsedMs: (20 * time.Hour).Milliseconds()}}
+	s.Count, s.Ticks = 900, []state.Tick{{Place: 100}, {Place: 500, ElapsedMs: (20 * time.Hour).Milliseconds()}}
 	var p places
 	p.observe(s, start)
 	s.Count = 950
 	p.observe(s, start.Add(time.Hour))
 	for age, want := range map[time.Duration]uint64{time.Hour: 950, 4 * time.Hour: 950, 5 * time.Hour: 900, 24 * time.Hour: 100, 26 * time.Hour: 0} {
-		if got := p.ago(s.Marks, age, start.Add(5*time.Hour)); got != want {
+		if got := p.ago(s.Ticks, age, start.Add(5*time.Hour)); got != want {
 			t.Errorf("%v ago is place %d, and should be %d", age, got, want)
 		}
 	}

@@ -40,8 +40,8 @@ func (k keys) entry(writer, counter uint64) string {
 	return fmt.Sprintf("%s%016x/%016x", k.journal(), writer, counter)
 }
 
-func (k keys) chunks(attempt string) string { return k.checkpoints() + attempt + "/" }
+func (k keys) pages(attempt string) string { return k.checkpoints() + attempt + "/" }
 
-func (k keys) chunk(attempt string, index int) string {
-	return fmt.Sprintf("%s%06d", k.chunks(attempt), index)
+func (k keys) page(attempt string, index int) string {
+	return fmt.Sprintf("%s%06d", k.pages(attempt), index)
 }

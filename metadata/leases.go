@@ -105,8 +105,8 @@ func (j *Journal) keepRoster() {
 }
 
 func (j *Journal) refreshRoster() error {
-	k := j.store.keys
-	response, err := j.store.get(j.ctx, requestTimeout, k.roster(), clientv3.WithPrefix())
+	k := j.etcd.keys
+	response, err := j.etcd.get(j.ctx, requestTimeout, k.roster(), clientv3.WithPrefix())
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (j *Journal) refreshRoster() error {
 	if len(ops) == 0 {
 		return nil
 	}
-	if _, err = j.store.when(j.ctx, requestTimeout, nil, ops...); err == nil {
+	if _, err = j.etcd.when(j.ctx, requestTimeout, nil, ops...); err == nil {
 		signal(j.membership.stale)
 	}
 	return err

@@ -34,19 +34,19 @@ type top struct {
 }
 
 // readTop is one range rather than a transaction: a full etcd 3.4 refuses even one that only reads.
-func (s *Store) readTop(ctx context.Context) (top, error) {
-	response, err := s.get(ctx, requestTimeout, s.keys.top(), clientv3.WithPrefix())
+func (e *Etcd) readTop(ctx context.Context) (top, error) {
+	response, err := e.get(ctx, requestTimeout, e.keys.top(), clientv3.WithPrefix())
 	if err != nil {
 		return top{}, fmt.Errorf("reading from etcd: %w", err)
 	}
 	t := top{revision: response.Header.Revision}
 	for _, kv := range response.Kvs {
 		switch string(kv.Key) {
-		case s.keys.cluster():
+		case e.keys.cluster():
 			err = json.Unmarshal(kv.Value, &t.cluster)
-		case s.keys.head():
+		case e.keys.head():
 			t.count = uint64(kv.Version)
-		case s.keys.manifest():
+		case e.keys.manifest():
 			t.manifestRevision, err = kv.ModRevision, json.Unmarshal(kv.Value, &t.manifest)
 		}
 		if err != nil {
@@ -69,9 +69,9 @@ type loaded struct {
 }
 
 // load reads what a reader lacks who has applied this many entries, or who has no state if that is nil.
-func (s *Store) load(ctx context.Context, applied *uint64) (l loaded, err error) {
+func (e *Etcd) load(ctx context.Context, applied *uint64) (l loaded, err error) {
 	for range loadAttempts {
-		l, err = s.loadOnce(ctx, applied)
+		l, err = e.loadOnce(ctx, applied)
 		if !errors.Is(err, errOvertaken) && !errors.Is(err, rpctypes.ErrCompacted) && !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			break
 		}
@@ -79,8 +79,8 @@ func (s *Store) load(ctx context.Context, applied *uint64) (l loaded, err error)
 	return l, err
 }
 
-func (s *Store) loadOnce(ctx context.Context, applied *uint64) (l loaded, err error) {
-	if l.top, err = s.readTop(ctx); err != nil {
+func (e *Etcd) loadOnce(ctx context.Context, applied *uint64) (l loaded, err error) {
+	if l.top, err = e.readTop(ctx); err != nil {
 		return l, err
 	}
 	from, goesOn := l.manifest.Count, applied != nil && *applied >= l.manifest.Count
@@ -90,10 +90,10 @@ func (s *Store) loadOnce(ctx context.Context, applied *uint64) (l loaded, err er
 	if from > l.count {
 		return l, behind(l.count, from)
 	}
-	if l.entries, err = s.lastEntries(ctx, l.revision, l.count-from); err != nil || goesOn {
+	if l.entries, err = e.lastEntries(ctx, l.revision, l.count-from); err != nil || goesOn {
 		return l, err
 	}
-	l.restored, err = s.readCheckpoint(ctx, l.top)
+	l.restored, err = e.readCheckpoint(ctx, l.top)
 	return l, err
 }
 
@@ -103,11 +103,11 @@ func behind(has, had uint64) error {
 
 // lastEntries returns the newest n entries at a revision, oldest first. Older ones are in the checkpoint
 // and only wait to be trimmed.
-func (s *Store) lastEntries(ctx context.Context, revision int64, n uint64) ([][]byte, error) {
+func (e *Etcd) lastEntries(ctx context.Context, revision int64, n uint64) ([][]byte, error) {
 	var all []*mvccpb.KeyValue
-	from, end := s.keys.journal(), clientv3.GetPrefixRangeEnd(s.keys.journal())
+	from, end := e.keys.journal(), clientv3.GetPrefixRangeEnd(e.keys.journal())
 	for more := n > 0; more; {
-		page, err := s.get(ctx, bulkTimeout, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(entriesPerPage))
+		page, err := e.get(ctx, bulkTimeout, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(entriesPerPage))
 		if err != nil {
 			return nil, fmt.Errorf("reading the journal from etcd: %w", err)
 		}
@@ -129,14 +129,14 @@ func (s *Store) lastEntries(ctx context.Context, revision int64, n uint64) ([][]
 
 // Snapshot builds a private copy of the current state from etcd, as a starting agent does.
 // It holds up no running agent.
-func (s *Store) Snapshot(ctx context.Context) (*state.State, error) {
-	snapshot, _, err := s.snapshot(ctx)
+func (e *Etcd) Snapshot(ctx context.Context) (*state.State, error) {
+	snapshot, _, err := e.snapshot(ctx)
 	return snapshot, err
 }
 
 // snapshot also returns the last counter of each writer who has an entry after the checkpoint.
-func (s *Store) snapshot(ctx context.Context) (*state.State, map[uint64]uint64, error) {
-	l, err := s.load(ctx, nil)
+func (e *Etcd) snapshot(ctx context.Context) (*state.State, map[uint64]uint64, error) {
+	l, err := e.load(ctx, nil)
 	if err != nil {
 		return nil, nil, err
 	}

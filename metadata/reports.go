@@ -13,13 +13,13 @@ func (j *Journal) Report(ctx context.Context, report []byte) error {
 	if s == nil {
 		return ErrUnavailable
 	}
-	_, err := j.store.do(ctx, requestTimeout, clientv3.OpPut(j.store.keys.report(s.writer), string(report), clientv3.WithLease(s.lease())))
+	_, err := j.etcd.do(ctx, requestTimeout, clientv3.OpPut(j.etcd.keys.report(s.writer), string(report), clientv3.WithLease(s.lease())))
 	return err
 }
 
 // Reports returns the other agents' last reports, by node id.
 func (j *Journal) Reports(ctx context.Context) (map[int32][]byte, error) {
-	response, err := j.store.get(ctx, requestTimeout, j.store.keys.reports(), clientv3.WithPrefix())
+	response, err := j.etcd.get(ctx, requestTimeout, j.etcd.keys.reports(), clientv3.WithPrefix())
 	if err != nil {
 		return nil, err
 	}

@@ -86,12 +86,12 @@ func (j *Journal) openSession() (*session, error) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(j.ctx), requestTimeout)
 	defer cancel()
-	lease, err := j.store.client.Grant(ctx, int64(math.Ceil(j.config.SessionTTL.Seconds())))
+	lease, err := j.etcd.client.Grant(ctx, int64(math.Ceil(j.config.SessionTTL.Seconds())))
 	if err != nil {
 		return nil, err
 	}
-	s, k := &session{writer: uint64(lease.ID)}, j.store.keys
-	response, err := j.store.when(j.ctx, requestTimeout, []clientv3.Cmp{holds(k.cluster(), toJSON(j.cluster))},
+	s, k := &session{writer: uint64(lease.ID)}, j.etcd.keys
+	response, err := j.etcd.when(j.ctx, requestTimeout, []clientv3.Cmp{holds(k.cluster(), toJSON(j.cluster))},
 		clientv3.OpPut(k.counter(s.writer), "0", clientv3.WithLease(lease.ID)))
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (j *Journal) renew(s *session) {
 	for wait := interval; pause(s.ctx, wait); {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(s.ctx), max(interval, time.Second))
-		_, err := j.store.client.KeepAliveOnce(ctx, s.lease())
+		_, err := j.etcd.client.KeepAliveOnce(ctx, s.lease())
 		cancel()
 		switch wait = retryPause; {
 		case err == nil:
@@ -142,14 +142,14 @@ func (j *Journal) renew(s *session) {
 // counterGone confirms that nothing more can be appended under a session. etcd calls a lease "not
 // found" from the moment that it is due, before its keys are deleted.
 func (j *Journal) counterGone(s *session) bool {
-	response, err := j.store.get(s.ctx, requestTimeout, j.store.keys.counter(s.writer), clientv3.WithCountOnly())
+	response, err := j.etcd.get(s.ctx, requestTimeout, j.etcd.keys.counter(s.writer), clientv3.WithCountOnly())
 	return err == nil && response.Count == 0
 }
 
 func (j *Journal) revoke(s *session) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_, _ = j.store.client.Revoke(ctx, s.lease()) // or else it runs out by itself
+	_, _ = j.etcd.client.Revoke(ctx, s.lease()) // or else it runs out by itself
 }
 
 // Healthy reports whether the agent has a session that etcd has lately renewed.

@@ -89,7 +89,7 @@ func (j *Journal) keepCheckpoints() {
 		if size, at := j.journalSize(); size.sinceCheckpoint < at || !j.Holds(0) {
 			return
 		}
-		if err := j.store.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
+		if err := j.etcd.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
 			j.noteError(err)
 			j.log.Warn("cannot write a checkpoint, and will try again", "cause", err)
 			pause(j.ctx, spaceInterval)
@@ -116,7 +116,7 @@ func (j *Journal) keepSpace() {
 			history := max(size.written-compactedAt, (lastRevision-compactedTo)*entryOverheadBytes)
 			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
 			due := history >= j.config.CheckpointBytes || j.nearQuota()
-			if due && lastRevision > 0 && !j.config.SharedEtcd && j.Holds(0) && j.store.compact(j.ctx, lastRevision) == nil {
+			if due && lastRevision > 0 && !j.config.SharedEtcd && j.Holds(0) && j.etcd.compact(j.ctx, lastRevision) == nil {
 				compactedAt, compactedTo = size.written, lastRevision
 			}
 			j.readStatus()
@@ -126,8 +126,8 @@ func (j *Journal) keepSpace() {
 }
 
 // endpoints lists the members to ask about their own files. An in-process client has none, and ignores the name.
-func (s *Store) endpoints() []string {
-	if endpoints := s.client.Endpoints(); len(endpoints) > 0 {
+func (e *Etcd) endpoints() []string {
+	if endpoints := e.client.Endpoints(); len(endpoints) > 0 {
 		return endpoints
 	}
 	return []string{""}
@@ -136,18 +136,18 @@ func (s *Store) endpoints() []string {
 func (j *Journal) readStatus() {
 	ctx, cancel := context.WithTimeout(j.ctx, requestTimeout)
 	defer cancel()
-	endpoints := j.store.endpoints()
-	if status, err := j.store.client.Status(ctx, endpoints[rand.IntN(len(endpoints))]); err == nil {
+	endpoints := j.etcd.endpoints()
+	if status, err := j.etcd.client.Status(ctx, endpoints[rand.IntN(len(endpoints))]); err == nil {
 		j.space.used.Store(status.DbSizeInUse)
 		j.space.revision.Store(status.Header.Revision)
 		j.space.quota.Store(max(status.DbSizeQuota, 0))
 	}
 }
 
-func (s *Store) compact(ctx context.Context, revision int64, options ...clientv3.CompactOption) error {
+func (e *Etcd) compact(ctx context.Context, revision int64, options ...clientv3.CompactOption) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
-	if _, err := s.client.Compact(ctx, revision, options...); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+	if _, err := e.client.Compact(ctx, revision, options...); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return fmt.Errorf("compacting etcd's history: %w", err)
 	}
 	return nil
@@ -156,7 +156,7 @@ func (s *Store) compact(ctx context.Context, revision int64, options ...clientv3
 // rescue makes room in a full etcd. That refuses leases too, so any agent does it, without a session.
 func (j *Journal) rescue() {
 	pause(j.ctx, rand.N(time.Second)) // so that one agent is likely to do it for all
-	switch freed, err := j.store.makeRoom(j.ctx, j.config.SharedEtcd); {
+	switch freed, err := j.etcd.makeRoom(j.ctx, j.config.SharedEtcd); {
 	case j.ctx.Err() != nil:
 	case err != nil:
 		j.log.Error("etcd is full, and nothing can be written: free space in it or raise its quota, then run `etcdctl alarm disarm`", "cause", err)
@@ -166,56 +166,56 @@ func (j *Journal) rescue() {
 	}
 }
 
-func (s *Store) makeRoom(ctx context.Context, shared bool) (bool, error) {
+func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*bulkTimeout)
 	defer cancel()
-	if _, err := s.trim(ctx); err != nil && !errors.Is(err, rpctypes.ErrNoSpace) {
+	if _, err := e.trim(ctx); err != nil && !errors.Is(err, rpctypes.ErrNoSpace) {
 		return false, err
 	}
-	alarms, err := s.client.AlarmList(ctx)
+	alarms, err := e.client.AlarmList(ctx)
 	if err != nil || len(alarms.Alarms) == 0 {
 		return false, err
 	}
 	if shared {
 		return false, errors.New("its upkeep is left to its owner")
 	}
-	t, err := s.readTop(ctx)
+	t, err := e.readTop(ctx)
 	if err != nil {
 		return false, err
 	}
-	if err := s.compact(ctx, t.revision, clientv3.WithCompactPhysical()); err != nil {
+	if err := e.compact(ctx, t.revision, clientv3.WithCompactPhysical()); err != nil {
 		return false, err
 	}
 	// A member that is down must not keep the others full. If it is still full later, it raises the alarm again.
 	var failures []error
-	for _, endpoint := range s.endpoints() {
-		if err := s.defragment(ctx, endpoint); err != nil {
+	for _, endpoint := range e.endpoints() {
+		if err := e.defragment(ctx, endpoint); err != nil {
 			failures = append(failures, fmt.Errorf("defragmenting %s: %w", endpoint, err))
 		}
 	}
-	if len(failures) == len(s.endpoints()) {
+	if len(failures) == len(e.endpoints()) {
 		return false, errors.Join(failures...)
 	}
-	if _, err := s.trim(ctx); err != nil {
+	if _, err := e.trim(ctx); err != nil {
 		return false, err
 	}
 	for _, alarm := range alarms.Alarms {
 		if alarm.Alarm != etcdserverpb.AlarmType_NOSPACE {
 			continue
 		}
-		if _, err := s.client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+		if _, err := e.client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
 			return false, fmt.Errorf("disarming etcd's alarm: %w", err)
 		}
 	}
 	return true, nil
 }
 
-func (s *Store) defragment(ctx context.Context, endpoint string) error {
+func (e *Etcd) defragment(ctx context.Context, endpoint string) error {
 	probe, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if _, err := s.client.Status(probe, endpoint); err != nil {
+	if _, err := e.client.Status(probe, endpoint); err != nil {
 		return err
 	}
-	_, err := s.client.Defragment(ctx, endpoint)
+	_, err := e.client.Defragment(ctx, endpoint)
 	return err
 }

@@ -22,7 +22,7 @@ func (t *tail) add(entry []byte) {
 }
 
 // EntriesAfter returns the applied entries that follow a place, oldest first. It reports false if
-// they are no longer in memory; Store.Snapshot covers them.
+// they are no longer in memory; Etcd.Snapshot covers them.
 func (j *Journal) EntriesAfter(place uint64) ([][]byte, bool) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()

@@ -49,7 +49,7 @@ func TestCheckpointsTrimTheJournal(t *testing.T) {
 		return size.checkpointCount > missed+20
 	})
 	c.until("the trim", func() bool {
-		return c.countKeys(a.store.keys.journal()) < 3 && c.countKeys(a.store.keys.checkpoints()) == 1
+		return c.countKeys(a.etcd.keys.journal()) < 3 && c.countKeys(a.etcd.keys.checkpoints()) == 1
 	})
 	cut.Store(false)
 	c.agree(a, sleeper, c.join(4))
@@ -67,7 +67,7 @@ func TestRacingCheckpointsLeaveAWholeOne(t *testing.T) {
 			var err error
 			for i := 0; i < 10 && err == nil; i++ {
 				if _, err = j.Append(t.Context(), &state.NewProducer{}); err == nil {
-					_ = j.store.checkpoint(t.Context()) // it may be overtaken
+					_ = j.etcd.checkpoint(t.Context()) // it may be overtaken
 				}
 			}
 			done <- err
@@ -94,7 +94,7 @@ func (kv overfullKV) Do(ctx context.Context, op clientv3.Op) (clientv3.OpRespons
 
 func TestAFullEtcdIsRescued(t *testing.T) {
 	t.Parallel()
-	c := &testCluster{T: t, urls: startEtcd(t, 4<<20), bucket: &memoryHome{}, config: Config{SessionTTL: 20 * time.Second}}
+	c := &testCluster{T: t, urls: startEtcd(t, 4<<20), bucket: &memoryBucket{}, config: Config{SessionTTL: 20 * time.Second}}
 	first := c.join(1)
 	c.do(first, &state.CreateTopic{Name: "orders", Partitions: 1})
 	first.Close()
@@ -114,7 +114,7 @@ func TestHistoryIsCompactedNearTheQuota(t *testing.T) {
 	t.Parallel()
 	const quota = 64 << 20
 	config := Config{SessionTTL: 20 * time.Second, QuotaBytes: quota}
-	c := &testCluster{T: t, urls: startEtcd(t, quota), bucket: &memoryHome{}, config: config}
+	c := &testCluster{T: t, urls: startEtcd(t, quota), bucket: &memoryBucket{}, config: config}
 	etcd := c.client()
 	for range 46 {
 		_, err := etcd.Put(t.Context(), "/history", string(make([]byte, 1<<20)))

@@ -12,7 +12,7 @@ import (
 func oneBatchEach(partitions int32, batch state.Batch) state.Produce {
 	command := state.Produce{TransactionalIDs: []string{"app"}[:batch.Transaction]}
 	for i := range partitions {
-		command.Chunks = append(command.Chunks, state.Chunk{
+		command.Runs = append(command.Runs, state.Run{
 			Partition: state.PartitionID{Topic: 1, Index: i}, Position: int64(i) * 4000, Length: 4000, Batches: []state.Batch{batch},
 		})
 	}

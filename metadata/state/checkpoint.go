@@ -60,7 +60,7 @@ func (s *State) code(c *codec) {
 	num(c, &s.lastProducer)
 	num(c, &s.lastTransaction)
 	table(c, &s.Sessions, num, pointed(codeSession))
-	list(c, &s.Marks, codeMark)
+	list(c, &s.Ticks, codeTick)
 	table(c, &s.Defaults, text, text)
 	table(c, &s.Topics, num, pointed(codeTopic))
 	table(c, &s.Transactions, text, pointed(codeTransaction))

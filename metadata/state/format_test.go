@@ -81,7 +81,7 @@ func sampleState(t testing.TB) *State {
 		batch := Batch{Records: 2, Bytes: 90, MaxTimestamp: 5, Producer: Producer{ID: 1, Epoch: epoch}, Transaction: 1, AddsPartition: true}
 		return &Produce{
 			Object: ObjectID{Intake, 1, 1, counter}, Size: 200, TransactionalIDs: []string{"app"},
-			Chunks: []Chunk{{Partition: first, Length: 70, Batches: []Batch{batch}}},
+			Runs: []Run{{Partition: first, Length: 70, Batches: []Batch{batch}}},
 		}
 	}
 	entry, err := DecodeEntry(sampleEntry(1,

@@ -2,7 +2,7 @@ package state
 
 import "maps"
 
-// GroupOffset is a group's place in one partition.
+// GroupOffset is a group's position in one partition.
 type GroupOffset struct {
 	Offset      int64
 	LeaderEpoch int32
@@ -295,7 +295,7 @@ func (d *DeleteOffsets) apply(s *State) Result {
 
 // ExpireOffsets forgets the offsets that nobody has needed since the place Through: those committed by
 // then, in a group that has been empty since then or whose members do not subscribe to the topic.
-// One with a retention of its own is timed by the marks instead.
+// One with a retention of its own is timed by the ticks instead.
 // It also forgets groups that have neither members nor offsets, and no update after BareThrough.
 type ExpireOffsets struct {
 	Through, BareThrough uint64

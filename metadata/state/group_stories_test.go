@@ -52,7 +52,7 @@ func (s groupStep) run() string {
 			s.Fatalf("Due said %t", due)
 		}
 	case "mark":
-		result = s.do(&state.MarkTime{After: s.LastMark().Place, ElapsedMs: s.number("ms", 0)})
+		result = s.do(&state.MarkTime{After: s.LastTick().Place, ElapsedMs: s.number("ms", 0)})
 	case "group":
 		return s.group()
 	default:

@@ -120,7 +120,7 @@ func (s logStep) produce() (state.Result, int64) {
 	}
 	command := s.flush(state.Produce{
 		Seen: uint64(s.number("seen", 0)), TransactionalIDs: []string{"app"},
-		Chunks: []state.Chunk{{Partition: s.partition(), Length: 1, Batches: []state.Batch{batch}}},
+		Runs: []state.Run{{Partition: s.partition(), Length: 1, Batches: []state.Batch{batch}}},
 	})
 	command.Object.Session, command.Object.Counter = uint64(s.number("session", 1)), uint64(s.number("object", int64(s.objects)))
 	r := s.do(command)

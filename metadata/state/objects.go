@@ -52,8 +52,8 @@ type Object struct {
 	Level uint8
 	// WastedMs is when it first held records that no reader gets from it, or zero.
 	WastedMs int64
-	// Home is set for a segment, and never changes.
-	Home *SegmentHome
+	// Path is set for a segment, and never changes.
+	Path *SegmentPath
 
 	// Extents counts those that lie in it, and LiveBytes adds up their Length, which in an intake object
 	// they may share. Both are derived.
@@ -70,18 +70,18 @@ func codeObject(c *codec, o *Object) {
 	delta(c, &o.NewestMs, o.CreatedMs)
 	num(c, &o.Level)
 	num(c, &o.WastedMs)
-	optional(c, &o.Home, codeSegmentHome)
+	optional(c, &o.Path, codeSegmentPath)
 }
 
-// SegmentHome is the rest of a segment's name, which has to outlive its topic and its extent.
-type SegmentHome struct {
+// SegmentPath is the rest of a segment's name, which has to outlive its topic and its extent.
+type SegmentPath struct {
 	Topic     string
 	TopicID   TopicID
 	Partition int32
 	Base      int64
 }
 
-func codeSegmentHome(c *codec, h *SegmentHome) {
+func codeSegmentPath(c *codec, h *SegmentPath) {
 	text(c, &h.Topic)
 	fixed(c, h.TopicID[:])
 	num(c, &h.Partition)
@@ -124,7 +124,7 @@ func (s *State) indexObjects() error {
 	for _, t := range s.Topics {
 		for _, p := range t.Partitions {
 			for _, e := range p.Extents {
-				if e.Marker == nil && s.Objects[e.Object] == nil {
+				if e.Kind() != LoneMarker && (!e.Kind().Stored() || s.Objects[e.Object] == nil) {
 					return fmt.Errorf("%w: a checkpoint has an extent in unknown object %v", ErrDamaged, e.Object)
 				}
 				s.retain(e)
@@ -178,10 +178,10 @@ func (s *State) release(e Extent) {
 }
 
 func (s *State) countExtent(e Extent, by int) {
-	if e.Marker != nil || e.Object.Kind == Intake {
+	if e.Kind().Unmerged() {
 		s.unmergedExtents += by
 	}
-	if e.Marker == nil {
+	if e.Kind().Stored() {
 		o := s.Objects[e.Object]
 		o.Extents += by
 		o.LiveBytes += int64(by) * e.Length

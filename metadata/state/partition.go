@@ -24,32 +24,6 @@ type Partition struct {
 	Clean CleanPoint
 }
 
-// Extent is a run of offsets and where it lies: in one chunk of an intake object or a pack, in a whole
-// sealed segment, or, for a transaction marker that no merge has written out yet, nowhere.
-type Extent struct {
-	Base, End int64
-	// Object is zero for a marker.
-	Object ObjectID
-	// Position and Length are the stored bytes in the object.
-	Position, Length int64
-	// Skip is the number of the chunk's leading batches that are not part of the extent.
-	Skip int32
-	// Bytes is the size of the extent's batches as a consumer gets them.
-	Bytes        int64
-	MaxTimestamp int64
-	// Marker is set for a marker, and never changes.
-	Marker *Marker
-}
-
-// Marker is the end of a transaction. Its time is its extent's MaxTimestamp.
-type Marker struct {
-	Producer Producer
-	Commit   bool
-}
-
-// MarkerBytes is the size of a marker as a Kafka control batch.
-const MarkerBytes = 78
-
 // AbortedTransaction is a range of offsets in which read_committed consumers drop a producer's records.
 type AbortedTransaction struct {
 	ProducerID int64
@@ -86,23 +60,6 @@ func codePartition(c *codec, p *Partition) {
 	table(c, &p.Producers, num, pointed(codeProducerLog))
 	table(c, &p.Unstable, num, num)
 	codeCleanPoint(c, &p.Clean)
-}
-
-func codeExtent(c *codec, e *Extent, previous Extent) {
-	delta(c, &e.Base, previous.End)
-	delta(c, &e.End, e.Base)
-	delta(c, &e.MaxTimestamp, previous.MaxTimestamp)
-	num(c, &e.Bytes)
-	optional(c, &e.Marker, func(c *codec, m *Marker) {
-		codeProducer(c, &m.Producer)
-		flag(c, &m.Commit)
-	})
-	if e.Marker == nil {
-		codeObjectID(c, &e.Object)
-		num(c, &e.Position)
-		num(c, &e.Length)
-		num(c, &e.Skip)
-	}
 }
 
 // Stable is the last stable offset: no transaction is open below it.

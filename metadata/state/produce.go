@@ -1,6 +1,6 @@
 package state
 
-// MaxBatchCommandBytes bounds what one batch, in a chunk of its own, adds to an encoded Produce, apart
+// MaxBatchCommandBytes bounds what one batch, in a run of its own, adds to an encoded Produce, apart
 // from its transactional id. Agents end a flush before its command could outgrow an entry.
 const MaxBatchCommandBytes = 64
 
@@ -14,11 +14,11 @@ type Produce struct {
 	Seen uint64
 	// TransactionalIDs holds those that batches refer to.
 	TransactionalIDs []string
-	Chunks           []Chunk
+	Runs             []Run
 }
 
-// Chunk is one partition's batches that lie together in an object. Several may share their stored bytes.
-type Chunk struct {
+// Run is one partition's batches that lie together in an object. Several may share a chunk.
+type Run struct {
 	Partition        PartitionID
 	Position, Length int64
 	Batches          []Batch
@@ -61,12 +61,12 @@ func (p *Produce) code(c *codec) {
 			c.damaged = true
 		}
 	}
-	list(c, &p.Chunks, func(c *codec, chunk *Chunk) {
-		codePartitionID(c, &chunk.Partition)
-		delta(c, &chunk.Position, position)
-		num(c, &chunk.Length)
-		position = chunk.Position + chunk.Length
-		list(c, &chunk.Batches, batch)
+	list(c, &p.Runs, func(c *codec, run *Run) {
+		codePartitionID(c, &run.Partition)
+		delta(c, &run.Position, position)
+		num(c, &run.Length)
+		position = run.Position + run.Length
+		list(c, &run.Batches, batch)
 	})
 }
 
@@ -99,34 +99,34 @@ func (p *Produce) apply(s *State) Result {
 	}
 	s.writer.LastIntake = p.Object.Counter
 	batches := 0
-	for i := range p.Chunks {
-		batches += len(p.Chunks[i].Batches)
+	for i := range p.Runs {
+		batches += len(p.Runs[i].Batches)
 	}
 	parts := make([]Result, 0, batches)
-	for i := range p.Chunks {
-		parts = p.applyChunk(s, &p.Chunks[i], parts)
+	for i := range p.Runs {
+		parts = p.applyRun(s, &p.Runs[i], parts)
 	}
 	s.settle(p.Object)
 	return Result{Parts: parts}
 }
 
-// applyChunk makes one extent of each run of accepted batches.
-func (p *Produce) applyChunk(s *State, chunk *Chunk, parts []Result) []Result {
-	partition := s.Partition(chunk.Partition)
-	inRun := false
-	for i := range chunk.Batches {
-		b := &chunk.Batches[i]
-		if result := p.admitBatch(s, chunk.Partition, partition, b); result.Refusal != 0 || result.Duplicate {
-			parts, inRun = append(parts, result), false
+// applyRun makes one extent of the accepted batches between any two others.
+func (p *Produce) applyRun(s *State, run *Run, parts []Result) []Result {
+	partition := s.Partition(run.Partition)
+	inExtent := false
+	for i := range run.Batches {
+		b := &run.Batches[i]
+		if result := p.admitBatch(s, run.Partition, partition, b); result.Refusal != 0 || result.Duplicate {
+			parts, inExtent = append(parts, result), false
 			continue
 		}
 		parts = append(parts, Result{Offset: partition.End, Timestamp: b.MaxTimestamp})
-		if !inRun {
-			s.appendExtent(chunk.Partition, partition, Extent{
-				Base: partition.End, Object: p.Object, Position: chunk.Position, Length: chunk.Length,
+		if !inExtent {
+			s.appendExtent(run.Partition, partition, Extent{
+				Base: partition.End, Object: p.Object, Position: run.Position, Length: run.Length,
 				Skip: int32(i), MaxTimestamp: b.MaxTimestamp,
 			})
-			inRun = true
+			inExtent = true
 		}
 		partition.End += int64(b.Records)
 		e := &partition.Extents[len(partition.Extents)-1]

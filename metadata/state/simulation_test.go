@@ -166,7 +166,7 @@ func (w *world) write(c *simulatedClient) {
 		w.join(c, state.AddToTransaction{Partitions: []state.PartitionID{id}})
 		batch.Transaction, decided = 1, c.fate
 	}
-	command := state.Produce{Seen: w.Count, TransactionalIDs: []string{c.id}, Chunks: []state.Chunk{{Partition: id, Length: 1, Batches: []state.Batch{batch}}}}
+	command := state.Produce{Seen: w.Count, TransactionalIDs: []string{c.id}, Runs: []state.Run{{Partition: id, Length: 1, Batches: []state.Batch{batch}}}}
 	try := func() state.Result { return w.do(w.flush(command)).Parts[0] }
 	var r state.Result
 	switch {

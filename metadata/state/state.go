@@ -8,8 +8,8 @@ type State struct {
 	Count uint64
 	// Sessions holds those that have not ended, by writer.
 	Sessions map[uint64]*Session
-	// Marks record how much time has passed between some places, oldest first.
-	Marks []Mark
+	// Ticks record how much time has passed between some places, oldest first.
+	Ticks []Tick
 
 	// Topics holds every topic by its number.
 	Topics map[uint32]*Topic

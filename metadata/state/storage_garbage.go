@@ -23,10 +23,10 @@ type CondemnOrphans struct {
 	Orphans []Orphan
 }
 
-// Orphan is an object as a listing shows it. Home is set for a segment.
+// Orphan is an object as a listing shows it. Path is set for a segment.
 type Orphan struct {
 	ID   ObjectID
-	Home *SegmentHome
+	Path *SegmentPath
 }
 
 func (*CondemnOrphans) kind() commandKind { return kindCondemnOrphans }
@@ -34,14 +34,14 @@ func (*CondemnOrphans) kind() commandKind { return kindCondemnOrphans }
 func (o *CondemnOrphans) code(c *codec) {
 	list(c, &o.Orphans, func(c *codec, orphan *Orphan) {
 		codeObjectID(c, &orphan.ID)
-		optional(c, &orphan.Home, codeSegmentHome)
+		optional(c, &orphan.Path, codeSegmentPath)
 	})
 }
 
 func (o *CondemnOrphans) apply(s *State) Result {
 	for _, orphan := range o.Orphans {
-		if s.IsOrphan(orphan.ID) && (orphan.Home != nil) == (orphan.ID.Kind == Segment) {
-			s.Garbage[orphan.ID] = &Object{Place: s.Count, Home: orphan.Home}
+		if s.IsOrphan(orphan.ID) && (orphan.Path != nil) == (orphan.ID.Kind == Segment) {
+			s.Garbage[orphan.ID] = &Object{Place: s.Count, Path: orphan.Path}
 		}
 	}
 	return Result{}

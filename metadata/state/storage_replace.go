@@ -81,7 +81,7 @@ func (r *Replace) apply(s *State) Result {
 	if r.Object.Kind == Segment {
 		x := r.Ranges[0]
 		t := s.Topics[x.Partition.Topic]
-		o.Home = &SegmentHome{Topic: t.Name, TopicID: t.ID, Partition: x.Partition.Index, Base: x.Extent.Base}
+		o.Path = &SegmentPath{Topic: t.Name, TopicID: t.ID, Partition: x.Partition.Index, Base: x.Extent.Base}
 	}
 	parts := make([]Result, len(r.Ranges))
 	for i := range r.Ranges {
@@ -110,7 +110,7 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 	with := []Extent{e}
 	if overhang := p.Extents[last]; overhang.End != e.End {
 		at := slices.IndexFunc(x.Cuts, func(cut Cut) bool { return cut.Offset == overhang.Base })
-		if r.Object.Kind != Segment || overhang.Object.Kind == Segment || at < 0 {
+		if r.Object.Kind != Segment || overhang.Kind() == InSegment || at < 0 {
 			return Outdated
 		}
 		overhang.Base, overhang.Skip, overhang.Bytes = e.End, overhang.Skip+x.Cuts[at].Batches, overhang.Bytes-x.Cuts[at].Bytes
@@ -137,24 +137,24 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 	return 0
 }
 
-// indexOf returns the place in Extents of the one that holds an offset from Start up to End.
+// indexOf returns the index in Extents of the one that holds an offset from Start up to End.
 func (p *Partition) indexOf(offset int64) int { return len(p.Extents) - len(p.ExtentsFrom(offset)) }
 
-// supersedes reports whether the new object may take the place of the extents from first to last.
+// supersedes reports whether the new object may replace the extents from first to last.
 func (r *Replace) supersedes(s *State, p *Partition, first, last int, end int64) bool {
 	sealing := r.Object.Kind == Segment
 	// Segments come first in a partition, and hold only transactions that have ended.
-	if sealing && (end > p.Stable() || first > 0 && p.Extents[first-1].Object.Kind != Segment) {
+	if sealing && (end > p.Stable() || first > 0 && p.Extents[first-1].Kind() != InSegment) {
 		return false
 	}
 	for _, old := range p.Extents[first : last+1] {
-		if old.Marker != nil {
+		if !old.Kind().Stored() {
 			continue
 		}
 		// A newer segment may lack records that key compaction removed, which an older copy would bring
 		// back. A newer pack holds the same records, so a seal may overrule it.
 		newer := s.Objects[old.Object].Place > r.Seen
-		if sealed := old.Object.Kind == Segment; sealed && !sealing || newer && (sealed || !sealing) {
+		if sealed := old.Kind() == InSegment; sealed && !sealing || newer && (sealed || !sealing) {
 			return false
 		}
 	}
@@ -164,7 +164,7 @@ func (r *Replace) supersedes(s *State, p *Partition, first, last int, end int64)
 // inherit hands the age of an extent's records down to the object that takes them over.
 func (s *State) inherit(heir *Object, e Extent) {
 	from := Object{Origin: math.MaxUint64, OldestMs: e.MaxTimestamp, NewestMs: e.MaxTimestamp}
-	if e.Marker == nil {
+	if e.Kind().Stored() {
 		from = *s.Objects[e.Object]
 	}
 	heir.Origin = min(heir.Origin, from.Origin)

@@ -91,7 +91,7 @@ func (s *State) checkOwner(id string, p Producer) Refusal {
 	return 0
 }
 
-// checkTransactional refuses a batch that has no place in its producer's transaction.
+// checkTransactional refuses a batch that does not belong in its producer's transaction.
 func (s *State) checkTransactional(id string, partition PartitionID, b *Batch, seen uint64) Refusal {
 	if r := s.checkOwner(id, b.Producer); r == ProducerFenced {
 		return StaleProducerEpoch // Produce never says "fenced": the client asks its coordinator

@@ -135,7 +135,7 @@ func (g *Guard) account(ctx context.Context, name string, mechanisms ...Scram) a
 		}
 	}
 	m := mechanisms[0]
-	salt := m.sign([]byte(g.Journal.Marker().ClusterID), name)[:saltBytes]
+	salt := m.sign([]byte(g.Journal.Nameplate().ClusterID), name)[:saltBytes]
 	return account{mechanism: m, credential: state.Credential{Iterations: MinIterations, Salt: salt}}
 }
 

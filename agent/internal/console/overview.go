@@ -131,7 +131,7 @@ func (c *Console) overview(call *call) (any, error) {
 		Agents  []agentRow `json:"agents"`
 		Notices []notice   `json:"notices"`
 		Figures *figures   `json:"figures"`
-	}{Cluster: c.Journal.Marker().ClusterID, Agents: []agentRow{}, Notices: []notice{}}
+	}{Cluster: c.Journal.Nameplate().ClusterID, Agents: []agentRow{}, Notices: []notice{}}
 	if !c.Journal.Healthy() {
 		answer.Notices = append(answer.Notices, notice{"This agent cannot reach etcd", "It acknowledges nothing, and what it shows may be out of date."})
 	}

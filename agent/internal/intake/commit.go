@@ -95,7 +95,7 @@ func (in *Intake) commit(run []*flush) (failure error) {
 
 func (f *flush) withdrawFailedLanes() {
 	next := 0
-	for _, chunk := range f.command.Chunks {
+	for _, chunk := range f.command.Runs {
 		for i := range chunk.Batches {
 			chunk.Batches[i].Withdrawn = f.writes[next].group.lane.Failed()
 			next++

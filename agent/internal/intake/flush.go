@@ -133,7 +133,7 @@ func (f *flush) encode() ([]byte, []segment.Chunk) {
 
 // describe builds the command that commits the object.
 func (f *flush) describe(size int64, chunks []segment.Chunk) *state.Produce {
-	command := &state.Produce{Object: f.id, Size: size, Chunks: make([]state.Chunk, len(chunks))}
+	command := &state.Produce{Object: f.id, Size: size, Runs: make([]state.Run, len(chunks))}
 	transactions := map[string]uint32{"": 0}
 	batches := make([]state.Batch, len(f.writes))
 	for i, w := range f.writes {
@@ -150,7 +150,7 @@ func (f *flush) describe(size int64, chunks []segment.Chunk) *state.Produce {
 	next := 0
 	for i, c := range chunks {
 		end := next + int(c.Batches)
-		command.Chunks[i] = state.Chunk{Partition: f.writes[next].Partition, Position: c.Position, Length: int64(c.Length), Batches: batches[next:end]}
+		command.Runs[i] = state.Run{Partition: f.writes[next].Partition, Position: c.Position, Length: int64(c.Length), Batches: batches[next:end]}
 		next = end
 	}
 	return command

@@ -38,7 +38,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 		broker.Host, broker.Port, broker.Rack = c.endpoint(m)
 		resp.Brokers = append(resp.Brokers, broker)
 	}
-	resp.ClusterID, resp.ControllerID = new(c.Journal.Marker().ClusterID), routes.leader(0).NodeID
+	resp.ClusterID, resp.ControllerID = new(c.Journal.Nameplate().ClusterID), routes.leader(0).NodeID
 	resp.AuthorizedOperations = c.clusterOperations(req.IncludeClusterAuthorizedOperations)
 
 	var topics []topicView

@@ -26,7 +26,7 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 	case !c.Journal.Healthy() || len(routes.roster.Members) == 0:
 		return nil // as for Metadata
 	}
-	resp.ClusterID, resp.ControllerID = c.Journal.Marker().ClusterID, routes.leader(0).NodeID
+	resp.ClusterID, resp.ControllerID = c.Journal.Nameplate().ClusterID, routes.leader(0).NodeID
 	resp.ClusterAuthorizedOperations = c.clusterOperations(req.IncludeClusterAuthorizedOperations)
 	for _, m := range routes.brokers() {
 		broker := kmsg.DescribeClusterResponseBroker{NodeID: m.NodeID}

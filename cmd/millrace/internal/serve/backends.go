@@ -55,7 +55,7 @@ func (b *Backends) Bucket(ctx context.Context) (compaction.Home, error) {
 }
 
 // Etcd connects to etcd, or starts the one in the data directory. The caller must call release.
-func (b *Backends) Etcd(ctx context.Context) (store *metadata.Store, release func(), err error) {
+func (b *Backends) Etcd(ctx context.Context) (store *metadata.Etcd, release func(), err error) {
 	e := b.config.Etcd
 	switch {
 	case !b.HasEtcd():
@@ -77,10 +77,10 @@ func (b *Backends) Etcd(ctx context.Context) (store *metadata.Store, release fun
 	if err != nil {
 		return nil, nil, err
 	}
-	return metadata.NewStore(client, e.Prefix), func() { _ = client.Close() }, nil
+	return metadata.NewEtcd(client, e.Prefix), func() { _ = client.Close() }, nil
 }
 
-func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Store, func(), error) {
+func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Etcd, func(), error) {
 	unlock, err := datadir.Lock(b.config.DataDir)
 	if err != nil {
 		return nil, nil, err
@@ -90,5 +90,5 @@ func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Store, func(), e
 		unlock()
 		return nil, nil, err
 	}
-	return metadata.NewStore(embedded.Client(), b.config.Etcd.Prefix), func() { embedded.Close(); unlock() }, nil
+	return metadata.NewEtcd(embedded.Client(), b.config.Etcd.Prefix), func() { embedded.Close(); unlock() }, nil
 }
