@@ -22,7 +22,9 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/compaction"
@@ -53,6 +55,8 @@ type Agent struct {
 	journal *metadata.Journal
 	guard   *auth.Guard
 	reader  *fetch.Reader
+	groups  *groups.Coordinator
+	broker  *kafka.Broker
 	server  *server.Server
 	upkeep  *compaction.Worker
 	probe   bucketProbe
@@ -177,12 +181,17 @@ func (a *Agent) serveKafka(context.Context) error {
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(writer.Close)
-	a.server = server.New(server.Config{
-		Journal: a.journal, Intake: writer, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS,
+	a.groups = groups.Start(a.journal, groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention, Logger: a.log})
+	a.broker = kafka.New(kafka.Config{
+		Journal: a.journal, Intake: writer, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
 		InitialRebalanceDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention,
+	})
+	a.server = server.New(server.Config{
+		Broker: a.broker, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS, Records: a.reader,
+		BufferMemory: c.BufferMemory, MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 	})
 	a.onClose(a.drain)
 	a.registerMetrics()
@@ -208,5 +217,7 @@ func (a *Agent) drain() {
 	}
 	answering, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
+	a.server.Drain()
+	a.groups.Close() // or a JoinGroup that waits would hold its connection open
 	a.server.Shutdown(answering)
 }

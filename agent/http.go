@@ -74,7 +74,7 @@ func (a *Agent) startConsole() http.Handler {
 	}
 	a.warnIfOpen(a.httpListener, "anyone who can reach it can read all records in the console")
 	pages := console.New(console.Config{
-		Journal: a.journal, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, HeldBack: a.server.HeldBack,
+		Journal: a.journal, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, HeldBack: a.broker.HeldBack,
 		Hosts: hosts, Pprof: c.Pprof, AllowPasswords: c.Security.allowsPlain() || isLoopback(a.httpListener),
 	})
 	a.onClose(pages.Close)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"net/http"
 	"net/http/pprof"
 	"strconv"
@@ -21,7 +22,6 @@ import (
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/metrics"
-	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -42,11 +42,12 @@ var embedded embed.FS
 
 // Config is what the console shows, and to whom.
 type Config struct {
-	Journal  *metadata.Journal
-	Reader   *fetch.Reader
-	Guard    *auth.Guard
-	Metrics  *metrics.Metrics
-	HeldBack func() []server.HeldBack
+	Journal *metadata.Journal
+	Reader  *fetch.Reader
+	Guard   *auth.Guard
+	Metrics *metrics.Metrics
+	// HeldBack yields the ids of producers that their own settings hold back, with advice.
+	HeldBack iter.Seq2[string, string]
 	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
 	Hosts []string
 	// AllowPasswords is set if a login would not cross a network in the clear, or is allowed to.

@@ -161,8 +161,8 @@ func (c *Console) notices() (notices []notice) {
 	if cause := c.Journal.Pressure(); cause != "" {
 		notices = append(notices, notice{"Producers are slowed to one flush a second", "The cause: " + cause + "."})
 	}
-	for _, p := range c.HeldBack() {
-		notices = append(notices, notice{"Producer “" + p.ClientID + "” is held back by its own settings", p.Advice})
+	for id, advice := range c.HeldBack {
+		notices = append(notices, notice{"Producer “" + id + "” is held back by its own settings", advice})
 	}
 	return notices
 }

@@ -4,21 +4,18 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
-	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
-	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/kafka"
 )
 
 const (
@@ -32,57 +29,39 @@ const (
 	readBufferBytes = 4 << 10
 )
 
-// errBadClient marks a reason for closing a connection that is worth a line in the log.
+// errBadClient is a reason for closing a connection that is worth a line in the log.
 var errBadClient = errors.New("protocol violation")
 
-// conn is one client connection. One goroutine reads and serves its requests in turn, and owns the
-// fields that are not atomic. Only Produce requests overlap: a second goroutine answers those.
+// conn is one client connection. One goroutine reads and serves its requests in turn. Only Produce
+// requests overlap: a second goroutine answers those.
 type conn struct {
 	*Server
 	// socket is the TCP connection, and stream is that or the TLS on top of it.
 	socket, stream net.Conn
 	in             *bufio.Reader
-	listener       int
-	address        netip.Addr
+	client         *kafka.Client
+	// loginBy is when a client that has not been admitted is cut off.
+	loginBy time.Time
 
 	// ctx ends when the connection is given up, and reading when no more requests are to be read.
 	ctx, reading        context.Context
 	cancel, stopReading context.CancelFunc
 
-	caller auth.Caller
-	// rules are the ACLs as of the current request, or of its last barrier.
-	rules *auth.Rules
-	// loginBy is zero once the client has authenticated.
-	loginBy time.Time
-	sasl    saslState
-	login   atomic.Pointer[auth.Login]
-
-	clientID string
-	routes   routes
-
-	lane       intake.Lane
-	window     window
-	answers    chan func()
+	replies    chan func()
 	unanswered sync.WaitGroup
 	// parts is for the unanswered requests, whose answers take memory even where no batch was stored.
 	parts *budget.Budget
-
-	// afterAnswer frees what the current request's response refers to.
-	afterAnswer func()
-	// fetchFirst is where the next fetch begins among its partitions.
-	fetchFirst int
-	// transactions holds the number of the transaction that this connection may end, by transactional id.
-	transactions map[string]uint64
 }
 
 func newConn(s *Server, socket net.Conn, listener int) *conn {
-	c := &conn{Server: s, socket: socket, stream: socket, listener: listener, parts: budget.New(maxProduceParts)}
-	if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
-		c.address = remote.AddrPort().Addr().Unmap()
-	}
-	c.caller = auth.Caller{User: auth.Anonymous, Host: c.address.String()}
+	c := &conn{Server: s, socket: socket, stream: socket, loginBy: time.Now().Add(loginTimeout), parts: budget.New(maxProduceParts)}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	c.reading, c.stopReading = context.WithCancel(c.ctx)
+	link := kafka.Link{Listener: listener, StopReading: c.stopReading, Ending: c.reading.Done()}
+	if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
+		link.Address = remote.AddrPort().Addr().Unmap()
+	}
+	c.client = s.Broker.NewClient(link)
 	return c
 }
 
@@ -96,22 +75,23 @@ func (c *conn) serve() {
 
 	err := c.greet()
 	for err == nil && c.reading.Err() == nil {
-		err = c.serveRequest()
+		if c.client.SendsBareToken() {
+			err = c.guarded(kmsg.SASLAuthenticate, c.serveBareToken)
+		} else {
+			err = c.serveRequest()
+		}
 	}
 	if errors.Is(err, errBadClient) {
-		c.warn("closing a connection", "from", c.address, "client", c.clientID, "cause", err)
+		c.warn("closing a connection", "from", c.client.Address, "client", c.client.ID, "cause", err)
 	}
 	c.unanswered.Wait()
-	if c.answers != nil {
-		close(c.answers)
+	if c.replies != nil {
+		close(c.replies)
 	}
 }
 
 // greet does the TLS handshake, which may also say who the client is.
 func (c *conn) greet() error {
-	if c.Guard.Required() {
-		c.loginBy = time.Now().Add(loginTimeout)
-	}
 	if c.TLS != nil {
 		ctx, cancel := context.WithTimeout(c.reading, loginTimeout)
 		defer cancel()
@@ -122,7 +102,7 @@ func (c *conn) greet() error {
 			return fmt.Errorf("%w: TLS: %w", errBadClient, err)
 		}
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
-			c.caller.User, c.loginBy = chains[0][0].Subject.String(), time.Time{}
+			c.client.Admit(chains[0][0].Subject.String())
 		}
 		c.stream = secure
 	}
@@ -140,55 +120,20 @@ func (c *conn) part() {
 	_ = c.socket.Close()
 }
 
-func (c *conn) serveRequest() (err error) {
-	if c.sasl.bare {
-		return c.serveBareToken()
-	}
-	f, err := c.readFrame()
+// serveBareToken takes a token that follows SaslHandshake version 0, which is no request.
+func (c *conn) serveBareToken() error {
+	size, err := c.awaitSize(0)
 	if err != nil {
 		return err
 	}
-	c.rules = c.Guard.Rules()
-	c.Metrics.Requests.WithLabelValues(kmsg.NameForKey(f.request.Key())).Inc()
-	if produce, ok := f.request.(*kmsg.ProduceRequest); ok {
-		c.produce(f, produce)
-		return nil
+	_, _ = c.in.Discard(sizeBytes)
+	token, err := c.readGrowing(min(size, maxLoginBytes))
+	if err != nil {
+		return err
 	}
-	c.unanswered.Wait()
-	c.afterAnswer = func() {}
-	defer func() { c.afterAnswer() }()
-	response := c.respond(f)
-	if response == nil {
-		return io.EOF
+	reply, err := c.Broker.NewCall(c.client, nil).SASLStep(c.ctx, token)
+	if err != nil {
+		return err
 	}
-	return c.answer(f, response)
-}
-
-// respond runs a request's handler. No response means that the connection is to be closed.
-func (c *conn) respond(f *frame) kmsg.Response {
-	defer func() {
-		// One request that trips over a bug must not take every other client's connection with it.
-		if bug := recover(); bug != nil {
-			c.Logger.Error("a request hit a bug in Millrace: please report it", "api", kmsg.NameForKey(f.request.Key()), "panic", bug, "stack", string(debug.Stack()))
-		}
-	}()
-	if f.tooNew {
-		return c.unsupportedAPIVersions()
-	}
-	return c.requests[kmsg.Key(f.request.Key())].serve(c, c.ctx, f.request)
-}
-
-// answerInTurn has answer called after those of the Produce requests before it.
-func (c *conn) answerInTurn(answer func()) {
-	if c.answers == nil {
-		c.answers = make(chan func(), maxOverlappingRequests)
-		c.tasks.Go(func() {
-			for answer := range c.answers {
-				answer()
-				c.unanswered.Done()
-			}
-		})
-	}
-	c.unanswered.Add(1)
-	c.answers <- answer
+	return c.write(append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...))
 }

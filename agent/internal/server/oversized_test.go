@@ -10,7 +10,7 @@ func TestProducePartsAreCountedAtEveryVersion(t *testing.T) {
 	first := kmsg.ProduceRequestTopic{Topic: "first", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: []byte("batch")}, {}}}
 	first.Partitions[0].UnknownTags.Set(7, []byte("tag"))
 	many := make([]kmsg.ProduceRequestTopicPartition, maxProduceParts-4)
-	for version := range requests()[kmsg.Produce].max + 1 {
+	for version := range int16(14) {
 		for over := range 2 {
 			request := kmsg.ProduceRequest{Version: version, TransactionID: new("app"), Topics: []kmsg.ProduceRequestTopic{first, {Partitions: many}}}
 			if request.UnknownTags.Set(1, nil); request.IsFlexible() {

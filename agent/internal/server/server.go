@@ -1,5 +1,5 @@
-// Package server speaks Kafka's protocol: it accepts connections and answers their requests, with a
-// file for each request, named by its API key.
+// Package server accepts Kafka connections, reads and writes their frames, and takes every request
+// along the one way in way.go. What a request means is package kafka's business.
 package server
 
 import (
@@ -10,66 +10,47 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
-	"github.com/millrace/millrace/agent/internal/fetch"
-	"github.com/millrace/millrace/agent/internal/groups"
-	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
-	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// warningInterval keeps clients that misbehave again and again from flooding the log.
-const warningInterval = 5 * time.Second
-
 // Config is what a Server works with. No field may be left out.
 type Config struct {
-	Journal *metadata.Journal
-	Intake  *intake.Intake
-	Reader  *fetch.Reader
+	Broker  *kafka.Broker
 	Guard   *auth.Guard
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger
 	// TLS is nil for plain text.
 	TLS *tls.Config
+	// Records is the memory of the records in responses.
+	Records Memory
 
 	BufferMemory                             int64
-	ZoneSubnets                              map[netip.Prefix]string
-	DefaultPartitions                        int32
-	AutoCreateTopics                         bool
 	MaxIdle                                  time.Duration
 	MaxConnections, MaxConnectionsPerAddress int
-	MaxTransactionTimeout                    time.Duration
-	// ProducerExpiry and TransactionalIDExpiry are only shown here.
-	ProducerExpiry, TransactionalIDExpiry time.Duration
-	// InitialRebalanceDelay is how long a new group waits for more members.
-	InitialRebalanceDelay time.Duration
-	OffsetRetention       time.Duration
 }
 
-// Server is an agent's Kafka side.
+// Server is an agent's Kafka listeners and their connections.
 type Server struct {
 	Config
-	requests map[kmsg.Key]request
-	groups   *groups.Coordinator
-	// Buffer is buffer.memory: Produce requests from when they are read until they are answered.
+	// handler is the table's handlers inside all hooks.
+	handler atomic.Pointer[kafka.Handler]
+	// Buffer is buffer.memory: Produce requests from when they are read until they are stored.
 	Buffer *budget.Budget
-	// rewritten is for batches that were converted or recompressed, which may be far larger than they came.
-	rewritten *budget.Budget
 
 	// ctx ends when requests must be given up, and draining when no more are to be read.
 	ctx, draining  context.Context
 	abandon, drain context.CancelFunc
 	tasks          sync.WaitGroup
 	warnings       rate.Sometimes
-
-	heldBack heldBackList
 
 	mu        sync.Mutex
 	conns     map[*conn]struct{}
@@ -79,12 +60,11 @@ type Server struct {
 // New returns a server that has no listeners yet.
 func New(config Config) *Server {
 	s := &Server{
-		warnings: rate.Sometimes{Interval: warningInterval},
-		Config:   config, requests: requests(),
-		Buffer: budget.New(config.BufferMemory), rewritten: budget.New(config.BufferMemory / 4),
+		Config: config, Buffer: budget.New(config.BufferMemory), warnings: rate.Sometimes{Interval: kafka.WarningInterval},
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
-	s.groups = groups.Start(config.Journal, groups.Config{InitialDelay: config.InitialRebalanceDelay, OffsetRetention: config.OffsetRetention, Logger: config.Logger})
+	s.handler.Store(new(kafka.Handler(dispatch)))
+	s.Use(s.measure)
 	s.ctx, s.abandon = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.ctx)
 	if len(config.Guard.Mechanisms) > 0 {
@@ -114,34 +94,37 @@ func (s *Server) Serve(listener net.Listener, index int) {
 }
 
 func (s *Server) admit(c *conn) {
+	address := c.client.Address
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.conns) >= s.MaxConnections || s.byAddress[c.address] >= s.MaxConnectionsPerAddress {
-		s.warn("refusing a connection: raise --max-connections or --max-connections-per-address", "from", c.address, "open", len(s.conns))
+	if len(s.conns) >= s.MaxConnections || s.byAddress[address] >= s.MaxConnectionsPerAddress {
+		s.warn("refusing a connection: raise --max-connections or --max-connections-per-address", "from", address, "open", len(s.conns))
 		c.cancel()
 		_ = c.socket.Close()
 		return
 	}
 	s.conns[c] = struct{}{}
-	s.byAddress[c.address]++
+	s.byAddress[address]++
 	s.Metrics.Connections.Inc()
 	s.tasks.Go(func() {
 		c.serve()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, c)
-		if s.byAddress[c.address]--; s.byAddress[c.address] == 0 {
-			delete(s.byAddress, c.address)
+		if s.byAddress[address]--; s.byAddress[address] == 0 {
+			delete(s.byAddress, address)
 		}
 		s.Metrics.Connections.Dec()
 	})
 }
 
-// Shutdown stops reading requests, answers those that were read, and closes every connection.
+// Drain stops accepting connections and reading requests.
+func (s *Server) Drain() { s.drain() }
+
+// Shutdown drains the server, answers the requests that were read, and closes every connection.
 // When ctx ends it gives up on the answers.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.drain()
-	s.groups.Close() // or a JoinGroup that waits would hold its connection open
 	defer context.AfterFunc(ctx, s.abandon)()
 	s.tasks.Wait()
 	s.abandon()
@@ -151,8 +134,8 @@ func (s *Server) Shutdown(ctx context.Context) {
 func (s *Server) dropDeletedUsers() {
 	var checked uint64
 	for {
-		_, advanced := s.Journal.Progress()
-		s.Journal.View(func(st *state.State) {
+		_, advanced := s.Guard.Journal.Progress()
+		s.Guard.Journal.View(func(st *state.State) {
 			if st.AccessVersion == checked {
 				return
 			}
@@ -160,7 +143,7 @@ func (s *Server) dropDeletedUsers() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			for c := range s.conns {
-				if login := c.login.Load(); login != nil && !login.Stands(st) {
+				if !c.client.Stands(st) {
 					c.cancel()
 				}
 			}

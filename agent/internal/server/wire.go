@@ -9,19 +9,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/agent/internal/kafka"
 )
 
 const (
-	// MaxProduceBytes caps a Produce request, like Kafka's socket.request.max.bytes.
-	MaxProduceBytes = 100 << 20
-	// MaxRequestBytes caps any other. A fetch of 100,000 partitions takes about 3 MiB.
-	MaxRequestBytes = 8 << 20
-	// MaxLoginBytes caps a request from a client that has not authenticated.
-	MaxLoginBytes = 16 << 10
+	// maxRequestBytes caps a request other than Produce. A fetch of 100,000 partitions takes about 3 MiB.
+	maxRequestBytes = 8 << 20
+	// maxLoginBytes caps a request from a client that has not authenticated.
+	maxLoginBytes = 16 << 10
 
 	// stallTimeout is how long a request or response may make no progress. If it holds memory that
 	// others wait for, it has only contendedStallTimeout.
@@ -31,24 +29,13 @@ const (
 	// progressBytes is what counts as progress, so that a trickle cannot hold memory for ever.
 	progressBytes = 1 << 20
 
+	// sizeBytes is the length that comes before each frame.
+	sizeBytes = 4
 	// minHeaderBytes is a request's key, version and correlation id.
 	minHeaderBytes = 8
 	// firstReadBytes is what is set aside for a request on its word alone. More follows as it arrives.
 	firstReadBytes = 64 << 10
 )
-
-// frame is one request.
-type frame struct {
-	request     kmsg.Request
-	correlation int32
-	arrived     time.Time
-	// tooNew marks an ApiVersions request of a version that we cannot read.
-	tooNew bool
-	// release frees a Produce request's memory, which its batches lie in.
-	release func()
-	// parts counts a Produce request's topics, partitions and tagged fields.
-	parts int
-}
 
 // awaitBytes returns the next n bytes without taking them, once they have arrived.
 func (c *conn) awaitBytes(n int) ([]byte, error) {
@@ -62,7 +49,7 @@ func (c *conn) awaitBytes(n int) ([]byte, error) {
 
 func (c *conn) setReadDeadline(wait time.Duration) error {
 	deadline := time.Now().Add(wait)
-	if !c.loginBy.IsZero() && c.loginBy.Before(deadline) {
+	if !c.client.Admitted() && c.loginBy.Before(deadline) {
 		deadline = c.loginBy
 	}
 	if err := c.socket.SetReadDeadline(deadline); err != nil {
@@ -73,79 +60,18 @@ func (c *conn) setReadDeadline(wait time.Duration) error {
 
 // awaitSize returns the length of the next frame, without taking it.
 func (c *conn) awaitSize(least int) (int, error) {
-	prefix, err := c.awaitBytes(4)
+	prefix, err := c.awaitBytes(sizeBytes)
 	if err != nil {
 		return 0, err
 	}
-	size, most := int(int32(binary.BigEndian.Uint32(prefix))), MaxProduceBytes
-	if !c.loginBy.IsZero() {
-		most = MaxLoginBytes
+	size, most := int(int32(binary.BigEndian.Uint32(prefix))), kafka.MaxProduceBytes
+	if !c.client.Admitted() {
+		most = maxLoginBytes
 	}
 	if size < least || size > most {
 		return 0, fmt.Errorf("%w: a frame of %d bytes, where %d is the most: is this a Kafka client, with the right security.protocol?", errBadClient, size, most)
 	}
 	return size, nil
-}
-
-// readFrame reads the next request. It is judged by its first eight bytes, before the rest is read.
-func (c *conn) readFrame() (*frame, error) {
-	size, err := c.awaitSize(minHeaderBytes)
-	if err != nil {
-		return nil, err
-	}
-	head, err := c.awaitBytes(8)
-	if err != nil {
-		return nil, err
-	}
-	key, version := kmsg.Key(binary.BigEndian.Uint16(head[4:])), int16(binary.BigEndian.Uint16(head[6:]))
-	served, known := c.requests[key]
-	f := &frame{request: key.Request(), tooNew: key == kmsg.ApiVersions && version > served.max}
-	switch {
-	case !known || !f.tooNew && (version < served.min || version > served.max):
-		return nil, fmt.Errorf("%w: request %d (%s) version %d is not supported", errBadClient, key, key.Name(), version)
-	case !served.beforeLogin && !c.loginBy.IsZero():
-		return nil, fmt.Errorf("%w: %s before authenticating: set the client's security.protocol and sasl settings", errBadClient, key.Name())
-	case key != kmsg.Produce && size > MaxRequestBytes:
-		return nil, fmt.Errorf("%w: a %s request of %d bytes, where %d is the most", errBadClient, key.Name(), size, MaxRequestBytes)
-	}
-	_, _ = c.in.Discard(4)
-
-	var body []byte
-	if key == kmsg.Produce {
-		body, f.release, err = c.readBudgeted(size)
-	} else {
-		body, err = c.readGrowing(size)
-	}
-	if err != nil {
-		return nil, err
-	}
-	f.arrived = time.Now()
-	f.request.SetVersion(version)
-	if err := c.decode(f, body); err != nil {
-		if f.release != nil {
-			f.release()
-		}
-		return nil, fmt.Errorf("%w: %s version %d cannot be read: %w", errBadClient, key.Name(), version, err)
-	}
-	return f, nil
-}
-
-// readBudgeted waits for room in buffer.memory before it reads, which pushes back on the producer.
-func (c *conn) readBudgeted(size int) (body []byte, release func(), err error) {
-	free, err := c.Buffer.Take(c.reading, int64(size))
-	if err != nil {
-		return nil, nil, err
-	}
-	body = budget.Buffer(size)[:size]
-	release = func() {
-		budget.Recycle(body)
-		free()
-	}
-	if err := c.readFull(body, c.Buffer); err != nil {
-		release()
-		return nil, nil, err
-	}
-	return body, release, nil
 }
 
 func (c *conn) readGrowing(size int) (body []byte, err error) {
@@ -158,7 +84,7 @@ func (c *conn) readGrowing(size int) (body []byte, err error) {
 	return body, err
 }
 
-func (c *conn) readFull(into []byte, holding memory) error {
+func (c *conn) readFull(into []byte, holding Memory) error {
 	for progress, due := time.Now(), progressBytes; len(into) > 0; {
 		if c.in.Buffered() < len(into) {
 			if err := c.setReadDeadline(contendedStallTimeout); err != nil {
@@ -169,58 +95,33 @@ func (c *conn) readFull(into []byte, holding memory) error {
 		if into, due = into[n:], due-n; due <= 0 {
 			progress, due = time.Now(), progressBytes
 		}
-		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || !c.loginBy.IsZero() || stalled(progress, holding)) {
+		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || !c.client.Admitted() || stalled(progress, holding)) {
 			return err
 		}
 	}
 	return nil
 }
 
-// memory is what a request or response holds while it is on the wire.
-type memory interface{ Contended() bool }
+// Memory is what a request or response holds while it is on the wire.
+type Memory interface{ Contended() bool }
 
-func stalled(progress time.Time, holding memory) bool {
+func stalled(progress time.Time, holding Memory) bool {
 	return time.Since(progress) >= stallTimeout || holding != nil && holding.Contended() && time.Since(progress) >= contendedStallTimeout
 }
 
-func (c *conn) decode(f *frame, body []byte) error {
-	r := kbin.Reader{Src: body[4:]}
-	f.correlation = r.Int32()
-	if f.tooNew {
+// respond writes a request's response, if it has one.
+func (c *conn) respond(correlation int32, response kmsg.Response) error {
+	if response == nil {
 		return nil
 	}
-	if id := r.UnsafeNullableString(); id != nil && *id != c.clientID {
-		c.clientID, c.routes.roster = string([]byte(*id)), nil
-	}
-	if f.request.IsFlexible() {
-		kmsg.SkipTags(&r)
-	}
-	if err := r.Complete(); err != nil {
-		return err
-	}
-	if kmsg.Key(f.request.Key()) == kmsg.Produce {
-		var err error
-		if f.parts, err = countProduceParts(r.Src, f.request.GetVersion()); err != nil {
-			return err
-		}
-	}
-	if err := f.request.ReadFrom(r.Src); err != nil {
-		return err
-	}
-	return checkResources(f.request)
-}
-
-// answer writes a request's response.
-func (c *conn) answer(f *frame, response kmsg.Response) error {
 	buffer := budget.Buffer(sizeHint(response))[:8]
 	defer budget.Recycle(buffer)
-	binary.BigEndian.PutUint32(buffer[4:], uint32(f.correlation))
+	binary.BigEndian.PutUint32(buffer[4:], uint32(correlation))
 	if response.IsFlexible() && kmsg.Key(response.Key()) != kmsg.ApiVersions {
 		buffer = append(buffer, 0) // no tagged fields; a client reads ApiVersions before it knows of them
 	}
 	buffer = response.AppendTo(buffer)
 	binary.BigEndian.PutUint32(buffer, uint32(len(buffer)-4))
-	c.Metrics.RequestSeconds.WithLabelValues(kmsg.NameForKey(response.Key())).Observe(time.Since(f.arrived).Seconds())
 	return c.write(buffer)
 }
 
@@ -242,10 +143,10 @@ func sizeHint(response kmsg.Response) int {
 // write sends data, and gives up on a client that does not read. A write that times out ruins a TLS
 // stream, so a timer judges progress rather than a deadline.
 func (c *conn) write(data []byte) error {
-	for piece := range slices.Chunk(data, progressBytes) {
+	for step := range slices.Chunk(data, progressBytes) {
 		began, written := time.Now(), make(chan struct{})
 		watch := time.AfterFunc(contendedStallTimeout, func() {
-			for !stalled(began, c.Reader) {
+			for !stalled(began, c.Records) {
 				select {
 				case <-written:
 					return
@@ -254,7 +155,7 @@ func (c *conn) write(data []byte) error {
 			}
 			c.cancel()
 		})
-		_, err := c.stream.Write(piece)
+		_, err := c.stream.Write(step)
 		watch.Stop()
 		close(written)
 		if err != nil {

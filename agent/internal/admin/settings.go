@@ -1,0 +1,86 @@
+package admin
+
+import (
+	"github.com/millrace/millrace/internal/topicconfig"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// Settings is what an edit starts from.
+type Settings struct {
+	// Cluster is set if the edit is to the defaults. Otherwise it is to Own, which are those of Topic.
+	Cluster       bool
+	Topic         uint32
+	Own, Defaults map[string]string
+}
+
+// Edit is what somebody asks of a topic's settings, or of the cluster's defaults.
+type Edit struct {
+	// Reset returns all that Changes leave out to their defaults.
+	Reset   bool
+	Changes []Change
+}
+
+// Change is what an edit does to one setting.
+type Change struct {
+	Op    state.ConfigOp
+	Name  string
+	Value *string
+}
+
+// Plan checks the edit against the current settings, and returns its command.
+func (e Edit) Plan(now Settings) (*state.AlterConfigs, error) {
+	named := map[string]bool{}
+	for _, change := range e.Changes {
+		if named[change.Name] {
+			return nil, broken(ErrRequest, "the request names a setting more than once")
+		}
+		named[change.Name] = true
+	}
+	command := &state.AlterConfigs{Topic: now.Topic, Reset: e.Reset}
+	for _, change := range e.Changes {
+		planned, err := change.plan(now)
+		if err != nil {
+			return nil, err
+		}
+		command.Changes = append(command.Changes, planned)
+	}
+	own, defaults := command.Altered(now.Own), now.Defaults
+	if now.Cluster {
+		own, defaults = nil, command.Altered(now.Defaults)
+	}
+	for _, value := range own {
+		if len(value) > topicconfig.MaxValueBytes {
+			return nil, broken(ErrSetting, "a list would grow past %d bytes", topicconfig.MaxValueBytes)
+		}
+	}
+	if err := topicconfig.Resolve(own, defaults).Check(); err != nil {
+		return nil, broken(ErrSetting, "%s", err)
+	}
+	return command, nil
+}
+
+func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
+	planned = state.ConfigChange{Op: c.Op, Name: c.Name}
+	setting, whose := topicconfig.Named(c.Name), "a topic setting"
+	if now.Cluster {
+		setting, whose = topicconfig.ClusterNamed(c.Name), "a cluster-wide default that can be altered"
+	}
+	switch {
+	case setting == nil:
+		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
+	case c.Op == state.ConfigDelete:
+		return planned, nil
+	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
+		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)
+	case c.Value == nil:
+		return planned, broken(ErrRequest, "%s has no value: give it one, or delete it", c.Name)
+	case c.Op != state.ConfigSet && setting.Type != topicconfig.List:
+		return planned, broken(ErrSetting, "%s is not a list: set it instead", c.Name)
+	case c.Op != state.ConfigSet:
+		planned.Inherited = setting.Value(nil, now.Defaults)
+	}
+	if planned.Value, err = setting.Normalize(*c.Value); err != nil {
+		return planned, broken(ErrSetting, "%s: %s", c.Name, err)
+	}
+	return planned, nil
+}

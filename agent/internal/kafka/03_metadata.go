@@ -1,0 +1,139 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// An empty list of topics means all in version 0, and none later, where null means all. Before version 4
+// every request may create topics. An agent without etcd hangs up, so that the client asks another.
+
+// maxAutoCreations caps the topics that one request creates. The client's next request creates more.
+const maxAutoCreations = 1_000
+
+func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.MetadataResponse)
+	if c.barrier(ctx) != nil {
+		return c.hangUp()
+	}
+	refs := metadataRefs(req)
+	var creations map[string]int16
+	if c.AutoCreateTopics && (req.Version < 4 || req.AllowAutoTopicCreation) {
+		creations = autoCreate(ctx, c, refs)
+	}
+	routes := c.route()
+	if len(routes.roster.Members) == 0 {
+		return c.hangUp()
+	}
+	for _, m := range routes.brokers() {
+		broker := kmsg.MetadataResponseBroker{NodeID: m.NodeID}
+		broker.Host, broker.Port, broker.Rack = c.endpoint(m)
+		resp.Brokers = append(resp.Brokers, broker)
+	}
+	resp.ClusterID, resp.ControllerID = new(c.Journal.Nameplate().ClusterID), routes.leader(0).NodeID
+	resp.AuthorizedOperations = c.clusterOperations(req.IncludeClusterAuthorizedOperations)
+
+	var topics []topicView
+	c.Journal.View(func(s *state.State) {
+		if req.Topics == nil || len(req.Topics) == 0 && req.Version == 0 {
+			refs = c.describableTopics(s)
+		}
+		for _, ref := range refs {
+			topics = append(topics, c.viewTopic(s, ref, opDescribe))
+		}
+	})
+	leaders := routes.replicaLists()
+	for i, topic := range topics {
+		out := kmsg.NewMetadataResponseTopic()
+		out.ErrorCode, out.Topic, out.TopicID = topic.code, new(topic.name), topic.id
+		switch ref := refs[i]; {
+		case topic.code == 0:
+			out.AuthorizedOperations = c.authorizedOperations(req.IncludeTopicAuthorizedOperations, kmsg.ACLResourceTypeTopic, topic.name)
+		case ref.byID:
+			out.Topic, out.TopicID = nil, ref.id
+		case topic.code == kerr.UnknownTopicOrPartition.Code && admin.CheckTopicName(ref.name) != nil:
+			out.Topic, out.ErrorCode = &ref.name, kerr.InvalidTopicException.Code
+		case creations[ref.name] != 0:
+			out.Topic, out.ErrorCode = &ref.name, creations[ref.name]
+		default:
+			out.Topic = &ref.name
+		}
+		out.Partitions = make([]kmsg.MetadataResponseTopicPartition, topic.partitions)
+		for index := range topic.partitions {
+			replicas := leaders[state.PartitionID{Topic: topic.number, Index: index}.Slot()]
+			out.Partitions[index] = kmsg.MetadataResponseTopicPartition{Partition: index, Leader: replicas[0], LeaderEpoch: topic.epoch, Replicas: replicas, ISR: replicas}
+		}
+		resp.Topics = append(resp.Topics, out)
+	}
+	return resp
+}
+
+// metadataRefs lists each topic of the request once, so that a small request cannot have a huge answer.
+func metadataRefs(req *kmsg.MetadataRequest) (refs []topicRef) {
+	seen := map[topicRef]bool{}
+	for _, t := range req.Topics {
+		ref := topicRef{name: valueOf(t.Topic)}
+		if t.TopicID != [16]byte{} {
+			ref = topicRef{id: t.TopicID, byID: true}
+		}
+		if !seen[ref] {
+			seen[ref], refs = true, append(refs, ref)
+		}
+	}
+	return refs
+}
+
+// describableTopics lists, by name, the topics that the caller may know of.
+func (a access) describableTopics(s *state.State) (refs []topicRef) {
+	for t := range maps.Values(s.Topics) {
+		if a.mayTopic(opDescribe, t.Name) {
+			refs = append(refs, topicRef{name: t.Name})
+		}
+	}
+	slices.SortFunc(refs, func(a, b topicRef) int { return strings.Compare(a.name, b.name) })
+	return refs
+}
+
+// replicaLists gives each slot its leader as the one replica. There must be an agent.
+func (r *routes) replicaLists() (lists [state.Slots][]int32) {
+	for slot := range lists {
+		lists[slot] = []int32{r.leader(slot).NodeID}
+	}
+	return lists
+}
+
+// autoCreate creates the topics that are missing, and returns the error codes of those that it could not.
+func autoCreate(ctx context.Context, c *Call, refs []topicRef) map[string]int16 {
+	codes := map[string]int16{}
+	var ch changes
+	c.Journal.View(func(s *state.State) {
+		for _, ref := range refs {
+			switch {
+			case ref.byID || ref.in(s) != nil || !c.mayTopic(opDescribe, ref.name) || admin.CheckNewTopicName(ref.name) != nil:
+			case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, ref.name):
+				codes[ref.name] = kerr.TopicAuthorizationFailed.Code
+			case len(ch.commands) == maxAutoCreations:
+				codes[ref.name] = kerr.LeaderNotAvailable.Code
+			default:
+				ch.add(&state.CreateTopic{ID: admin.NewTopicID(), Name: ref.name, Partitions: c.DefaultPartitions}, func(o metadata.Outcome) {
+					if o.Err != nil {
+						codes[ref.name] = kerr.LeaderNotAvailable.Code
+					} else if o.Refusal != state.TopicExists {
+						codes[ref.name] = codeOf(o.Refusal)
+					}
+				})
+			}
+		}
+	})
+	c.commit(ctx, ch)
+	return codes
+}

@@ -1,0 +1,19 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/agent/internal/groups"
+)
+
+// Version 1 adds the rebalance time-out, 4 MEMBER_ID_REQUIRED, 5 static members, and 9 a leader that is
+// told to skip the assignment. The connection waits for as long as the rebalance does.
+func serveJoinGroup(ctx context.Context, c *Call, req *kmsg.JoinGroupRequest) kmsg.Response {
+	if !c.mayGroup(opRead, req.Group) {
+		return groups.RefuseJoin(req, kerr.GroupAuthorizationFailed.Code, "")
+	}
+	return c.Groups.JoinGroup(ctx, groupClient(c), req)
+}

@@ -1,0 +1,63 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/internal/wallclock"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// Tools ask every broker and add the answers up, so an agent answers for its own slots. Version 1 filters
+// by how long a transaction has been open, and version 2 by a pattern that the whole id must match.
+
+var transactionStates = []string{"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence"}
+
+func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransactionsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ListTransactionsResponse)
+	source := valueOf(req.TransactionalIDPattern)
+	var pattern *regexp.Regexp
+	if source != "" {
+		var err error
+		if pattern, err = regexp.Compile("^(?:" + source + ")$"); err != nil || len(source) > maxTransactionalIDBytes {
+			resp.ErrorCode = kerr.InvalidRegularExpression.Code
+			return resp
+		}
+	}
+	if c.barrier(ctx) != nil {
+		resp.ErrorCode = kerr.CoordinatorNotAvailable.Code
+		return resp
+	}
+	states := map[string]bool{}
+	for _, name := range req.StateFilters {
+		if states[name] = true; !slices.Contains(transactionStates, name) {
+			resp.UnknownStateFilters = append(resp.UnknownStateFilters, name)
+		}
+	}
+	slices.Sort(req.ProducerIDFilters)
+	startedBy := wallclock.Now().UnixMilli() - req.DurationFilterMillis
+	var found []kmsg.ListTransactionsResponseTransactionState
+	c.Journal.View(func(s *state.State) {
+		candidates := maps.All(s.Transactions)
+		if req.DurationFilterMillis >= 0 || len(states) == 1 && states["Ongoing"] {
+			candidates = s.OpenTransactions()
+		}
+		for id, t := range candidates {
+			_, named := slices.BinarySearch(req.ProducerIDFilters, t.Producer.ID)
+			if (named || len(req.ProducerIDFilters) == 0) && (len(states) == 0 || states[transactionState(t)]) &&
+				(req.DurationFilterMillis < 0 || t.Open.StartedMs < startedBy) {
+				found = append(found, kmsg.ListTransactionsResponseTransactionState{TransactionalID: id, ProducerID: t.Producer.ID, TransactionState: transactionState(t)})
+			}
+		}
+	})
+	resp.TransactionStates = slices.DeleteFunc(found, func(t kmsg.ListTransactionsResponseTransactionState) bool {
+		id := t.TransactionalID
+		return !c.owns(state.SlotOf(id)) || !c.mayTransaction(opDescribe, id) || pattern != nil && !pattern.MatchString(id)
+	})
+	return resp
+}

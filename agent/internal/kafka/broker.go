@@ -1,0 +1,74 @@
+// Package kafka answers Kafka's requests, with a file for each, named by its API key, and one table of
+// them in requests.go. It knows nothing of sockets: a handler gets a Call, and through that its Client.
+package kafka
+
+import (
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
+
+	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/groups"
+	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/metadata"
+)
+
+const (
+	// MaxProduceBytes caps a Produce request, like Kafka's socket.request.max.bytes.
+	MaxProduceBytes = 100 << 20
+	// WarningInterval keeps clients that misbehave again and again from flooding the log.
+	WarningInterval = 5 * time.Second
+)
+
+// Config is what handlers work with. No field may be left out.
+type Config struct {
+	Journal *metadata.Journal
+	Intake  *intake.Intake
+	Reader  *fetch.Reader
+	Groups  *groups.Coordinator
+	Guard   *auth.Guard
+	Metrics *metrics.Metrics
+	Logger  *slog.Logger
+
+	BufferMemory          int64
+	ZoneSubnets           map[netip.Prefix]string
+	DefaultPartitions     int32
+	AutoCreateTopics      bool
+	MaxTransactionTimeout time.Duration
+
+	// Handlers only show the rest.
+	MaxIdle                                  time.Duration
+	MaxConnections, MaxConnectionsPerAddress int
+	ProducerExpiry, TransactionalIDExpiry    time.Duration
+	InitialRebalanceDelay, OffsetRetention   time.Duration
+}
+
+// Broker is what the requests of all clients share.
+type Broker struct {
+	Config
+	requests map[kmsg.Key]API
+	// rewritten is for batches that were converted or recompressed, which may be far larger than they came.
+	rewritten    *budget.Budget
+	heldBack     heldBackList
+	failedLogins rate.Sometimes
+}
+
+// New returns a broker. It starts nothing, so it needs no closing.
+func New(config Config) *Broker {
+	return &Broker{
+		Config: config, requests: requests(), rewritten: budget.New(config.BufferMemory / 4),
+		failedLogins: rate.Sometimes{Interval: WarningInterval},
+	}
+}
+
+// API returns what is served of a kind of request.
+func (b *Broker) API(key kmsg.Key) (api API, served bool) {
+	api, served = b.requests[key]
+	return api, served
+}

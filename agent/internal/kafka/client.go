@@ -1,0 +1,65 @@
+package kafka
+
+import (
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// Link is all that handlers know of a connection.
+type Link struct {
+	Address netip.Addr
+	// Listener is the index of the address that the client is told of each agent.
+	Listener int
+	// StopReading closes the connection once the requests that have been read are answered.
+	StopReading func()
+	// Ending is closed when no more requests will be read.
+	Ending <-chan struct{}
+}
+
+// Client is what one connection has done, on which fencing and ordering rest. Its handlers take turns
+// with it. An Answer that overlaps them may use only the Link, the lane and window.answered.
+type Client struct {
+	Link
+	// ID is the client id of the latest request.
+	ID string
+
+	caller   auth.Caller
+	admitted bool
+	sasl     saslState
+	login    atomic.Pointer[auth.Login]
+
+	routes routes
+	lane   intake.Lane
+	window window
+	// fetchFirst is where the next fetch begins among its partitions.
+	fetchFirst int
+	// transactions holds the number of the transaction that this connection may end, by transactional id.
+	transactions map[string]uint64
+}
+
+// NewClient returns the client of a connection that has done nothing yet.
+func (b *Broker) NewClient(link Link) *Client {
+	return &Client{Link: link, caller: auth.Caller{User: auth.Anonymous, Host: link.Address.String()}, admitted: !b.Guard.Required()}
+}
+
+// Admit says who the client has proved to be.
+func (c *Client) Admit(user string) { c.caller.User, c.admitted = user, true }
+
+// Admitted reports whether the client has authenticated, or need not.
+func (c *Client) Admitted() bool { return c.admitted }
+
+// SendsBareToken reports whether the next frame is for Call.SASLStep, and has no Kafka header.
+func (c *Client) SendsBareToken() bool { return c.sasl.bare }
+
+// Stands reports whether the user that the client logged in as, if any, still exists. Any goroutine may ask.
+func (c *Client) Stands(s *state.State) bool {
+	login := c.login.Load()
+	return login == nil || login.Stands(s)
+}
+
+// Rename takes the client id of a request, which may name another zone.
+func (c *Client) Rename(id string) { c.ID, c.routes.roster = id, nil }

@@ -1,0 +1,49 @@
+package kafka
+
+import (
+	"context"
+	"time"
+
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// appendTimeout is how long a request waits for the journal. Clients wait 30 s by default.
+const appendTimeout = 10 * time.Second
+
+// barrier makes the state and the ACLs current. An agent that knows itself cut off fails at once, so
+// that the client tries another.
+func (c *Call) barrier(ctx context.Context) error {
+	if !c.Journal.Healthy() {
+		return metadata.ErrUnavailable
+	}
+	err := c.Journal.Barrier(ctx)
+	c.rules = c.Guard.Rules()
+	return err
+}
+
+func (c *Call) append(ctx context.Context, command state.Command) metadata.Outcome {
+	return c.appendAll(ctx, []state.Command{command})[0]
+}
+
+func (c *Call) appendAll(ctx context.Context, commands []state.Command) []metadata.Outcome {
+	ctx, cancel := context.WithTimeout(ctx, appendTimeout)
+	defer cancel()
+	return c.Journal.AppendAll(ctx, commands...)
+}
+
+// changes gathers the commands of one request, so that they share entries.
+type changes struct {
+	commands []state.Command
+	then     []func(metadata.Outcome)
+}
+
+func (ch *changes) add(command state.Command, then func(metadata.Outcome)) {
+	ch.commands, ch.then = append(ch.commands, command), append(ch.then, then)
+}
+
+func (c *Call) commit(ctx context.Context, ch changes) {
+	for i, outcome := range c.appendAll(ctx, ch.commands) {
+		ch.then[i](outcome)
+	}
+}

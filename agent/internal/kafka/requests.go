@@ -1,0 +1,85 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Handler does what a request asks. A connection's handlers are called one at a time, in wire order.
+type Handler func(context.Context, *Call) Answer
+
+// Answer waits for a request's response. If that is nil, nothing is sent.
+type Answer func() kmsg.Response
+
+// API is what we serve of one kind of request.
+type API struct {
+	// MaxVersion ends the versions that are served, which start at 0.
+	MaxVersion int16
+	Serve      Handler
+	// BeforeLogin is for the few that a client needs in order to authenticate.
+	BeforeLogin bool
+	// Writes is for a request that carries records. It lies in buffer.memory, and the next of its kind
+	// is served while its Answer waits. Any other request is served once all before it have been answered.
+	Writes bool
+}
+
+// typed makes a Handler of a function that waits for its response by itself.
+func typed[R kmsg.Request](serve func(context.Context, *Call, R) kmsg.Response) Handler {
+	return func(ctx context.Context, c *Call) Answer {
+		response := serve(ctx, c, c.Request.(R))
+		return func() kmsg.Response { return response }
+	}
+}
+
+// requests is the one table for dispatch, version checks and ApiVersions, so what we advertise is what we serve.
+func requests() map[kmsg.Key]API {
+	return map[kmsg.Key]API{
+		kmsg.Produce:                      {MaxVersion: 13, Serve: serveProduce, Writes: true},
+		kmsg.Fetch:                        {MaxVersion: 17, Serve: typed(serveFetch)},
+		kmsg.ListOffsets:                  {MaxVersion: 10, Serve: typed(serveListOffsets)},
+		kmsg.Metadata:                     {MaxVersion: 13, Serve: typed(serveMetadata)},
+		kmsg.OffsetCommit:                 {MaxVersion: 10, Serve: typed(serveOffsetCommit)},
+		kmsg.OffsetFetch:                  {MaxVersion: 10, Serve: typed(serveOffsetFetch)},
+		kmsg.FindCoordinator:              {MaxVersion: 6, Serve: typed(serveFindCoordinator)},
+		kmsg.JoinGroup:                    {MaxVersion: 9, Serve: typed(serveJoinGroup)},
+		kmsg.Heartbeat:                    {MaxVersion: 4, Serve: typed(serveHeartbeat)},
+		kmsg.LeaveGroup:                   {MaxVersion: 5, Serve: typed(serveLeaveGroup)},
+		kmsg.SyncGroup:                    {MaxVersion: 5, Serve: typed(serveSyncGroup)},
+		kmsg.DescribeGroups:               {MaxVersion: 6, Serve: typed(serveDescribeGroups)},
+		kmsg.ListGroups:                   {MaxVersion: 5, Serve: typed(serveListGroups)},
+		kmsg.SASLHandshake:                {MaxVersion: 1, Serve: typed(serveSASLHandshake), BeforeLogin: true},
+		kmsg.ApiVersions:                  {MaxVersion: 4, Serve: typed(serveAPIVersions), BeforeLogin: true},
+		kmsg.CreateTopics:                 {MaxVersion: 7, Serve: typed(serveCreateTopics)},
+		kmsg.DeleteTopics:                 {MaxVersion: 6, Serve: typed(serveDeleteTopics)},
+		kmsg.DeleteRecords:                {MaxVersion: 2, Serve: typed(serveDeleteRecords)},
+		kmsg.InitProducerID:               {MaxVersion: 5, Serve: typed(serveInitProducerID)},
+		kmsg.OffsetForLeaderEpoch:         {MaxVersion: 4, Serve: typed(serveOffsetForLeaderEpoch)},
+		kmsg.AddPartitionsToTxn:           {MaxVersion: 3, Serve: typed(serveAddPartitionsToTxn)},
+		kmsg.AddOffsetsToTxn:              {MaxVersion: 4, Serve: typed(serveAddOffsetsToTxn)},
+		kmsg.EndTxn:                       {MaxVersion: 5, Serve: typed(serveEndTxn)},
+		kmsg.TxnOffsetCommit:              {MaxVersion: 5, Serve: typed(serveTxnOffsetCommit)},
+		kmsg.DescribeACLs:                 {MaxVersion: 3, Serve: typed(serveDescribeACLs)},
+		kmsg.CreateACLs:                   {MaxVersion: 3, Serve: typed(serveCreateACLs)},
+		kmsg.DeleteACLs:                   {MaxVersion: 3, Serve: typed(serveDeleteACLs)},
+		kmsg.DescribeConfigs:              {MaxVersion: 4, Serve: typed(serveDescribeConfigs)},
+		kmsg.AlterConfigs:                 {MaxVersion: 2, Serve: typed(serveAlterConfigs)},
+		kmsg.DescribeLogDirs:              {MaxVersion: 4, Serve: typed(serveDescribeLogDirs)},
+		kmsg.SASLAuthenticate:             {MaxVersion: 2, Serve: typed(serveSASLAuthenticate), BeforeLogin: true},
+		kmsg.CreatePartitions:             {MaxVersion: 3, Serve: typed(serveCreatePartitions)},
+		kmsg.DeleteGroups:                 {MaxVersion: 2, Serve: typed(serveDeleteGroups)},
+		kmsg.IncrementalAlterConfigs:      {MaxVersion: 1, Serve: typed(serveIncrementalAlterConfigs)},
+		kmsg.ListPartitionReassignments:   {MaxVersion: 0, Serve: typed(serveListPartitionReassignments)},
+		kmsg.OffsetDelete:                 {MaxVersion: 0, Serve: typed(serveOffsetDelete)},
+		kmsg.DescribeClientQuotas:         {MaxVersion: 1, Serve: typed(serveDescribeClientQuotas)},
+		kmsg.DescribeUserSCRAMCredentials: {MaxVersion: 0, Serve: typed(serveDescribeUserSCRAMCredentials)},
+		kmsg.AlterUserSCRAMCredentials:    {MaxVersion: 0, Serve: typed(serveAlterUserSCRAMCredentials)},
+		kmsg.DescribeCluster:              {MaxVersion: 2, Serve: typed(serveDescribeCluster)},
+		kmsg.DescribeProducers:            {MaxVersion: 0, Serve: typed(serveDescribeProducers)},
+		kmsg.DescribeTransactions:         {MaxVersion: 0, Serve: typed(serveDescribeTransactions)},
+		kmsg.ListTransactions:             {MaxVersion: 2, Serve: typed(serveListTransactions)},
+		kmsg.ConsumerGroupHeartbeat:       {MaxVersion: 1, Serve: typed(serveConsumerGroupHeartbeat)},
+		kmsg.ConsumerGroupDescribe:        {MaxVersion: 1, Serve: typed(serveConsumerGroupDescribe)},
+		kmsg.DescribeTopicPartitions:      {MaxVersion: 0, Serve: typed(serveDescribeTopicPartitions)},
+	}
+}
