@@ -178,8 +178,8 @@ func TestATrickleCannotHoldTheBuffer(t *testing.T) {
 	slow := n.dial()
 	frame := slow.frames(produceRequest(t, "orders", 0, record.Anonymous, make([]byte, 2<<20)))
 	go func() {
-		for piece := range slices.Chunk(frame, 16) {
-			if _, err := slow.Write(piece); err != nil {
+		for drop := range slices.Chunk(frame, 16) {
+			if _, err := slow.Write(drop); err != nil {
 				return
 			}
 			time.Sleep(100 * time.Millisecond)

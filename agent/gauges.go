@@ -1,6 +1,9 @@
 package agent
 
-import "github.com/millrace/millrace/agent/internal/metrics"
+import (
+	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/agent/internal/metrics"
+)
 
 // registerMetrics adds the figures that other parts keep, and that are read at each scrape.
 func (a *Agent) registerMetrics() {
@@ -13,7 +16,7 @@ func (a *Agent) registerMetrics() {
 	gauge("millrace_buffer_bytes", "Bytes of Produce requests that wait to be stored.", a.server.Buffer.Used)
 	gauge("millrace_cache_bytes", "Bytes in the cache.", a.reader.CachedBytes)
 
-	a.metrics.Registry.MustRegister(metrics.StateCollector{Journal: a.journal})
+	a.metrics.Registry.MustRegister(metrics.StateCollector{Journal: a.journal, Lag: admin.GroupLag})
 
 	journal := a.journal.Stats
 	counter("millrace_journal_appends_total", "Entries that this agent wrote to etcd.", func() int64 { return journal().Appends })

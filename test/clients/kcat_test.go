@@ -32,7 +32,7 @@ func (k *kcat) command(s settings, args ...string) *exec.Cmd {
 
 func (k *kcat) do(r request) (out reply, err error) {
 	switch r.Verb {
-	case "producer": // each send is a run of its own
+	case "producer": // each send is a process of its own
 	case "send":
 		lines := map[int32]string{}
 		for _, x := range r.Records {

@@ -58,9 +58,9 @@ func java(release rig.Kafka) func(rig.T) func() session {
 // python runs a driver with the packages of `make tools`. Those in the folder first take precedence.
 func python(driver, first string) func(rig.T) func() session {
 	return func(t rig.T) func() session {
-		home := filepath.Join(rig.ToolsDir(), "python-clients")
-		cmd := rig.Command(t, filepath.Join(home, "bin", "python"), "drivers/"+driver)
-		cmd.Env = append(cmd.Env, "PYTHONDONTWRITEBYTECODE=1", "PYTHONPATH="+filepath.Join(home, first))
+		venv := filepath.Join(rig.ToolsDir(), "python-clients")
+		cmd := rig.Command(t, filepath.Join(venv, "bin", "python"), "drivers/"+driver)
+		cmd.Env = append(cmd.Env, "PYTHONDONTWRITEBYTECODE=1", "PYTHONPATH="+filepath.Join(venv, first))
 		return startProgram(t, driver, cmd).open
 	}
 }

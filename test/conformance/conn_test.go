@@ -235,7 +235,7 @@ func (c conn) client(opts ...kgo.Opt) (*kgo.Client, context.Context) {
 	return client, ctx
 }
 
-// unique returns a name for a topic, group or transaction that no other test or run has used.
+// unique returns a name for a topic, group or transaction that no other test has used, now or earlier.
 func unique() string { return "c-" + rand.Text()[:12] }
 
 // with applies a test's changes to a request.

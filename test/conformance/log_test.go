@@ -152,7 +152,7 @@ func (c conn) fetch(p partition, offset int64, changes ...func(*kmsg.FetchReques
 	return resp.Topics[0].Partitions[0]
 }
 
-// batches splits fetched bytes. Kafka may end them with a piece of a batch; Millrace never does, since
+// batches splits fetched bytes. Kafka may end them with part of a batch; Millrace never does, since
 // some clients choke on that.
 func (c conn) batches(raw []byte) (list []kmsg.RecordBatch) {
 	c.Helper()

@@ -40,7 +40,7 @@ func TestVersionsOfProduce(t *testing.T) {
 
 func TestVersionsOfMessagesBeforeBatches(t *testing.T) {
 	if target == "kafka" {
-		t.Skip("Kafka 4 dropped these formats; the run on kafka3 covers them")
+		t.Skip("Kafka 4 dropped these formats; the suite on kafka3 covers them")
 	}
 	c := start(t).at(kmsg.Produce, 2)
 	for magic, names := range [][]string{{"uncompressed", "gzip", "snappy"}, {"uncompressed", "gzip", "snappy", "lz4"}} {

@@ -112,10 +112,10 @@ func TestConsumersThatNeverRead(t *testing.T) {
 	a.checkMemory(consumers)
 }
 
-// bomb is a batch of about a megabyte at most, whose records are a piece over and over.
-func bomb(codec record.Codec, piece []byte, times int) []byte {
+// bomb is a batch of about a megabyte at most, whose records are one frame over and over.
+func bomb(codec record.Codec, compressed []byte, times int) []byte {
 	batch := kmsg.RecordBatch{
-		Magic: 2, Attributes: int16(codec), ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: bytes.Repeat(piece, times),
+		Magic: 2, Attributes: int16(codec), ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: bytes.Repeat(compressed, times),
 	}
 	const lengthEnd, crcEnd = 12, 21
 	draft := batch.AppendTo(nil)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -28,16 +28,21 @@ func (c *call) seesPartition(s *state.State, id state.PartitionID) bool {
 	return s.Partition(id) != nil && c.seesTopic(s.Topics[id.Topic].Name)
 }
 
+// progress leaves out the topics that the caller may not see.
+func (c *call) progress(s *state.State, g *state.Group) map[state.PartitionID]admin.Progress {
+	all := admin.GroupProgress(s, g)
+	maps.DeleteFunc(all, func(id state.PartitionID, _ admin.Progress) bool { return !c.seesPartition(s, id) })
+	return all
+}
+
 func (c *call) summarizeGroup(s *state.State, name string) groupRow {
 	g := s.Groups[name]
 	row := groupRow{Name: name, State: g.StateName(), Protocol: "classic", Members: len(g.Members)}
 	if g.Incremental {
 		row.Protocol = "consumer"
 	}
-	for id, committed := range g.Offsets {
-		if c.seesPartition(s, id) {
-			row.Lag += metrics.Lag(s.Partition(id), committed.Offset)
-		}
+	for _, progress := range c.progress(s, g) {
+		row.Lag += progress.Lag
 	}
 	return row
 }
@@ -90,45 +95,22 @@ func (c *Console) group(call *call) (any, error) {
 			return
 		}
 		answer.groupRow, answer.MemberRows = call.summarizeGroup(s, name), []memberRow{}
-		readers := map[state.PartitionID]string{}
-		for id := range g.Offsets {
-			readers[id] = ""
+		progress, assigned := call.progress(s, g), map[string]int{}
+		for _, p := range progress {
+			assigned[p.Member]++
 		}
 		for _, id := range slices.Sorted(maps.Keys(g.Members)) {
 			m := g.Members[id]
-			assigned := assignment(s, g, m)
-			for _, partition := range assigned {
-				readers[partition] = cmp.Or(m.ClientID, id)
-			}
-			answer.MemberRows = append(answer.MemberRows, memberRow{id, m.InstanceID, m.ClientID, m.ClientHost, len(assigned)})
+			answer.MemberRows = append(answer.MemberRows, memberRow{id, m.InstanceID, m.ClientID, m.ClientHost, assigned[id]})
 		}
-		maps.DeleteFunc(readers, func(id state.PartitionID, _ string) bool { return !call.seesPartition(s, id) })
-		answer.Page = pageOf(call, slices.SortedFunc(maps.Keys(readers), state.PartitionID.Compare), func(id state.PartitionID) offsetRow {
-			row := offsetRow{Topic: s.Topics[id.Topic].Name, Partition: id.Index, Committed: -1, End: s.Partition(id).End, Client: readers[id]}
-			if committed, ok := g.Offsets[id]; ok {
-				row.Committed, row.Lag = committed.Offset, metrics.Lag(s.Partition(id), committed.Offset)
+		answer.Page = pageOf(call, state.SortedPartitions(progress), func(id state.PartitionID) offsetRow {
+			p := progress[id]
+			row := offsetRow{Topic: s.Topics[id.Topic].Name, Partition: id.Index, Committed: p.Committed, End: p.End, Lag: p.Lag}
+			if m := g.Members[p.Member]; m != nil {
+				row.Client = cmp.Or(m.ClientID, p.Member)
 			}
 			return row
 		})
 	})
 	return answer, err
-}
-
-// assignment returns a member's partitions. Those of Connect's and other protocols are opaque.
-func assignment(s *state.State, g *state.Group, m *state.GroupMember) (ids []state.PartitionID) {
-	if g.Incremental {
-		return slices.Collect(maps.Keys(m.Assigned))
-	}
-	var assigned kmsg.ConsumerMemberAssignment
-	if g.ProtocolType != "consumer" || assigned.ReadFrom(m.Assignment) != nil {
-		return nil
-	}
-	for _, topic := range assigned.Topics {
-		if t := s.TopicNamed(topic.Topic); t != nil {
-			for _, index := range topic.Partitions {
-				ids = append(ids, state.PartitionID{Topic: t.Number, Index: index})
-			}
-		}
-	}
-	return ids
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// maxStretches bounds the pieces of one partition's picture.
+// maxStretches bounds the bars of one partition's picture.
 const maxStretches = 60
 
 type topicRow struct {
@@ -73,7 +73,7 @@ type partitionRow struct {
 	Stretches []stretch `json:"stretches"`
 }
 
-// stretch is a run of offsets that lie in one kind of object.
+// stretch is consecutive offsets that lie in one kind of object.
 type stretch struct {
 	Kind    string `json:"kind"`
 	Base    int64  `json:"base"`

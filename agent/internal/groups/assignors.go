@@ -34,7 +34,7 @@ func readersOf(subscribers []subscriber) map[uint32][]int {
 	return readers
 }
 
-// assignRanges cuts each topic into consecutive runs, so that topics of one size and with the same
+// assignRanges cuts each topic into consecutive ranges, so that topics of one size and with the same
 // subscribers can be joined: a member has the same partitions of each.
 func assignRanges(subscribers []subscriber, sizes map[uint32]int32) [][]state.PartitionID {
 	shares, readers := make([][]state.PartitionID, len(subscribers)), readersOf(subscribers)

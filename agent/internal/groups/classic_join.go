@@ -137,7 +137,7 @@ func (g *group) join(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait 
 	case m == nil:
 		g.joinNew(req, joiner, wait)
 	case req.MemberID == "":
-		g.joinInPlaceOf(m, joiner, wait)
+		g.takeOver(m, joiner, wait)
 	default:
 		g.rejoin(m, joiner, wait)
 	}
@@ -173,8 +173,8 @@ func (g *group) joinNew(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wa
 	g.parkJoin(m, wait)
 }
 
-// joinInPlaceOf gives a static member's place to its restarted process, and fences the one before.
-func (g *group) joinInPlaceOf(old *member, joiner state.GroupMember, wait *joinWait) {
+// takeOver gives a static member's seat to its restarted process, and fences the one before.
+func (g *group) takeOver(old *member, joiner state.GroupMember, wait *joinWait) {
 	g.endWaits(old, kerr.FencedInstanceID.Code)
 	g.remove(old, "its instance has joined again")
 	m, leader := &member{id: newMemberID(joiner.InstanceID)}, g.Leader

@@ -138,7 +138,7 @@ func (c *Coordinator) appendBatch(batch []*commit) {
 			case outcome.Refusal == state.OverCap:
 				code = kerr.InvalidCommitOffsetSize.Code
 			case outcome.Refusal != 0:
-				code = int16(outcome.Refusal)
+				code = codeOf(outcome.Refusal)
 			}
 		}
 		outcomes = outcomes[len(w.pieces):]

@@ -108,7 +108,7 @@ func Start(journal Journal, config Config) *Coordinator {
 	return c
 }
 
-// Close answers the requests that wait, and stops. Members keep their places for the next coordinator.
+// Close answers the requests that wait, and stops. Members keep their seats for the next coordinator.
 func (c *Coordinator) Close() {
 	c.stop()
 	c.dropForeign()
@@ -265,3 +265,6 @@ func (c *Coordinator) serve(ctx context.Context, id string, handle func(*group, 
 		return kerr.CoordinatorNotAvailable.Code
 	}
 }
+
+// codeOf is the Kafka error code that tells a member of a refusal.
+func codeOf(r state.Refusal) int16 { return int16(r) }

@@ -158,7 +158,7 @@ func (g *group) save(update *state.UpdateGroup, answers []answer) {
 		return
 	}
 	// The copy is ahead of the journal, and may stay so. Clients try again, on one that is made anew.
-	g.c.config.Logger.Warn("a change to a group was not stored", "group", g.id, "refusal", kerr.ErrorForCode(int16(outcome.Refusal)), "error", outcome.Err)
+	g.c.config.Logger.Warn("a change to a group was not stored", "group", g.id, "refusal", kerr.ErrorForCode(codeOf(outcome.Refusal)), "error", outcome.Err)
 	code := kerr.CoordinatorNotAvailable.Code
 	if outcome.Refusal == state.OverCap && update.Follows == 0 { // for members of old, an error that they can retry
 		code = kerr.GroupMaxSizeReached.Code
@@ -167,7 +167,7 @@ func (g *group) save(update *state.UpdateGroup, answers []answer) {
 	g.drop(code)
 }
 
-// send sends each answer, or failure in its place if that is not 0.
+// send sends each answer, or failure instead if that is not 0.
 func send(answers []answer, failure int16) {
 	for _, a := range answers {
 		if failure != 0 {

@@ -23,6 +23,7 @@ const (
 // StateCollector reports what the state and the roster hold, at each scrape.
 type StateCollector struct {
 	Journal *metadata.Journal
+	Lag     func(*state.State, *state.Group) int64
 }
 
 // Describe implements prometheus.Collector. It is silent, since a label's values come and go.
@@ -79,8 +80,8 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 				continue
 			}
 			label := strings.ToValidUTF8(name[:min(len(name), maxLabelBytes)], "?")
-			for id, committed := range g.Offsets {
-				lags[label] += Lag(s.Partition(id), committed.Offset)
+			if len(g.Offsets)+len(g.Members) > 0 {
+				lags[label] += c.Lag(s, g)
 			}
 		}
 	})
@@ -90,20 +91,12 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a, b)) })
 	for _, name := range names[:min(len(names), maxLagSeries)] {
-		labelled("millrace_group_lag", "Offsets that a group has yet to commit, over all partitions. Each agent reports the 500 of its own groups that are furthest behind.",
+		labelled("millrace_group_lag", "Offsets that a group has yet to commit, over all partitions that it has committed on or is assigned. Each agent reports the 500 of its own groups that are furthest behind.",
 			float64(lags[name]), prometheus.Labels{"group": name})
 	}
 	for _, m := range found {
 		out <- m
 	}
-}
-
-// Lag is how many offsets of a partition lie beyond a commit.
-func Lag(p *state.Partition, committed int64) int64 {
-	if p == nil || committed < 0 {
-		return 0
-	}
-	return max(p.End-max(committed, p.Start), 0)
 }
 
 // StoredBytes is what the cluster's records take in the bucket.

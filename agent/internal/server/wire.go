@@ -111,7 +111,7 @@ func stalled(progress time.Time, holding Memory) bool {
 
 // respond writes a request's response, if it has one.
 func (c *conn) respond(correlation int32, response kmsg.Response) error {
-	if response == nil {
+	if response == nil || c.ctx.Err() != nil { // the socket may not have been closed yet
 		return nil
 	}
 	buffer := budget.Buffer(sizeHint(response))[:8]

@@ -29,7 +29,7 @@ export function group(visit) {
       ['Partition', o => String(o.partition), 'number'],
       ['Committed', o => o.committed < 0 ? none() : link(count(o.committed), 'records', { name: o.topic, partition: o.partition, offset: o.committed }), 'number'],
       ['End', o => count(o.end), 'number'],
-      ['Lag', o => o.committed < 0 ? none() : count(o.lag), 'number'],
+      ['Lag', o => count(o.lag), 'number'],
     ], 'It has committed nothing.'), pager(g.page, 'group', visit.query)),
     card('Members', table(g.memberRows, [
       ['Client', m => m.client], ['Host', m => m.host.replace(/^\//, ''), 'unbroken'], ['Member', m => [m.id, m.instance && h('div.dim', {}, `static, as ${m.instance}`)]],

@@ -41,8 +41,8 @@ function layout(stretches, total) {
   if (stretches.length === 0) return h('span.dim', {}, 'empty');
   const describe = (/** @type {any} */ s) => `${s.kind}: offsets ${count(s.base)} to ${count(s.end - 1)}, ${bytes(s.bytes)}`;
   return h('div.layout', { role: 'img', 'aria-label': stretches.map(describe).join('; ') }, stretches.map(s => {
-    const piece = h(`span.${s.kind}`, { title: describe(s) });
-    piece.style.flexGrow = String(1000 * s.bytes / total);
-    return piece;
+    const bar = h(`span.${s.kind}`, { title: describe(s) });
+    bar.style.flexGrow = String(1000 * s.bytes / total);
+    return bar;
   }));
 }

@@ -1,0 +1,48 @@
+package agent_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
+)
+
+func TestLagCountsEveryAssignedPartitionEverywhere(t *testing.T) {
+	n := newFleet(t).start()
+	n.createTopic("orders", 2)
+	w := n.dial()
+	for i := range int32(10) {
+		_, err := produced(w.call(produceRequest(t, "orders", i%2, record.Anonymous, nil)))
+		must(t, err)
+	}
+	admin, err := sdk.NewAdmin(sdk.Brokers(n.Addr()))
+	must(t, err)
+	defer admin.Close()
+	n.commit("partly", "orders", 2)
+	for group, test := range map[string]struct {
+		protocol kgo.Opt
+		lag      int64
+	}{
+		"partly":      {kgo.Balancers(kgo.RangeBalancer()), 8},
+		"classic":     {kgo.Balancers(kgo.RangeBalancer()), 10},
+		"incremental": {kgo.ServerSideBalancer(), 10},
+	} {
+		n.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit(), test.protocol)
+		rig.Eventually(t, "the lag of "+group, func() error {
+			if info, err := admin.DescribeGroup(n.patient(), group); info.Lag != test.lag {
+				return fmt.Errorf("the SDK says %d, %v", info.Lag, err)
+			}
+			return nil
+		})
+		if lag := n.metric(fmt.Sprintf("millrace_group_lag{group=%q}", group)); lag != float64(test.lag) {
+			t.Errorf("%s: the metric says %v", group, lag)
+		}
+		b, total := n.browser(), fmt.Sprintf(`"members":1,"lag":%d`, test.lag)
+		b.expect("/api/groups?search="+group, 200, total)
+		b.expect("/api/group?name="+group, 200, total, `"partition":1,"committed":-1,"end":5,"lag":5`)
+	}
+}
