@@ -28,6 +28,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
 	"github.com/millrace/millrace/metadata"
 )
@@ -51,15 +52,15 @@ type Agent struct {
 	httpListener      net.Listener
 	kafkaTLS, httpTLS *tls.Config
 
-	home    compaction.Home
-	journal *metadata.Journal
-	guard   *auth.Guard
-	reader  *fetch.Reader
-	groups  *groups.Coordinator
-	broker  *kafka.Broker
-	server  *server.Server
-	upkeep  *compaction.Worker
-	probe   bucketProbe
+	nameplate backup.Nameplate
+	journal   *metadata.Journal
+	guard     *auth.Guard
+	reader    *fetch.Reader
+	groups    *groups.Coordinator
+	broker    *kafka.Broker
+	server    *server.Server
+	upkeep    *compaction.Worker
+	probe     bucketProbe
 
 	// closers undo the steps of Start, and run in reverse.
 	closers  []func()
@@ -174,10 +175,10 @@ func (a *Agent) join(ctx context.Context) error {
 
 func (a *Agent) serveKafka(context.Context) error {
 	c := &a.config
-	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.home.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
+	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
 	writer := intake.New(intake.Config{
-		Journal: a.journal, Bucket: a.home.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
+		Journal: a.journal, Bucket: a.nameplate.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(writer.Close)

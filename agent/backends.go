@@ -8,7 +8,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/metadata"
@@ -54,7 +54,7 @@ func (a *Agent) openBucket(ctx context.Context) error {
 	if c.WrapBucket != nil {
 		bucket = c.WrapBucket(bucket)
 	}
-	a.home = compaction.Home{Bucket: bucket, URL: c.Store}
+	a.nameplate = backup.Nameplate{Bucket: bucket, URL: c.Store}
 	return nil
 }
 
@@ -88,7 +88,7 @@ func (a *Agent) openJournal(ctx context.Context) error {
 	}
 	c := &a.config
 	store := metadata.NewEtcd(client, c.Etcd.Prefix)
-	if err := store.Pair(ctx, a.home); err != nil {
+	if err := store.Pair(ctx, a.nameplate); err != nil {
 		return err
 	}
 	a.journal, err = metadata.Open(ctx, store, metadata.Config{
@@ -99,5 +99,5 @@ func (a *Agent) openJournal(ctx context.Context) error {
 		return err
 	}
 	a.onClose(a.journal.Close)
-	return compaction.CheckBackup(ctx, a.journal, a.home.Bucket)
+	return backup.Check(ctx, a.journal, a.nameplate.Bucket)
 }

@@ -14,11 +14,10 @@ import (
 // The build that test/faults runs does in seconds what others do in hours, and has a clock that can be set.
 func init() {
 	agentPace = func() compaction.Config {
-		return compaction.Config{
-			Interval: time.Second, BackupInterval: time.Second, MergeAge: time.Second,
-			MinSegmentAge: time.Second, AgeSealsPerSecond: 1, RewriteAfter: 2 * time.Second, PurgeAfter: 5 * time.Second,
-			GarbageGrace: time.Millisecond, OrphanAge: 3 * time.Second,
-		}
+		c := compaction.AgentConfig()
+		c.Interval, c.BackupInterval, c.MergeAge, c.MinSegmentAge = time.Second, time.Second, time.Second, time.Second
+		c.RewriteAfter, c.PurgeAfter, c.GarbageGrace, c.OrphanAge = 2*time.Second, 5*time.Second, time.Millisecond, 3*time.Second
+		return c
 	}
 	checkpointBytes = 64 << 10
 	groups.IncrementalSessionMs = 6000

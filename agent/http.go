@@ -109,8 +109,8 @@ func (p *bucketProbe) reachable(a *Agent) bool {
 	if time.Since(p.asked) >= bucketProbeInterval {
 		ctx, cancel := context.WithTimeout(context.Background(), readinessTimeout)
 		defer cancel()
-		marker, _ := a.home.ReadNameplate(ctx)
-		p.ok, p.asked = marker != nil, time.Now()
+		plate, _ := a.nameplate.ReadNameplate(ctx)
+		p.ok, p.asked = plate != nil, time.Now()
 	}
 	return p.ok
 }

@@ -12,8 +12,8 @@ import (
 const (
 	// lastBackupTimeout bounds the backup that a stopping agent makes.
 	lastBackupTimeout = 3 * time.Second
-	// markerInterval is how often the bucket's marker is read, to notice a recovery by someone else.
-	markerInterval = 15 * time.Second
+	// nameplateInterval is how often the bucket's nameplate is read, to notice a recovery by someone else.
+	nameplateInterval = 15 * time.Second
 )
 
 // Only faults.go changes these.
@@ -29,28 +29,28 @@ func (a *Agent) startUpkeep(context.Context) error {
 		pace = compaction.DevConfig()
 	}
 	pace.Logger = a.log
-	a.upkeep = compaction.New(a.journal, a.home.Bucket, pace)
+	a.upkeep = compaction.New(a.journal, a.nameplate.Bucket, pace)
 	a.registerUpkeepMetrics()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var tasks sync.WaitGroup
 	tasks.Go(func() { a.upkeep.Run(ctx) })
-	tasks.Go(func() { a.watchMarker(ctx) })
+	tasks.Go(func() { a.watchNameplate(ctx) })
 	a.onClose(func() {
 		cancel()
 		tasks.Wait()
 		ctx, cancel := context.WithTimeout(context.Background(), lastBackupTimeout)
 		defer cancel()
-		if err := a.upkeep.Finish(ctx); err != nil {
+		if err := a.upkeep.Backup.Finish(ctx); err != nil {
 			a.log.Warn("stopping with the backup a little behind", "cause", err)
 		}
 	})
 	return nil
 }
 
-// watchMarker stops the agent if the bucket has passed to another incarnation.
-func (a *Agent) watchMarker(ctx context.Context) {
-	ticker := time.NewTicker(markerInterval)
+// watchNameplate stops the agent if the bucket has passed to another incarnation.
+func (a *Agent) watchNameplate(ctx context.Context) {
+	ticker := time.NewTicker(nameplateInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -58,8 +58,8 @@ func (a *Agent) watchMarker(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if marker, _ := a.home.ReadNameplate(ctx); marker != nil {
-			if err := a.journal.Nameplate().Matches(*marker, a.home); err != nil {
+		if plate, _ := a.nameplate.ReadNameplate(ctx); plate != nil {
+			if err := a.journal.Nameplate().Matches(*plate, a.nameplate); err != nil {
 				a.journal.Halt(err)
 			}
 		}

@@ -3,13 +3,12 @@ package compaction
 import (
 	"context"
 	"errors"
+	"slices"
 
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
-
-// maxKeysPerPass bounds the key map, at about 30 MiB. More keys take more passes.
-const maxKeysPerPass = 400_000
 
 // errEnough ends a walk over batches early.
 var errEnough = errors.New("enough")
@@ -43,7 +42,7 @@ func (w *Worker) cleaningDue(v view) bool {
 
 // pass is the plan for one pass of key compaction over a partition.
 type pass struct {
-	groups            [][]piece // consecutive segments that may become one
+	groups            [][]extent.Ref // consecutive segments that may become one
 	dirtyFrom, end    int64
 	deleteRetentionMs int64
 }
@@ -57,7 +56,7 @@ func (w *Worker) planPass(id state.PartitionID) (p pass) {
 		p = pass{dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End, deleteRetentionMs: v.config.DeleteRetentionMs}
 		for len(sealed) > 0 {
 			group, _ := v.joinable(sealed)
-			p.groups, sealed = append(p.groups, v.pieces(group)), sealed[len(group):]
+			p.groups, sealed = append(p.groups, v.refs(group)), sealed[len(group):]
 		}
 	})
 	return p
@@ -67,7 +66,7 @@ func (w *Worker) planPass(id state.PartitionID) (p pass) {
 func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
 	p := w.planPass(id)
 	for goal := p.end; len(p.groups) > 0; p = w.planPass(id) {
-		point, err := w.runPass(ctx, p)
+		point, err := w.makePass(ctx, p)
 		if err == nil {
 			err = w.commit(ctx, &state.MarkClean{Partition: id, Point: point})
 		}
@@ -82,9 +81,9 @@ func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
 	return nil
 }
 
-// runPass goes from the oldest segment on and stops at the first failure. So a tombstone gets its
+// makePass goes from the oldest segment on and stops at the first failure. So a tombstone gets its
 // delete horizon only once every older record of its key is gone, and its going brings none back.
-func (w *Worker) runPass(ctx context.Context, p pass) (state.CleanPoint, error) {
+func (w *Worker) makePass(ctx context.Context, p pass) (state.CleanPoint, error) {
 	c := newCleaner(w.nowMs(), p.deleteRetentionMs)
 	if err := w.mapKeys(ctx, p, c); err != nil {
 		return state.CleanPoint{}, err
@@ -115,61 +114,46 @@ func (w *Worker) runPass(ctx context.Context, p pass) (state.CleanPoint, error) 
 // mapKeys notes the last offset of each key in the dirty part, until the map is full.
 func (w *Worker) mapKeys(ctx context.Context, p pass, c *cleaner) error {
 	c.mappedTo = max(p.end, p.dirtyFrom)
+	dirty := slices.DeleteFunc(slices.Concat(p.groups...), func(r extent.Ref) bool { return r.End <= p.dirtyFrom })
 	var pace pacer
-	for _, group := range p.groups {
-		for _, piece := range group {
-			if piece.End <= p.dirtyFrom {
-				continue
-			}
-			source, err := piece.open(ctx, w.bucket)
-			if err != nil {
-				return err
-			}
-			aborted := indexAborted(source.aborted)
-			err = source.each(ctx, p.dirtyFrom, func(b record.Batch) error {
-				if b.Control() || aborted.holds(b) {
-					return nil
-				}
-				if err := c.learn(b, p.dirtyFrom, w.maxKeys); err != nil {
-					return err
-				}
-				return pace.handled(ctx, len(b))
-			})
-			if errors.Is(err, errEnough) {
+	err := extent.Scan(ctx, w.bucket, dirty, func(source *extent.Contents) error {
+		aborted := indexAborted(source.Aborted)
+		return source.Each(ctx, p.dirtyFrom, func(b segment.Numbered) error {
+			if b.Batch.Control() || aborted.holds(b.Batch) {
 				return nil
 			}
-			if err != nil {
+			if err := c.learn(b.Batch, p.dirtyFrom, w.config.KeysPerPass); err != nil {
 				return err
 			}
-		}
+			return pace.handled(ctx, len(b.Batch))
+		})
+	})
+	if errors.Is(err, errEnough) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // changes reports whether c would change any of the segments. It reads only up to the first change.
-func (w *Worker) changes(ctx context.Context, group []piece, c *cleaner) (bool, error) {
+func (w *Worker) changes(ctx context.Context, group []extent.Ref, c *cleaner) (bool, error) {
 	var pace pacer
-	for _, piece := range group {
-		source, err := piece.open(ctx, w.bucket)
-		if err != nil || len(source.aborted) > 0 {
-			return true, err
+	err := extent.Scan(ctx, w.bucket, group, func(source *extent.Contents) error {
+		if len(source.Aborted) > 0 {
+			return errEnough
 		}
-		err = source.each(ctx, 0, func(b record.Batch) error {
-			kept, err := c.filter(b, nil)
+		return source.Each(ctx, 0, func(b segment.Numbered) error {
+			kept, err := c.filter(b.Batch, nil)
 			if err != nil {
 				return err
 			}
-			if kept == nil || &kept[0] != &b[0] {
+			if kept == nil || &kept[0] != &b.Batch[0] {
 				return errEnough
 			}
-			return pace.handled(ctx, len(b))
+			return pace.handled(ctx, len(kept))
 		})
-		if errors.Is(err, errEnough) {
-			return true, nil
-		}
-		if err != nil {
-			return false, err
-		}
+	})
+	if errors.Is(err, errEnough) {
+		return true, nil
 	}
-	return false, nil
+	return false, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -11,8 +12,8 @@ import (
 // garbagePerCommand is how many objects are deleted before the state forgets them.
 const garbagePerCommand = 4096
 
-// collect deletes garbage, and now and then searches the bucket for more. Slot 0's holder does both.
-func (w *Worker) collect(ctx context.Context) error {
+// Collect deletes garbage, and now and then searches the bucket for more. Slot 0's holder does both.
+func (w *Worker) Collect(ctx context.Context) error {
 	if !w.journal.Holds(0) {
 		return nil
 	}
@@ -23,17 +24,17 @@ func (w *Worker) collect(ctx context.Context) error {
 	return errors.Join(w.condemnOrphans(ctx), w.abortUploads(ctx))
 }
 
-// deleteGarbage is the only place that deletes records. It waits for the backup to hold the entry that
+// deleteGarbage is the only step that deletes records. It waits for the backup to hold the entry that
 // made an object garbage, so that no state which recovery could load refers to it.
 func (w *Worker) deleteGarbage(ctx context.Context) error {
-	through := min(w.backedUp.Load(), w.journal.PlaceAgo(w.config.GarbageGrace))
+	through := min(w.Backup.Through(), w.journal.PlaceAgo(w.config.GarbageGrace))
 	for {
 		var forget state.ForgetGarbage
 		var names []string
 		w.journal.View(func(s *state.State) {
 			for id, o := range s.Garbage {
 				if o.Place <= through && len(forget.Objects) < garbagePerCommand {
-					forget.Objects, names = append(forget.Objects, id), append(names, allNames(id, o)...)
+					forget.Objects, names = append(forget.Objects, id), append(names, extent.FileNames(id, o.Path)...)
 				}
 			}
 		})
@@ -63,7 +64,7 @@ func (w *Worker) condemnOrphans(ctx context.Context) error {
 				for _, object := range page {
 					after = object.Name
 					l, _, ours := segment.ParseName(object.Name)
-					if ours && w.now().Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(stateID(l.ID)) {
+					if ours && w.now().Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(extent.ObjectID(l.ID)) {
 						condemn.Orphans = append(condemn.Orphans, orphanAt(l))
 					}
 				}
@@ -80,7 +81,7 @@ func (w *Worker) condemnOrphans(ctx context.Context) error {
 }
 
 func orphanAt(l segment.Location) state.Orphan {
-	orphan := state.Orphan{ID: stateID(l.ID)}
+	orphan := state.Orphan{ID: extent.ObjectID(l.ID)}
 	if l.ID.Kind == segment.Sealed {
 		orphan.Path = &state.SegmentPath{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
 	}
@@ -96,7 +97,7 @@ func (w *Worker) abortUploads(ctx context.Context) error {
 	for _, upload := range uploads {
 		l, _, abandoned := segment.ParseName(upload.Name)
 		w.journal.View(func(s *state.State) {
-			id := stateID(l.ID)
+			id := extent.ObjectID(l.ID)
 			abandoned = abandoned && (s.IsOrphan(id) || s.Objects[id] != nil || s.Garbage[id] != nil)
 		})
 		if abandoned {

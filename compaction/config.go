@@ -2,7 +2,15 @@ package compaction
 
 import (
 	"log/slog"
+	"runtime"
 	"time"
+)
+
+const (
+	// maxJobsAtOnce bounds memory, since each job holds up to 96 MiB.
+	maxJobsAtOnce = 4
+	// maxKeysPerPass makes a key map of about 30 MiB.
+	maxKeysPerPass = 400_000
 )
 
 // Config sets the pace of a Worker. Start from AgentConfig or DevConfig. No value here can lose data.
@@ -25,8 +33,14 @@ type Config struct {
 	GarbageGrace time.Duration
 	// OrphanAge is how old an orphan must be to go, and the pause between searches for them.
 	OrphanAge time.Duration
+	// JobsAtOnce is how many merges, and how many seals, go on side by side.
+	JobsAtOnce int
+	// KeysPerPass bounds key compaction's map. More keys take more passes.
+	KeysPerPass int
 
 	Logger *slog.Logger
+	// Now is the wall clock, or nil for the machine's.
+	Now func() time.Time
 }
 
 // AgentConfig is the pace for a bucket that bills each request.
@@ -35,6 +49,7 @@ func AgentConfig() Config {
 		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: 2 * time.Minute,
 		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
 		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
+		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysPerPass: maxKeysPerPass,
 	}
 }
 

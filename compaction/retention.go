@@ -12,8 +12,8 @@ import (
 // that is shorter. Kafka looks every five minutes, and those who replay old data count on that.
 const arrivalGrace = 5 * time.Minute
 
-// expire applies retention.ms and retention.bytes to this agent's partitions.
-func (w *Worker) expire(ctx context.Context) error {
+// Expire applies retention.ms and retention.bytes to this agent's partitions.
+func (w *Worker) Expire(ctx context.Context) error {
 	var starts []state.LogStart
 	now := w.nowMs()
 	w.scanHeld(func(v view) {

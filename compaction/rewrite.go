@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -17,10 +17,10 @@ const (
 	retentionShare = 4
 )
 
-// rewriteSegments makes segments out of segments in this agent's partitions: it compacts keys, joins
+// RewriteSegments makes segments out of segments in this agent's partitions: it compacts keys, joins
 // small segments, and drops the deleted start of a first one. One goroutine does all three, or they
 // would refuse each other's work.
-func (w *Worker) rewriteSegments(ctx context.Context) error {
+func (w *Worker) RewriteSegments(ctx context.Context) error {
 	var jobs []func(context.Context) error
 	var dirty int64
 	avoided := w.avoidedObjects()
@@ -36,8 +36,8 @@ func (w *Worker) rewriteSegments(ctx context.Context) error {
 				return w.clean(ctx, id)
 			})
 		} else if extents := w.untidy(v, sealed); len(extents) > 0 && w.ageSeals.AllowN(w.now(), 1) {
-			pieces := v.pieces(extents)
-			jobs = append(jobs, func(ctx context.Context) error { return w.rewrite(ctx, pieces, nil) })
+			refs := v.refs(extents)
+			jobs = append(jobs, func(ctx context.Context) error { return w.rewrite(ctx, refs, nil) })
 		}
 	})
 	w.stats.cleanBacklog.Store(dirty)
@@ -84,34 +84,30 @@ func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64
 }
 
 // rewrite replaces consecutive segments with one, which holds what c keeps, or everything if c is nil.
-func (w *Worker) rewrite(ctx context.Context, pieces []piece, c *cleaner) error {
-	s, err := w.beginSegment(ctx, pieces)
+func (w *Worker) rewrite(ctx context.Context, refs []extent.Ref, c *cleaner) error {
+	s, err := w.beginSegment(ctx, refs)
 	if err != nil {
 		return err
 	}
 	defer s.release()
-	for _, p := range pieces {
-		source, err := p.open(ctx, w.bucket)
-		if err != nil {
-			return err
-		}
+	err = extent.Scan(ctx, w.bucket, refs, func(source *extent.Contents) error {
 		if c == nil {
 			// A cleaner drops aborted records, and their entries must go with them: one that outlived
 			// its marker would hide the producer's later records.
-			s.aborted = append(s.aborted, source.aborted...)
+			s.aborted = append(s.aborted, source.Aborted...)
+			return source.Each(ctx, 0, s.append)
 		}
-		aborted := indexAborted(source.aborted)
-		err = source.each(ctx, 0, func(b record.Batch) (err error) {
-			if c != nil {
-				if b, err = c.filter(b, aborted); b == nil {
-					return err
-				}
+		aborted := indexAborted(source.Aborted)
+		return source.Each(ctx, 0, func(b segment.Numbered) error {
+			kept, err := c.filter(b.Batch, aborted)
+			if kept == nil {
+				return err
 			}
-			return s.append(segment.Placed{Base: b.BaseOffset(), Batch: b})
+			return s.append(segment.Numbered{Base: kept.BaseOffset(), Batch: kept})
 		})
-		if err != nil {
-			return err
-		}
+	})
+	if err != nil {
+		return err
 	}
 	return s.commit(&w.stats.rewrites)
 }

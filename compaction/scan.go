@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -78,50 +79,19 @@ func (w *Worker) look(id state.PartitionID, visit func(view)) {
 
 // split returns the partition's segments, which come first, and the extents after them.
 func (v view) split() (sealed, unsealed []state.Extent) {
-	n := sort.Search(len(v.Extents), func(i int) bool { return v.Extents[i].Object.Kind != state.Segment })
+	n := sort.Search(len(v.Extents), func(i int) bool { return v.Extents[i].Kind() != state.InSegment })
 	return v.Extents[:n], v.Extents[n:]
 }
 
 // arrival returns when the first and the last records in an extent's object reached the cluster.
 func (v view) arrival(e state.Extent) (oldestMs, newestMs int64) {
-	if e.Marker != nil {
-		return e.MaxTimestamp, e.MaxTimestamp
+	if o := v.s.Objects[e.Object]; o != nil {
+		return o.OldestMs, o.NewestMs
 	}
-	o := v.s.Objects[e.Object]
-	return o.OldestMs, o.NewestMs
+	return e.MaxTimestamp, e.MaxTimestamp
 }
 
-// origin is what a job keeps of a partition, as it stood at the place seen.
-type origin struct {
-	id      state.PartitionID
-	topic   string
-	topicID state.TopicID
-	start   int64
-	epochs  []state.EpochStart
-	seen    uint64
-}
-
-func (v view) origin() *origin {
-	return &origin{v.id, v.topic.Name, v.topic.ID, v.Start, slices.Clone(v.Epochs), v.s.Count}
-}
-
-// piece is an extent with all that it takes to read it.
-type piece struct {
-	state.Extent
-	of   *origin
-	home *state.SegmentPath
-}
-
-func (p piece) name() string { return ObjectName(p.Object, &state.Object{Path: p.home}) }
-
-// pieces copies extents of the partition.
-func (v view) pieces(extents []state.Extent) []piece {
-	of := v.origin()
-	pieces := make([]piece, len(extents))
-	for i, e := range extents {
-		if pieces[i] = (piece{Extent: e, of: of}); e.Object.Kind == state.Segment {
-			pieces[i].home = v.s.Objects[e.Object].Path
-		}
-	}
-	return pieces
+// refs copies extents of the partition.
+func (v view) refs(extents []state.Extent) []extent.Ref {
+	return extent.LogOf(v.s, v.id).Refs(v.s, extents)
 }

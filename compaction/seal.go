@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
@@ -23,8 +24,8 @@ func segmentBytes(config *topicconfig.Values) int64 {
 	return min(max(config.SegmentBytes, minSegmentBytes), maxSegmentBytes)
 }
 
-// seal goes on without a pause while it makes headway, since a partition may hold many segments' worth.
-func (w *Worker) seal(ctx context.Context) error {
+// Seal goes on without a pause while it makes headway, since a partition may hold many segments' worth.
+func (w *Worker) Seal(ctx context.Context) error {
 	for {
 		before := w.stats.seals.Load()
 		if err := w.sealRound(ctx); err != nil || w.stats.seals.Load() == before {
@@ -61,7 +62,7 @@ func (w *Worker) sealRound(ctx context.Context) error {
 			return w.sealPartition(ctx, next.id, avoided)
 		})
 	}
-	return w.runJobs(ctx, w.jobsAtOnce, jobs)
+	return w.runJobs(ctx, w.config.JobsAtOnce, jobs)
 }
 
 // sealable returns the extents that are due to become the partition's next segment.
@@ -74,7 +75,7 @@ func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []st
 		if bytes >= limit || e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan || avoided[e.Object] {
 			break
 		}
-		if n, bytes = n+1, bytes+e.Bytes; e.Object.Kind == state.Pack {
+		if n, bytes = n+1, bytes+e.Bytes; e.Kind() == state.InPack {
 			packed = n
 		}
 	}
@@ -94,32 +95,33 @@ func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []st
 
 // sealPartition plans afresh, since its turn may have been long in coming.
 func (w *Worker) sealPartition(ctx context.Context, id state.PartitionID, avoided map[state.ObjectID]bool) error {
-	var pieces []piece
+	var refs []extent.Ref
 	var aborted []segment.AbortedTxn
 	w.look(id, func(v view) {
 		if extents, _ := w.sealable(v, avoided); len(extents) > 0 {
-			pieces, aborted = v.pieces(extents), v.abortedIn(extents[0].Base, extents[len(extents)-1].End)
+			refs, aborted = v.refs(extents), extent.AbortedIn(v.Partition, extents[0].Base, extents[len(extents)-1].End)
 		}
 	})
-	if len(pieces) == 0 {
+	if len(refs) == 0 {
 		return nil
 	}
-	s, err := w.beginSegment(ctx, pieces)
+	s, err := w.beginSegment(ctx, refs)
 	if err != nil {
 		return err
 	}
 	defer s.release()
 	var parts []state.Cut
-	err = readUnsealed(ctx, w.bucket, pieces, func(batches []segment.Placed) error {
-		part := state.Cut{Offset: batches[0].Base, Batches: int32(len(batches))}
-		for _, b := range batches {
-			if err := s.append(b); err != nil {
-				return err
+	err = extent.Scan(ctx, w.bucket, refs, func(c *extent.Contents) error {
+		var part state.Cut
+		err := c.Each(ctx, 0, func(b segment.Numbered) error {
+			if part.Batches++; part.Batches == 1 {
+				part.Offset = b.Base
 			}
 			part.Bytes += int64(len(b.Batch))
-		}
+			return s.append(b)
+		})
 		parts = append(parts, part)
-		return nil
+		return err
 	})
 	if err != nil {
 		return err

@@ -1,22 +1,21 @@
 package compaction
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// newSegment is a segment on its way to replace consecutive pieces of one partition.
+// newSegment is a segment on its way to replace consecutive extents of one partition.
 type newSegment struct {
 	ctx      context.Context
 	worker   *Worker
 	id       state.ObjectID
 	finish   func()
-	of       *origin
+	log      *extent.Log
 	from, to int64
 	writer   *segment.Writer // made for the first batch, which decides the segment's name
 	pace     pacer
@@ -26,40 +25,40 @@ type newSegment struct {
 }
 
 // beginSegment reserves a name. The caller must call release.
-func (w *Worker) beginSegment(ctx context.Context, pieces []piece) (*newSegment, error) {
+func (w *Worker) beginSegment(ctx context.Context, refs []extent.Ref) (*newSegment, error) {
 	id, finish, err := w.journal.NewObject(ctx, state.Segment)
 	if err != nil {
 		return nil, err
 	}
-	of := pieces[0].of
-	return &newSegment{ctx: ctx, worker: w, id: id, finish: finish, of: of, from: max(pieces[0].Base, of.start), to: pieces[len(pieces)-1].End}, nil
+	log := refs[0].Log
+	return &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, from: max(refs[0].Base, log.Start), to: refs[len(refs)-1].End}, nil
 }
 
 func (s *newSegment) open(firstBatch int64) {
 	if s.writer == nil {
-		home := state.SegmentPath{Topic: s.of.topic, TopicID: s.of.topicID, Partition: s.of.id.Index, Base: min(s.from, firstBatch)}
-		s.writer = segment.NewWriter(s.ctx, s.worker.bucket, location(s.id, home))
+		path := state.SegmentPath{Topic: s.log.Topic, TopicID: s.log.TopicID, Partition: s.log.ID.Index, Base: min(s.from, firstBatch)}
+		s.writer = segment.NewWriter(s.ctx, s.worker.bucket, extent.Location(s.id, path))
 	}
 }
 
-func (s *newSegment) append(p segment.Placed) error {
+func (s *newSegment) append(p segment.Numbered) error {
 	s.open(p.Base)
-	if err := s.writer.Append(p, state.EpochAt(s.of.epochs, p.Base)); err != nil {
+	if err := s.writer.Append(p, state.EpochAt(s.log.Epochs, p.Base)); err != nil {
 		return err
 	}
 	return s.pace.handled(s.ctx, len(p.Batch))
 }
 
-// commit finishes the upload, puts the segment in the place of its pieces, and counts that in done.
+// commit finishes the upload, lets the segment replace its sources, and counts that in done.
 func (s *newSegment) commit(done *atomic.Int64) error {
 	s.open(s.from)
-	summary, err := s.writer.Close(s.to, distinct(s.aborted))
+	summary, err := s.writer.Close(s.to, extent.Distinct(s.aborted))
 	if err != nil {
 		return err
 	}
 	s.worker.stats.writtenBytes.Add(summary.Stored)
-	err = s.worker.commit(s.ctx, &state.Replace{Object: s.id, Size: summary.Stored, Seen: s.of.seen, Ranges: []state.Replacement{{
-		Partition: s.of.id, Start: s.of.start, Cuts: s.cuts,
+	err = s.worker.commit(s.ctx, &state.Replace{Object: s.id, Size: summary.Stored, Seen: s.log.Seen, Ranges: []state.Replacement{{
+		Partition: s.log.ID, Start: s.log.Start, Cuts: s.cuts,
 		Extent: state.Extent{Base: summary.Base, End: summary.End, Length: summary.Stored, Bytes: summary.Bytes, MaxTimestamp: summary.MaxTimestamp},
 	}}})
 	if err == nil {
@@ -73,18 +72,4 @@ func (s *newSegment) release() {
 		s.writer.Abort()
 	}
 	s.finish()
-}
-
-// distinct orders transactions by their markers, and drops the repeats of one that spans several segments.
-func distinct(aborted []segment.AbortedTxn) []segment.AbortedTxn {
-	slices.SortFunc(aborted, func(a, b segment.AbortedTxn) int { return cmp.Compare(a.Last, b.Last) })
-	return slices.Compact(aborted)
-}
-
-// abortedIn returns the aborted transactions that the state knows to overlap the offsets from base up to end.
-func (v view) abortedIn(base, end int64) (aborted []segment.AbortedTxn) {
-	for _, a := range v.AbortedIn(base, end) {
-		aborted = append(aborted, segment.AbortedTxn{ProducerID: a.ProducerID, First: a.First, Last: a.Last})
-	}
-	return aborted
 }

@@ -11,8 +11,6 @@ type counters struct {
 	merges, seals, rewrites, cleanings atomic.Int64
 	writtenBytes, deleted, failures    atomic.Int64
 	sealBacklog, cleanBacklog          atomic.Int64
-	// backupCurrentMs is when the backup last held all that this agent had applied, or zero if another agent makes it.
-	backupCurrentMs atomic.Int64
 }
 
 // Stats are a Worker's figures, for metrics.
@@ -36,10 +34,7 @@ func (w *Worker) Stats() Stats {
 	stats := Stats{
 		Merges: c.merges.Load(), Seals: c.seals.Load(), Rewrites: c.rewrites.Load(), KeyCompactions: c.cleanings.Load(),
 		WrittenBytes: c.writtenBytes.Load(), DeletedObjects: c.deleted.Load(), Failures: c.failures.Load(),
-		SealBacklog: c.sealBacklog.Load(), KeyCompactionBacklog: c.cleanBacklog.Load(),
-	}
-	if current := c.backupCurrentMs.Load(); current != 0 {
-		stats.BackupAge = time.Duration(max(w.nowMs()-current, 0)) * time.Millisecond
+		SealBacklog: c.sealBacklog.Load(), KeyCompactionBacklog: c.cleanBacklog.Load(), BackupAge: w.Backup.Age(),
 	}
 	w.journal.View(func(s *state.State) {
 		stats.UnmergedExtents, stats.GarbageObjects = int64(s.UnmergedExtents()), int64(len(s.Garbage))

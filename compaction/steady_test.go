@@ -1,4 +1,4 @@
-package compaction
+package compaction_test
 
 import (
 	"fmt"
@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objectstore"
+	"github.com/millrace/millrace/test/sim"
 )
 
 // BenchmarkSteadyLoad has three zones write the same 1,000 partitions for four simulated hours, with an
@@ -25,31 +27,30 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 	const flushInterval, partitionsPerFlush = 2 * time.Second, 100
 	const ticksPerHour = int(time.Hour / flushInterval)
 	for b.Loop() {
-		c := newClusterOn(b, directoryBucket(b))
-		c.logs = nil
-		ids := c.createTopic("t", 1000, "retention.ms=3600000", "segment.ms=2700000")
-		zones, random := []*agent{c.front, c.join(), c.join()}, rand.New(rand.NewPCG(1, 1))
-		c.front.config = AgentConfig()
+		c := sim.NewClusterOn(b, sim.DirectoryBucket(b))
+		c.Logs, c.Front = nil, c.Join(func(c *compaction.Config) { c.MergeAge = compaction.AgentConfig().MergeAge })
+		ids := c.CreateTopic("t", 1000, "retention.ms=3600000", "segment.ms=2700000")
+		zones, random := []*sim.Agent{c.Front, c.Join(), c.Join()}, rand.New(rand.NewPCG(1, 1))
 		var intakeBytes int64
 		peaks := map[string]float64{}
 		for tick := range 4 * ticksPerHour {
-			var batches []sent
+			var batches []sim.Sent
 			for range partitionsPerFlush {
-				batches = append(batches, c.batchOf(ids[random.IntN(len(ids))], nil, codec,
-					record.Record{Timestamp: c.clockMs.Load(), Value: jsonRecord(random)}))
+				batches = append(batches, c.BatchOf(ids[random.IntN(len(ids))], nil, codec,
+					record.Record{Timestamp: c.NowMs(), Value: jsonRecord(random)}))
 			}
-			before := c.bucket.Bytes(objectstore.OpPut)
-			zones[tick%3].upload(batches...)()
-			intakeBytes += c.bucket.Bytes(objectstore.OpPut) - before
-			if c.advance(flushInterval); tick%5 == 0 {
-				c.front.run(c.front.steps()...)
+			before := c.Bucket.Bytes(objectstore.OpPut)
+			zones[tick%3].Upload(batches...)()
+			intakeBytes += c.Bucket.Bytes(objectstore.OpPut) - before
+			if c.Advance(flushInterval); tick%5 == 0 {
+				c.Front.Take(c.Front.Steps()...)
 			}
 			if hour := 1 + tick/ticksPerHour; hour%2 == 0 && tick%100 == 0 {
 				var memory runtime.MemStats
 				runtime.GC()
 				runtime.ReadMemStats(&memory)
 				for unit, value := range map[string]int{
-					"state-KiB": len(c.s.Checkpoint()) >> 10, "objects": len(c.names("")), "heap-MiB": int(memory.HeapAlloc >> 20),
+					"state-KiB": len(c.State.Checkpoint()) >> 10, "objects": len(c.Names("")), "heap-MiB": int(memory.HeapAlloc >> 20),
 				} {
 					unit = fmt.Sprintf("%s@%dh", unit, hour)
 					peaks[unit] = max(peaks[unit], float64(value))
@@ -59,7 +60,7 @@ func steadyLoad(b *testing.B, codec record.Codec) {
 		for unit, peak := range peaks {
 			b.ReportMetric(peak, unit)
 		}
-		times := float64(c.bucket.Bytes(objectstore.OpPut)) / float64(intakeBytes)
+		times := float64(c.Bucket.Bytes(objectstore.OpPut)) / float64(intakeBytes)
 		if b.ReportMetric(times, "written/intake"); times > 4 {
 			b.Errorf("intake's bytes were written %.1f times", times)
 		}

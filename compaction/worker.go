@@ -6,15 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -30,53 +29,33 @@ const (
 	complaintInterval = time.Minute
 	// ageSealBurst is how many seals by age an agent may save up.
 	ageSealBurst = 100
-	// maxJobsAtOnce bounds the merges, and the seals, that run side by side. Each holds up to 96 MiB.
-	maxJobsAtOnce = 4
 )
 
-// errOvertaken means that another agent, or retention, got there first. It is no fault.
-var errOvertaken = errors.New("overtaken by other work")
+// ErrOvertaken means that another agent, or retention, got there first. It is no fault.
+var ErrOvertaken = errors.New("overtaken by other work")
 
-// journal is what a Worker needs of a metadata.Journal.
-type journal interface {
-	View(func(*state.State))
-	Holds(slot int) bool
-	Barrier(context.Context) error
+// Journal is what a Worker needs of a metadata.Journal.
+type Journal interface {
+	backup.Journal
 	PlaceAgo(time.Duration) uint64
 	NewObject(context.Context, state.ObjectKind) (state.ObjectID, func(), error)
 	AppendAll(context.Context, ...state.Command) []metadata.Outcome
-	EntriesAfter(place uint64) ([][]byte, bool)
-	Snapshot(context.Context) (*state.State, error)
-	Halt(error)
-}
-
-type liveJournal struct{ *metadata.Journal }
-
-func (j liveJournal) Snapshot(ctx context.Context) (*state.State, error) {
-	return j.Etcd().Snapshot(ctx)
 }
 
 // Worker does one agent's share of the upkeep.
 type Worker struct {
-	journal     journal
-	bucket      objectstore.Bucket
-	config      Config
-	log         *slog.Logger
-	now         func() time.Time
-	incarnation uint32
+	// Backup is written by Run, and says what may be deleted.
+	Backup *backup.Writer
 
-	jobsAtOnce int
-	maxKeys    int
-	ageSeals   *rate.Limiter
-	stats      counters
+	journal Journal
+	bucket  objectstore.Bucket
+	config  Config
+	log     *slog.Logger
+	now     func() time.Time
 
-	// tip belongs to the backup's goroutine, and is nil while it has to be read from the bucket.
-	tip *backupTip
-	// So do these: when it last tried, and the place up to which it has looked for a reason to hurry.
-	backupTriedMs int64
-	lookedThrough uint64
-	// backedUp is a place that the backup is known to hold.
-	backedUp atomic.Uint64
+	ageSeals *rate.Limiter
+	stats    counters
+
 	// sweptMs belongs to the collector's goroutine.
 	sweptMs int64
 
@@ -84,20 +63,19 @@ type Worker struct {
 	avoided map[state.ObjectID]time.Time // until when
 }
 
-// New returns a Worker, which does nothing before Run.
-func New(journal *metadata.Journal, bucket objectstore.Bucket, config Config) *Worker {
-	return newWorker(liveJournal{journal}, bucket, config, wallclock.Now)
-}
-
-func newWorker(journal journal, bucket objectstore.Bucket, config Config, now func() time.Time) *Worker {
+// New returns a Worker, which does nothing before Run, or before one of its steps is called.
+func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
+	now := config.Now
+	if now == nil {
+		now = wallclock.Now
+	}
 	w := &Worker{
+		Backup:  backup.NewWriter(journal, bucket, config.BackupInterval, now),
 		journal: journal, bucket: bucket, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), now: now,
-		jobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), maxKeys: maxKeysPerPass,
 		ageSeals: rate.NewLimiter(rate.Limit(config.AgeSealsPerSecond), ageSealBurst), avoided: map[state.ObjectID]time.Time{},
 	}
 	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
 	w.sweptMs = w.nowMs() - config.OrphanAge.Milliseconds()*5/6
-	journal.View(func(s *state.State) { w.incarnation = s.Incarnation })
 	return w
 }
 
@@ -105,27 +83,19 @@ func newWorker(journal journal, bucket objectstore.Bucket, config Config, now fu
 func (w *Worker) Run(ctx context.Context) {
 	var steps sync.WaitGroup
 	for name, step := range map[string]func(context.Context) error{
-		"merge": w.merge, "seal": w.seal, "retention": w.expire, "rewrite of segments": w.rewriteSegments, "garbage collection": w.collect,
+		"merge": w.Merge, "seal": w.Seal, "retention": w.Expire, "rewrite of segments": w.RewriteSegments, "garbage collection": w.Collect,
 	} {
 		steps.Go(func() { w.repeat(ctx, name, w.config.Interval, step) })
 	}
-	w.repeat(ctx, "backup", promptBackupInterval, w.backUpIfDue)
+	w.repeat(ctx, "backup", backup.PromptInterval, w.Backup.WriteIfDue)
 	steps.Wait()
-}
-
-// Finish backs up what is left, once Run has returned. It needs no lease, which a stopping agent has given away.
-func (w *Worker) Finish(ctx context.Context) error {
-	if err := w.copyJournal(ctx); !errors.Is(err, errOvertaken) {
-		return err
-	}
-	return nil
 }
 
 func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration, step func(context.Context) error) {
 	complaints := rate.Sometimes{Interval: complaintInterval}
 	for sleep(ctx, interval) {
 		err := step(ctx)
-		if err == nil || errors.Is(err, errOvertaken) || ctx.Err() != nil {
+		if err == nil || errors.Is(err, ErrOvertaken) || ctx.Err() != nil {
 			continue
 		}
 		w.stats.failures.Add(1)
@@ -148,36 +118,23 @@ func (w *Worker) runJobs(ctx context.Context, atOnce int, jobs []func(context.Co
 	return group.Wait()
 }
 
-// objectError is a fault in reading one object.
-type objectError struct {
-	id state.ObjectID
-	error
-}
-
-func (e objectError) Unwrap() error { return e.error }
-
-// unreadable reports whether an error is the object's fault, and not the store's.
-func unreadable(err error) bool {
-	return errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, segment.ErrDamaged) || errors.Is(err, segment.ErrNewerFormat)
-}
-
 // excuse returns nil for an error that concerns only its own job.
 func (w *Worker) excuse(err error) error {
-	if errors.Is(err, errOvertaken) {
+	if errors.Is(err, ErrOvertaken) {
 		return nil
 	}
-	var fault objectError
-	if !errors.As(err, &fault) || !unreadable(err) {
+	var fault extent.ObjectError
+	if !errors.As(err, &fault) || !extent.Unreadable(err) {
 		return err
 	}
 	live := false
-	w.journal.View(func(s *state.State) { live = s.Objects[fault.id] != nil })
+	w.journal.View(func(s *state.State) { live = s.Objects[fault.Object] != nil })
 	if live {
 		w.stats.failures.Add(1)
 		w.log.Error("an object cannot be read, and upkeep goes on around it: run `millrace verify`", "error", err)
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.avoided[fault.id] = w.now().Add(quarantine)
+		w.avoided[fault.Object] = w.now().Add(quarantine)
 	}
 	return nil
 }
@@ -197,7 +154,7 @@ func (w *Worker) avoidedObjects() map[state.ObjectID]bool {
 	return avoided
 }
 
-// commit appends commands, and returns errOvertaken if the state refused any part of them.
+// commit appends commands, and returns ErrOvertaken if the state refused any part of them.
 func (w *Worker) commit(ctx context.Context, commands ...state.Command) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, appendTimeout)
 	defer cancel()
@@ -207,7 +164,7 @@ func (w *Worker) commit(ctx context.Context, commands ...state.Command) (err err
 		}
 		for _, result := range append(outcome.Parts, outcome.Result) {
 			if result.Refusal != 0 {
-				err = fmt.Errorf("%w (refusal %d)", errOvertaken, result.Refusal)
+				err = fmt.Errorf("%w (refusal %d)", ErrOvertaken, result.Refusal)
 			}
 		}
 	}

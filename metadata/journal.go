@@ -182,3 +182,6 @@ func (j *Journal) Stats() Stats {
 		EtcdBytes: j.space.used.Load(), EtcdQuotaBytes: j.quota(),
 	}
 }
+
+// Snapshot reads a copy of the state from etcd, which is the caller's own.
+func (j *Journal) Snapshot(ctx context.Context) (*state.State, error) { return j.Etcd().Snapshot(ctx) }

@@ -80,7 +80,7 @@ func chunkChecksum(chunk, owner []byte) uint32 {
 	return crc32.Update(crc32.Checksum(owner, castagnoli), castagnoli, chunk[4:])
 }
 
-// finishChunk fills in the header of a chunk whose payload is in place. A shared one has no owner.
+// finishChunk fills in the header of a chunk whose payload is there. A shared one has no owner.
 func finishChunk(chunk []byte, encoding byte, inflated int, owner []byte) {
 	chunk[4] = encoding
 	be.PutUint32(chunk[5:], uint32(len(chunk)-chunkHeaderSize))
@@ -135,7 +135,7 @@ func inflate(frames [][]byte, size int64) ([]byte, error) {
 	}
 	plain := make([]byte, 0, size+slack)
 	for _, frame := range frames {
-		// Given an empty slice, the decoder works in place. Otherwise it copies each block once more.
+		// Given an empty slice, the decoder writes straight into it. Otherwise it copies each block once more.
 		more, err := decoder().DecodeAll(frame, plain[len(plain):])
 		if err != nil {
 			return nil, damaged("zstd: %v", err)
@@ -148,31 +148,31 @@ func inflate(frames [][]byte, size int64) ([]byte, error) {
 	return plain, nil
 }
 
-// Placed is a stored batch with its offset. The batch's own base offset field means nothing until it is patched.
-type Placed struct {
+// Numbered is a stored batch with its offset. The batch's own base offset field means nothing until it is patched.
+type Numbered struct {
 	Base  int64
 	Batch record.Batch
 }
 
 // End returns the offset that follows the batch.
-func (p Placed) End() int64 { return p.Base + p.Batch.Span() }
+func (p Numbered) End() int64 { return p.Base + p.Batch.Span() }
 
-// Place yields the batches of one extent from a decoded chunk: it passes over skip batches, and gives
+// Number yields the batches of one extent from a decoded chunk: it passes over skip batches, and gives
 // the following ones consecutive offsets from base until end. It changes nothing in run, which may be
 // shared. If the batches do not fit the extent exactly, it ends with an error.
-func Place(run []byte, skip int, base, end int64) iter.Seq2[Placed, error] {
-	return func(yield func(Placed, error) bool) {
+func Number(run []byte, skip int, base, end int64) iter.Seq2[Numbered, error] {
+	return func(yield func(Numbered, error) bool) {
 		for rest, i, offset := run, 0, base; offset < end; i++ {
 			batch, after, err := record.Next(rest)
 			if err != nil || i >= skip && offset+batch.Span() > end {
-				yield(Placed{}, damaged("a chunk does not hold offsets %d to %d", base, end-1))
+				yield(Numbered{}, damaged("a chunk does not hold offsets %d to %d", base, end-1))
 				return
 			}
 			rest = after
 			if i < skip {
 				continue
 			}
-			if !yield(Placed{offset, batch}, nil) {
+			if !yield(Numbered{offset, batch}, nil) {
 				return
 			}
 			offset += batch.Span()

@@ -4,16 +4,16 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 
+	"github.com/millrace/millrace/internal/parallel"
 	"github.com/millrace/millrace/internal/record"
 )
 
 const (
 	// minCompressBytes is the size below which zstd's framing eats what it saves.
 	minCompressBytes = 256
-	// pieceBytes is how much of a chunk is gathered to be compressed in one go. A larger batch goes by itself.
-	pieceBytes = 256 << 10
+	// jobBytes is how much of a chunk is gathered to be compressed in one go. A larger batch goes by itself.
+	jobBytes = 256 << 10
 	// minBytesPerWorker is the least work that is worth another goroutine.
 	minBytesPerWorker = 256 << 10
 )
@@ -83,14 +83,15 @@ type draft struct {
 	runs []Run
 	// bytes is the size of its payload before compression.
 	bytes int
-	// pieces make the compressed payload. If there are none, each run gets a plain chunk of its own.
-	pieces []piece
+	// jobs make the compressed payload. If there are none, each run gets a plain chunk of its own.
+	jobs []job
 }
 
-// piece is the work of one goroutine at one time.
-type piece struct {
-	batches []record.Batch // or else shared is set
-	shared  []Run
+// job is the work of one goroutine at one time.
+type job struct {
+	of *draft
+	// batches are some of the draft's only run, or nil for all of a shared chunk.
+	batches []record.Batch
 	// Its frames lie in a scratch, from start to end. A slice would keep alive each buffer that the scratch outgrows.
 	in         *scratch
 	start, end int
@@ -104,8 +105,8 @@ func draftsOf(runs []Run) (drafts []draft) {
 	return drafts
 }
 
-// cutPieces makes none if too little of the draft came uncompressed.
-func (d *draft) cutPieces() {
+// cutJobs makes none if too little of the draft came uncompressed.
+func (d *draft) cutJobs() {
 	compressible := 0
 	for _, run := range d.runs {
 		for _, b := range run.Batches {
@@ -117,47 +118,35 @@ func (d *draft) cutPieces() {
 	switch {
 	case compressible < max(minCompressBytes, d.bytes/4):
 	case len(d.runs) > 1:
-		d.pieces = []piece{{shared: d.runs}}
+		d.jobs = []job{{of: d}}
 	default:
 		for rest := d.runs[0].Batches; len(rest) > 0; {
-			n := countWithin(rest, pieceBytes)
-			d.pieces, rest = append(d.pieces, piece{batches: rest[:n]}), rest[n:]
+			n := countWithin(rest, jobBytes)
+			d.jobs, rest = append(d.jobs, job{of: d, batches: rest[:n]}), rest[n:]
 		}
 	}
 }
 
-// compress gives pieces to the drafts for which that pays. They are valid until release is called.
+// compress gives jobs to the drafts for which that pays. They are valid until release is called.
 func compress(drafts []draft, maxWorkers int) (release func()) {
-	var pieces []*piece
+	var jobs []*job
 	bytes := 0
 	for i := range drafts {
 		d := &drafts[i]
-		d.cutPieces()
-		for j := range d.pieces {
-			pieces = append(pieces, &d.pieces[j])
+		d.cutJobs()
+		for j := range d.jobs {
+			jobs = append(jobs, &d.jobs[j])
 		}
 		bytes += d.bytes
 	}
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	scratches := make([]*scratch, max(1, min(maxWorkers, len(pieces), bytes/minBytesPerWorker)))
-	for w := range slices.Backward(scratches) {
+	scratches := make([]*scratch, max(1, min(maxWorkers, len(jobs), bytes/minBytesPerWorker)))
+	for w := range scratches {
 		scratches[w] = scratchPool.Get().(*scratch)
-		work := func() {
-			for i := next.Add(1) - 1; i < int64(len(pieces)); i = next.Add(1) - 1 {
-				scratches[w].compress(pieces[i])
-			}
-		}
-		if w > 0 {
-			workers.Go(work)
-		} else {
-			work()
-		}
 	}
-	workers.Wait()
+	parallel.Each(len(jobs), len(scratches), func(worker, i int) { scratches[worker].compress(jobs[i]) })
 	for i := range drafts {
 		if d := &drafts[i]; d.bytes-d.compressedBytes() < d.bytes/16 {
-			d.pieces = nil
+			d.jobs = nil
 		}
 	}
 	return func() {
@@ -172,24 +161,28 @@ func compress(drafts []draft, maxWorkers int) (release func()) {
 // scratch is one goroutine's memory.
 type scratch struct{ plain, frames []byte }
 
-func (s *scratch) compress(p *piece) {
+func (s *scratch) compress(j *job) {
 	var plain []byte
-	if len(p.batches) == 1 {
-		plain = p.batches[0]
-	} else {
-		s.plain = appendShares(appendBatches(s.plain[:0], p.batches), p.shared)
+	switch len(j.batches) {
+	case 0:
+		s.plain = appendShares(s.plain[:0], j.of.runs)
+		plain = s.plain
+	case 1:
+		plain = j.batches[0]
+	default:
+		s.plain = appendBatches(s.plain[:0], j.batches)
 		plain = s.plain
 	}
-	p.in, p.start = s, len(s.frames)
+	j.in, j.start = s, len(s.frames)
 	for part := range slices.Chunk(plain, chunkFrameBytes) {
 		s.frames = chunkEncoder().EncodeAll(part, s.frames)
 	}
-	p.end = len(s.frames)
+	j.end = len(s.frames)
 }
 
 func (d *draft) compressedBytes() (bytes int) {
-	for _, p := range d.pieces {
-		bytes += p.end - p.start
+	for _, j := range d.jobs {
+		bytes += j.end - j.start
 	}
 	return bytes
 }
@@ -199,7 +192,7 @@ func (d *draft) describe(chunks []Chunk, position int64) []Chunk {
 	for _, run := range d.runs {
 		c := Describe(run.Topic, run.Partition, run.Batches)
 		c.Position, c.Length = position, int32(chunkHeaderSize+d.compressedBytes())
-		if d.pieces == nil {
+		if d.jobs == nil {
 			c.Length = chunkHeaderSize + c.Bytes
 			position = c.end()
 		}
@@ -210,7 +203,7 @@ func (d *draft) describe(chunks []Chunk, position int64) []Chunk {
 
 func (d *draft) appendTo(object []byte) []byte {
 	var header [chunkHeaderSize]byte
-	if d.pieces == nil {
+	if d.jobs == nil {
 		for _, run := range d.runs {
 			start := len(object)
 			object = appendBatches(append(object, header[:]...), run.Batches)
@@ -220,8 +213,8 @@ func (d *draft) appendTo(object []byte) []byte {
 	}
 	start := len(object)
 	object = append(object, header[:]...)
-	for _, p := range d.pieces {
-		object = append(object, p.in.frames[p.start:p.end]...)
+	for _, j := range d.jobs {
+		object = append(object, j.in.frames[j.start:j.end]...)
 	}
 	if len(d.runs) > 1 {
 		finishChunk(object[start:], encodingShared, d.bytes, nil)

@@ -182,7 +182,7 @@ func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
 func TestPlace(t *testing.T) {
 	run := appendBatches(nil, []record.Batch{batchOf(t, 3, 10, now), batchOf(t, 2, 10, now), batchOf(t, 4, 10, now)})
 	place := func(skip int, base, end int64) (bases []int64) {
-		for p, err := range Place(run, skip, base, end) {
+		for p, err := range Number(run, skip, base, end) {
 			if err != nil {
 				p.Base = -1
 			}

@@ -129,21 +129,9 @@ func (r *Reader) Blocks() int { return (len(r.frames) + framesPerBlock - 1) / fr
 // BlockFor returns the block from which to look for the batches at or after an offset.
 func (r *Reader) BlockFor(offset int64) int { return r.frameFor(offset) / framesPerBlock }
 
-// BlockBytes returns the size of a block's batches.
-func (r *Reader) BlockBytes(block int) (size int64) {
-	for _, f := range r.block(block) {
-		size += f.size
-	}
-	return size
-}
-
-func (r *Reader) block(i int) []frame {
-	return r.frames[i*framesPerBlock : min((i+1)*framesPerBlock, len(r.frames))]
-}
-
 // ReadBlock returns a block's batches, verified and with their true offsets, for one GET.
 func (r *Reader) ReadBlock(ctx context.Context, block int) ([]byte, error) {
-	return r.readFrames(ctx, r.block(block))
+	return r.readFrames(ctx, r.frames[block*framesPerBlock:min((block+1)*framesPerBlock, len(r.frames))])
 }
 
 func (r *Reader) readFrames(ctx context.Context, frames []frame) ([]byte, error) {

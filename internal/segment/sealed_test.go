@@ -42,7 +42,7 @@ func seal(t testing.TB, batches []record.Batch, end int64, aborted []AbortedTxn)
 	w := NewWriter(t.Context(), bucket, sealedAt)
 	defer w.Abort()
 	for _, b := range batches {
-		must(t, w.Append(Placed{b.BaseOffset(), b}, 0))
+		must(t, w.Append(Numbered{b.BaseOffset(), b}, 0))
 	}
 	summary, err := w.Close(end, aborted)
 	must(t, err)

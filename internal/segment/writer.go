@@ -49,7 +49,7 @@ func NewWriter(ctx context.Context, bucket objectstore.Bucket, l Location) *Writ
 func (w *Writer) Bytes() int64 { return w.trailer.Bytes }
 
 // Append adds a copy of a batch, with its offset and leader epoch patched in. Offsets must rise, and may leave gaps.
-func (w *Writer) Append(p Placed, leaderEpoch int32) error {
+func (w *Writer) Append(p Numbered, leaderEpoch int32) error {
 	t := &w.trailer
 	if p.Base < t.End || p.End()-t.Base > MaxSegmentSpan || t.Bytes+int64(len(p.Batch)) > MaxSegmentBytes {
 		return fmt.Errorf("the batch at offset %d does not fit a segment of offsets %d to %d and %d bytes", p.Base, t.Base, t.End-1, t.Bytes)

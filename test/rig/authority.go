@@ -49,24 +49,24 @@ func (a *Authority) Issue(t T, name string) Certificate {
 
 func (a *Authority) issue(t T, template *x509.Certificate) Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	Must(t, err)
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
 	first := a.key == nil
 	if first {
 		a.certificate, a.key = template, key
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, &key.PublicKey, a.key)
-	must(t, err)
+	Must(t, err)
 	if first {
 		a.certificate, err = x509.ParseCertificate(der)
-		must(t, err)
+		Must(t, err)
 	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	Must(t, err)
 	dir := t.TempDir()
 	files := Certificate{CertFile: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
-	must(t, os.WriteFile(files.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
-	must(t, os.WriteFile(files.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	Must(t, os.WriteFile(files.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
+	Must(t, os.WriteFile(files.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
 	return files
 }
 
@@ -77,7 +77,7 @@ func (a *Authority) ClientTLS(t T, show ...Certificate) *tls.Config {
 	config.RootCAs.AddCert(a.certificate)
 	for _, files := range show {
 		pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-		must(t, err)
+		Must(t, err)
 		config.Certificates = append(config.Certificates, pair)
 	}
 	return config

@@ -80,9 +80,9 @@ func (k Kafka) Tool(t T, name string, args ...string) *exec.Cmd {
 	file := "/" + toolClasses[name] + ".class"
 	for _, artifact := range []string{"kafka-tools", "kafka_2.13", "connect-runtime", "connect-mirror"} {
 		jar, err := zip.OpenReader(filepath.Join(k.jarDir(t), artifact+"-"+string(k)+".jar"))
-		must(t, err)
+		Must(t, err)
 		i := slices.IndexFunc(jar.File, func(f *zip.File) bool { return strings.HasSuffix(f.Name, file) })
-		must(t, jar.Close())
+		Must(t, jar.Close())
 		if i >= 0 {
 			class := strings.ReplaceAll(strings.TrimSuffix(jar.File[i].Name, ".class"), "/", ".")
 			return k.Java(t, append([]string{class}, args...)...)
@@ -110,11 +110,11 @@ func (k Kafka) startNode(t T, addr, controller string, settings []string) *Broke
 	t.Helper()
 	dir := t.TempDir()
 	config := filepath.Join(dir, "server.properties")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, brokerSettings, addr, controller, dir, strings.Join(settings, "\n")), 0o600))
+	Must(t, os.WriteFile(config, fmt.Appendf(nil, brokerSettings, addr, controller, dir, strings.Join(settings, "\n")), 0o600))
 	Run(t, k.Tool(t, "storage", "format", "--config", config, "--cluster-id", "bWlsbHJhY2UtdGVzdC1yaQ"))
 
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(client.Close)
 	listsItself := func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

@@ -10,7 +10,7 @@ import (
 func CheckManual(t T, path, name, text string) {
 	t.Helper()
 	page, err := os.ReadFile(path)
-	must(t, err)
+	Must(t, err)
 	begin, end := "<!-- generated: "+name+" -->\n", "<!-- end -->\n"
 	before, rest, begins := strings.Cut(string(page), begin)
 	part, after, ends := strings.Cut(rest, end)
@@ -19,7 +19,7 @@ func CheckManual(t T, path, name, text string) {
 		t.Fatalf("%s has no generated part %q", path, name)
 	case part == text:
 	case os.Getenv("REWRITE_DOCS") != "":
-		must(t, os.WriteFile(path, []byte(before+begin+text+end+after), 0o600))
+		Must(t, os.WriteFile(path, []byte(before+begin+text+end+after), 0o600))
 	default:
 		t.Fatalf("part %q of %s is out of date: run this test with REWRITE_DOCS=1. It should be:\n%s", name, path, text)
 	}

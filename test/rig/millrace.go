@@ -36,7 +36,7 @@ var build = sync.OnceValues(func() (string, error) {
 func Millrace(t T, args ...string) *exec.Cmd {
 	t.Helper()
 	binary, err := build()
-	must(t, err)
+	Must(t, err)
 	return Command(t, binary, args...)
 }
 

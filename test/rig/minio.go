@@ -29,7 +29,7 @@ func StartMinIO(t T) *MinIO {
 	cmd.Env = append(cmd.Env, "MINIO_BROWSER=off", "MINIO_ROOT_USER="+AccessKey, "MINIO_ROOT_PASSWORD="+SecretKey)
 	process := Start(t, "minio", cmd, answers200("http://"+addr+"/minio/health/cluster"))
 	client, err := minio.New(addr, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, "")})
-	must(t, err)
+	Must(t, err)
 	Eventually(t, "MinIO to make a bucket", func() error {
 		return client.MakeBucket(context.Background(), Bucket, minio.MakeBucketOptions{})
 	})

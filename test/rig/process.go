@@ -91,7 +91,7 @@ func (p *Process) Relaunch() {
 	p.t.Helper()
 	p.Kill()
 	log, err := os.OpenFile(p.logPath, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	must(p.t, err)
+	Must(p.t, err)
 	defer func() { _ = log.Close() }()
 	r := p.recipe
 	cmd := &exec.Cmd{Path: r.Path, Args: r.Args, Env: r.Env, Dir: r.Dir, SysProcAttr: r.SysProcAttr,
@@ -99,7 +99,7 @@ func (p *Process) Relaunch() {
 	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
-	must(p.t, cmd.Start())
+	Must(p.t, cmd.Start())
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // Wait reports the exit code
@@ -195,7 +195,7 @@ func (p *Process) Resume() { p.signal(syscall.SIGCONT) }
 // Log returns all that the process has printed, over all its restarts.
 func (p *Process) Log() string {
 	log, err := os.ReadFile(p.logPath)
-	must(p.t, err)
+	Must(p.t, err)
 	return string(log)
 }
 

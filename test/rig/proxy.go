@@ -27,7 +27,7 @@ func StartProxy(t T, target string) *Proxy {
 	p := &Proxy{Addr: FreeAddr(t), target: target, conns: map[net.Conn]struct{}{}}
 	p.changed = sync.NewCond(&p.mu)
 	listener, err := net.Listen("tcp", p.Addr)
-	must(t, err)
+	Must(t, err)
 	p.running.Go(func() {
 		for {
 			client, err := listener.Accept()

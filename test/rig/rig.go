@@ -21,6 +21,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 // Patience bounds every wait. It is generous because tests share a loaded machine, and only a
@@ -125,9 +127,18 @@ func answers200(url string) func() error {
 	}
 }
 
-func must(t T, err error) {
+// Must ends the test if there is an error.
+func Must(t T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%v", err)
+	}
+}
+
+// Same ends the test unless the two are equal. A nil slice or map is not an empty one.
+func Same(t T, want, got any) {
+	t.Helper()
+	if !cmp.Equal(want, got) {
+		t.Fatalf("(-want +got)\n%.3000s", cmp.Diff(want, got))
 	}
 }

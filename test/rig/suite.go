@@ -53,7 +53,7 @@ func (s *suite) Fatalf(format string, args ...any) {
 
 func (s *suite) TempDir() string {
 	dir, err := os.MkdirTemp("", "millrace-test-")
-	must(s, err)
-	s.Cleanup(func() { must(s, os.RemoveAll(dir)) })
+	Must(s, err)
+	s.Cleanup(func() { Must(s, os.RemoveAll(dir)) })
 	return dir
 }

@@ -11,7 +11,7 @@ import (
 // entryOverheadBytes is about what the cache spends on an entry besides its value.
 const entryOverheadBytes = 256
 
-// key names a piece of an object. What part counts depends on the cache and the kind of object.
+// key names a part of an object. What it counts depends on the cache and the kind of object.
 type key struct {
 	object state.ObjectID
 	part   int64
@@ -30,12 +30,12 @@ type cache struct {
 }
 
 type entry struct {
-	key    key
-	loaded chan struct{}
-	value  any
-	err    error
-	bytes  int64
-	place  *list.Element
+	key     key
+	loaded  chan struct{}
+	value   any
+	err     error
+	bytes   int64
+	element *list.Element
 }
 
 // loader returns a value and its size. One of a negative size is handed out but not kept.
@@ -56,8 +56,8 @@ func (c *cache) get(ctx context.Context, k key, load loader) (value any, hit boo
 			e.value, e.bytes, e.err = load(ctx)
 			c.keep(e)
 		})
-	} else if e.place != nil {
-		c.recent.MoveToFront(e.place)
+	} else if e.element != nil {
+		c.recent.MoveToFront(e.element)
 	}
 	c.mu.Unlock()
 	select {
@@ -90,14 +90,14 @@ func (c *cache) keep(e *entry) {
 		delete(c.entries, e.key)
 		return
 	}
-	e.place = c.recent.PushFront(e)
+	e.element = c.recent.PushFront(e)
 	for c.bytes += e.bytes + entryOverheadBytes; c.bytes > c.limit; {
 		c.evict(c.recent.Back().Value.(*entry))
 	}
 }
 
 func (c *cache) evict(e *entry) {
-	c.recent.Remove(e.place)
+	c.recent.Remove(e.element)
 	c.bytes -= e.bytes + entryOverheadBytes
 	delete(c.entries, e.key)
 }
@@ -107,7 +107,7 @@ func (c *cache) peek(k key) (value any, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e, known := c.entries[k]
-	if known && e.place != nil {
+	if known && e.element != nil {
 		value = e.value
 	}
 	return value, known
@@ -117,7 +117,7 @@ func (c *cache) peek(k key) (value any, known bool) {
 func (c *cache) drop(k key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.entries[k]; e != nil && e.place != nil {
+	if e := c.entries[k]; e != nil && e.element != nil {
 		c.evict(e)
 	}
 }

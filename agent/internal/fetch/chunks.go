@@ -2,11 +2,10 @@ package fetch
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -49,22 +48,22 @@ func (r *Reader) Keep(id state.ObjectID, object []byte) {
 func (r *Reader) page(ctx context.Context, k key) ([]byte, error) {
 	return r.cached(ctx, r.stored, k, func(ctx context.Context) (any, int64, error) {
 		size := pageBytes(k.object)
-		data, err := r.get(ctx, compaction.PackName(k.object), k.part*size, size)
+		data, err := source{r}.Get(ctx, extent.PackName(k.object), k.part*size, size)
 		return data, int64(cap(data)), err
 	})
 }
 
-// chunk returns a partition's verified batches in the chunk that an extent lies in.
-func (r *Reader) chunk(ctx context.Context, l log, e state.Extent) ([]byte, error) {
+// Run returns a partition's verified batches in the chunk that an extent lies in.
+func (r source) Run(ctx context.Context, e extent.Ref) ([]byte, error) {
 	if e.Bytes < minInflatedBytes {
-		return r.smallChunk(ctx, l, e)
+		return r.smallRun(ctx, e)
 	}
 	return r.cached(ctx, r.inflated, key{e.Object, e.Position}, func(ctx context.Context) (any, int64, error) {
 		stored, inPage, err := r.storedChunk(ctx, e)
 		if err != nil {
 			return nil, 0, err
 		}
-		run, err := segment.DecodeChunk(stored, l.topicID, l.partition)
+		run, err := segment.DecodeChunk(stored, e.Log.TopicID, e.Log.ID.Index)
 		if inPage && len(run) < len(stored) { // it was stored plain, and is cached with its page
 			return run, -1, r.blame(e, err)
 		}
@@ -72,14 +71,14 @@ func (r *Reader) chunk(ctx context.Context, l log, e state.Extent) ([]byte, erro
 	})
 }
 
-// smallChunk caches only a shared chunk, which other partitions are about to need.
-func (r *Reader) smallChunk(ctx context.Context, l log, e state.Extent) ([]byte, error) {
+// smallRun caches only a shared chunk, which other partitions are about to need.
+func (r *Reader) smallRun(ctx context.Context, e extent.Ref) ([]byte, error) {
 	stored, _, err := r.storedChunk(ctx, e)
 	if err != nil {
 		return nil, err
 	}
 	if !segment.IsShared(stored) {
-		run, err := segment.DecodeChunk(stored, l.topicID, l.partition)
+		run, err := segment.DecodeChunk(stored, e.Log.TopicID, e.Log.ID.Index)
 		return run, r.blame(e, err)
 	}
 	// Under a key of its own, since a damaged chunk may claim to be shared while its batches are cached.
@@ -90,55 +89,36 @@ func (r *Reader) smallChunk(ctx context.Context, l log, e state.Extent) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	run, err := shares.(segment.Shares).Of(l.topicID, l.partition)
+	run, err := shares.(segment.Shares).Of(e.Log.TopicID, e.Log.ID.Index)
 	return run, r.blame(e, err)
 }
 
 // storedChunk also reports whether the chunk is a part of one cached page.
-func (r *Reader) storedChunk(ctx context.Context, e state.Extent) (stored []byte, inPage bool, err error) {
-	pieces := 0
-	for k := range pagesOf(e) {
+func (r *Reader) storedChunk(ctx context.Context, e extent.Ref) (stored []byte, inPage bool, err error) {
+	pages := 0
+	for k := range pagesOf(e.Extent) {
 		page, err := r.page(ctx, k)
 		if err != nil {
 			return nil, false, err
 		}
 		from := e.Position - k.part*pageBytes(e.Object)
-		piece := page[min(max(from, 0), int64(len(page))):min(from+e.Length, int64(len(page)))]
-		if pieces++; pieces == 1 {
-			stored = slices.Clip(piece)
+		part := page[min(max(from, 0), int64(len(page))):min(from+e.Length, int64(len(page)))]
+		if pages++; pages == 1 {
+			stored = slices.Clip(part)
 		} else {
-			stored = append(stored, piece...)
+			stored = append(stored, part...)
 		}
 	}
-	return stored, pieces == 1, nil
+	return stored, pages == 1, nil
 }
 
 // blame names the chunk in an error about its bytes, if there is one.
-func (r *Reader) blame(e state.Extent, err error) error {
+func (r *Reader) blame(e extent.Ref, err error) error {
 	if err == nil {
 		return nil
 	}
-	for k := range pagesOf(e) {
+	for k := range pagesOf(e.Extent) {
 		r.stored.drop(k) // the next read may be whole, or the object may have been restored
 	}
-	return fmt.Errorf("%s at byte %d: %w", compaction.PackName(e.Object), e.Position, err)
-}
-
-func (r *Reader) chunkBatches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
-	return func(yield func(segment.Placed, error) bool) {
-		run, err := r.chunk(ctx, l, e)
-		if err != nil {
-			yield(segment.Placed{}, err)
-			return
-		}
-		for placed, err := range segment.Place(run, int(e.Skip), e.Base, e.End) {
-			if err != nil {
-				yield(placed, r.blame(e, err))
-				return
-			}
-			if placed.End() > from && !yield(placed, nil) {
-				return
-			}
-		}
-	}
+	return e.Fault(err)
 }

@@ -179,7 +179,7 @@ func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 	if err != nil {
 		return func() {} // an empty answer is true, and the client asks again
 	}
-	r.run(ctx, p, request.ReadCommitted)
+	r.carryOut(ctx, p, request.ReadCommitted)
 	starved := map[*Want]bool{}
 	for _, t := range p.tasks {
 		starved[t.want] = len(t.want.Records) == 0 && t.want.Err == nil

@@ -1,6 +1,8 @@
 package fetch
 
 import (
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -17,12 +19,12 @@ const (
 // task is one partition's part of a fetch.
 type task struct {
 	want *Want
-	log  log
+	log  *extent.Log
 	// limit is the first offset that the consumer may not see, and planned the first that extents leave out.
 	limit, planned int64
 	// extents are to be read, and ahead are those after them.
-	extents, ahead []state.Extent
-	aborted        []state.AbortedTransaction
+	extents, ahead []extent.Ref
+	aborted        []segment.AbortedTxn
 	// allowance is how many bytes it may return.
 	allowance int64
 
@@ -64,7 +66,7 @@ func (r *Reader) newPlan(s *state.State, request *Request) *plan {
 		if w.Refusal != 0 || w.Err != nil || w.Offset >= w.limit(request.ReadCommitted) {
 			continue
 		}
-		t := &task{want: w, log: logOf(s, w.Partition), limit: w.limit(request.ReadCommitted), rest: s.Partition(w.Partition).ExtentsFrom(w.Offset)}
+		t := &task{want: w, log: extent.LogOf(s, w.Partition), limit: w.limit(request.ReadCommitted), rest: s.Partition(w.Partition).ExtentsFrom(w.Offset)}
 		// The first goes first so that none starves. Then come those in the middle of something
 		// inflated, which would be wasted if it were pushed out before they had finished it.
 		if len(p.tasks) == 0 || len(t.rest) > 0 && r.isInflated(t.rest[0], w.Offset) {
@@ -88,9 +90,9 @@ func (r *Reader) newPlan(s *state.State, request *Request) *plan {
 			t.planned = min(t.limit, t.rest[0].Base)
 		}
 		if len(t.extents) > 0 {
-			t.ahead = append(t.ahead, t.rest[:min(len(t.rest), max(1, maxExtentsAhead/len(p.tasks)))]...)
+			t.ahead = t.log.Refs(s, t.rest[:min(len(t.rest), max(1, maxExtentsAhead/len(p.tasks)))])
 			if request.ReadCommitted {
-				t.aborted = s.Partition(t.want.Partition).AbortedIn(t.want.Offset, t.extents[len(t.extents)-1].End)
+				t.aborted = extent.AbortedIn(s.Partition(t.want.Partition), t.want.Offset, t.extents[len(t.extents)-1].End)
 			}
 		}
 		t.rest = nil
@@ -100,7 +102,7 @@ func (r *Reader) newPlan(s *state.State, request *Request) *plan {
 }
 
 func (r *Reader) isInflated(e state.Extent, offset int64) bool {
-	if e.Object.Kind == state.Segment {
+	if e.Kind() == state.InSegment {
 		return r.hasBlock(e, offset)
 	}
 	if e.Bytes < minInflatedBytes {
@@ -117,7 +119,7 @@ func (p *plan) extend(t *task) bool {
 	}
 	e, wanted := t.rest[0], int64(t.want.MaxBytes)
 	inflated := e.Bytes
-	if e.Object.Kind == state.Segment {
+	if e.Kind() == state.InSegment {
 		inflated = min(e.Bytes, max(blockBytes, min(wanted, p.maxBytes)))
 	}
 	missing, missingBytes := p.missingPages(e)
@@ -130,7 +132,7 @@ func (p *plan) extend(t *task) bool {
 		p.pages[k] = struct{}{}
 	}
 	more := max(0, min(e.Bytes, wanted-t.allowance, p.maxBytes-p.bytes))
-	t.extents, t.rest = append(t.extents, e), t.rest[1:]
+	t.extents, t.rest = append(t.extents, t.log.Ref(p.state, e)), t.rest[1:]
 	t.allowance, t.expected = t.allowance+more, t.expected+available(e, t.want.Offset)
 	p.bytes, p.extents = p.bytes+more, p.extents+1
 	p.inflatedBytes, p.pageBytes = p.inflatedBytes+inflated, p.pageBytes+missingBytes
@@ -139,7 +141,7 @@ func (p *plan) extend(t *task) bool {
 
 // missingPages returns the pages of an extent that are neither cached nor planned.
 func (p *plan) missingPages(e state.Extent) (missing []key, bytes int64) {
-	if e.Marker != nil || e.Object.Kind == state.Segment {
+	if !extent.InChunk(e) {
 		return nil, 0
 	}
 	for k := range pagesOf(e) {

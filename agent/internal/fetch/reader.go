@@ -5,9 +5,7 @@ package fetch
 import (
 	"context"
 	"errors"
-	"iter"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,10 +13,8 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/metrics"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata"
-	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -92,18 +88,6 @@ func (r *Reader) Close() {
 // CachedBytes is the size of the cache.
 func (r *Reader) CachedBytes() int64 { return r.stored.size() + r.inflated.size() }
 
-// log is what reading needs to know of a partition, copied out of the state.
-type log struct {
-	topicID   state.TopicID
-	partition int32
-	epochs    []state.EpochStart
-}
-
-func logOf(s *state.State, id state.PartitionID) log {
-	t := s.Topics[id.Topic]
-	return log{topicID: t.ID, partition: id.Index, epochs: slices.Clone(t.Partitions[id.Index].Epochs)}
-}
-
 // cached returns the bytes that a cache has or loads for k.
 func (r *Reader) cached(ctx context.Context, c *cache, k key, load loader) ([]byte, error) {
 	value, hit, err := c.get(ctx, k, load)
@@ -116,8 +100,11 @@ func (r *Reader) cached(ctx context.Context, c *cache, k key, load loader) ([]by
 	return value.([]byte), nil
 }
 
-// get reads from the bucket, when fewer than maxConcurrentGets others do.
-func (r *Reader) get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
+// source is the way to extents that goes through the cache. It implements extent.Source.
+type source struct{ *Reader }
+
+// Get reads from the bucket, when fewer than maxConcurrentGets others do.
+func (r source) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
 	select {
 	case r.gets <- struct{}{}:
 		defer func() { <-r.gets }()
@@ -126,20 +113,6 @@ func (r *Reader) get(ctx context.Context, name string, offset, length int64) ([]
 	}
 	r.Metrics.CacheMisses.Inc()
 	return r.Bucket.Get(ctx, name, offset, length)
-}
-
-// batches yields an extent's batches that hold offset from or later ones. They are shared: copy, then patch.
-func (r *Reader) batches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
-	switch {
-	case e.Marker != nil:
-		return func(yield func(segment.Placed, error) bool) {
-			m := e.Marker
-			yield(segment.Placed{Base: e.Base, Batch: record.Marker(e.Base, m.Producer.ID, m.Producer.Epoch, m.Commit, e.MaxTimestamp)}, nil)
-		}
-	case e.Object.Kind == state.Segment:
-		return r.sealedBatches(ctx, l, e, from)
-	}
-	return r.chunkBatches(ctx, l, e, from)
 }
 
 // retryMoved repeats read while it fails on an object that has gone, since compaction may have replaced that.

@@ -1,16 +1,11 @@
 package fetch
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"iter"
 
-	"github.com/millrace/millrace/compaction"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
-	"github.com/millrace/millrace/objectstore"
 )
 
 // The parts of a sealed segment in the stored cache. In the inflated cache a part is a block's number.
@@ -22,26 +17,10 @@ const (
 // blockBytes is about the size of a block of a sealed segment, for planning.
 const blockBytes = 8 * segment.FrameBytes
 
-// source lets a segment's reader share the agent's bound on GETs.
-type source struct{ *Reader }
-
-func (s source) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
-	return s.get(ctx, name, offset, length)
-}
-
-func (r *Reader) openSealed(ctx context.Context, l log, e state.Extent) (*segment.Reader, error) {
+// Segment returns an open segment.
+func (r source) Segment(ctx context.Context, e extent.Ref) (*segment.Reader, error) {
 	value, _, err := r.stored.get(ctx, key{e.Object, partIndex}, func(ctx context.Context) (any, int64, error) {
-		// The state has the name, since recovery may have renamed the topic after the segment was written.
-		var name string
-		r.Journal.View(func(s *state.State) {
-			if o := cmp.Or(s.Objects[e.Object], s.Garbage[e.Object]); o != nil {
-				name = compaction.ObjectName(e.Object, o)
-			}
-		})
-		if name == "" {
-			return nil, 0, fmt.Errorf("the segment at offset %d of partition %d: %w", e.Base, l.partition, objectstore.ErrNotFound)
-		}
-		opened, err := segment.Open(ctx, source{r}, name)
+		opened, err := e.Open(ctx, r)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -53,7 +32,8 @@ func (r *Reader) openSealed(ctx context.Context, l log, e state.Extent) (*segmen
 	return value.(*segment.Reader), nil
 }
 
-func (r *Reader) block(ctx context.Context, e state.Extent, sealed *segment.Reader, block int) ([]byte, error) {
+// Block returns the batches of one block of a segment.
+func (r source) Block(ctx context.Context, e extent.Ref, sealed *segment.Reader, block int) ([]byte, error) {
 	return r.cached(ctx, r.inflated, key{e.Object, int64(block)}, func(ctx context.Context) (any, int64, error) {
 		run, err := sealed.ReadBlock(ctx, block)
 		return run, int64(cap(run)), err
@@ -70,35 +50,9 @@ func (r *Reader) hasBlock(e state.Extent, offset int64) bool {
 	return known
 }
 
-func (r *Reader) sealedBatches(ctx context.Context, l log, e state.Extent, from int64) iter.Seq2[segment.Placed, error] {
-	return func(yield func(segment.Placed, error) bool) {
-		sealed, err := r.openSealed(ctx, l, e)
-		if err != nil {
-			yield(segment.Placed{}, err)
-			return
-		}
-		for block := sealed.BlockFor(from); block < sealed.Blocks(); block++ {
-			run, err := r.block(ctx, e, sealed, block)
-			if err != nil {
-				yield(segment.Placed{}, err)
-				return
-			}
-			for batch, err := range record.Split(run) {
-				if err != nil {
-					yield(segment.Placed{}, err)
-					return
-				}
-				if batch.EndOffset() > from && !yield(segment.Placed{Base: batch.BaseOffset(), Batch: batch}, nil) {
-					return
-				}
-			}
-		}
-	}
-}
-
 // sealedAborted returns the aborted transactions that overlap a segment. The result is shared.
-func (r *Reader) sealedAborted(ctx context.Context, l log, e state.Extent) ([]segment.AbortedTxn, error) {
-	sealed, err := r.openSealed(ctx, l, e)
+func (r *Reader) sealedAborted(ctx context.Context, e extent.Ref) ([]segment.AbortedTxn, error) {
+	sealed, err := source{r}.Segment(ctx, e)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -20,7 +21,7 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 	return r.seek(ctx, func(ctx context.Context) (Found, error) {
 		// Only an extent that the log start has cut, or that key compaction thinned, can disappoint.
 		for from := int64(0); ; {
-			l, e, start, ok := r.pick(id, from, func(extents []state.Extent) int {
+			e, start, ok := r.pick(id, from, func(extents []state.Extent) int {
 				for i := range extents {
 					if extents[i].MaxTimestamp >= ms {
 						return i
@@ -31,7 +32,7 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 			if !ok {
 				return notFound, nil
 			}
-			if found, err := r.searchExtent(ctx, l, e, ms, start); err != nil || found != notFound {
+			if found, err := r.searchExtent(ctx, e, ms, start); err != nil || found != notFound {
 				return found, err
 			}
 			from = e.End
@@ -44,15 +45,15 @@ func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error
 	return r.seek(ctx, func(ctx context.Context) (Found, error) {
 		best := notFound
 		for from := int64(0); ; {
-			l, e, start, ok := r.pick(id, from, greatest)
+			e, start, ok := r.pick(id, from, greatest)
 			if !ok || e.MaxTimestamp <= best.Timestamp {
 				return best, nil
 			}
-			if found, err := r.searchExtent(ctx, l, e, e.MaxTimestamp, start); err != nil || found != notFound {
+			if found, err := r.searchExtent(ctx, e, e.MaxTimestamp, start); err != nil || found != notFound {
 				return found, err
 			}
 			// Its greatest lies below the log start, so look at what is left of it, and then at the rest.
-			for placed, err := range r.batches(ctx, l, e, start) {
+			for placed, err := range e.Batches(ctx, source{r}, start) {
 				if err == nil && placed.Batch.MaxTimestamp() > best.Timestamp {
 					shift := placed.Base - placed.Batch.BaseOffset()
 					err = placed.Batch.Walk(func(rec record.Record) bool {
@@ -95,7 +96,7 @@ func (r *Reader) seek(ctx context.Context, search func(context.Context) (Found, 
 }
 
 // pick chooses among a partition's extents from an offset on, and returns where to begin in the chosen one.
-func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Extent) int) (l log, e state.Extent, start int64, ok bool) {
+func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Extent) int) (e extent.Ref, start int64, ok bool) {
 	r.Journal.View(func(s *state.State) {
 		p := s.Partition(id)
 		if p == nil {
@@ -104,15 +105,15 @@ func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Exte
 		start = max(from, p.Start)
 		extents := p.ExtentsFrom(start)
 		if at := choose(extents); at >= 0 {
-			l, e, ok = logOf(s, id), extents[at], true
+			e, ok = extent.LogOf(s, id).Ref(s, extents[at]), true
 		}
 	})
-	return l, e, start, ok
+	return e, start, ok
 }
 
-func (r *Reader) searchExtent(ctx context.Context, l log, e state.Extent, ms, from int64) (Found, error) {
-	if e.Object.Kind == state.Segment {
-		sealed, err := r.openSealed(ctx, l, e)
+func (r *Reader) searchExtent(ctx context.Context, e extent.Ref, ms, from int64) (Found, error) {
+	if e.Kind() == state.InSegment {
+		sealed, err := source{r}.Segment(ctx, e)
 		if err != nil {
 			return notFound, err
 		}
@@ -122,7 +123,7 @@ func (r *Reader) searchExtent(ctx context.Context, l log, e state.Extent, ms, fr
 		}
 		return Found{Offset: offset, Timestamp: timestamp}, err
 	}
-	for placed, err := range r.batches(ctx, l, e, from) {
+	for placed, err := range e.Batches(ctx, source{r}, from) {
 		if err != nil {
 			return notFound, err
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/wallclock"
@@ -82,7 +82,7 @@ func (in *Intake) upload(f *flush) error {
 	}
 
 	object, chunks := f.encode()
-	if err := in.uploader.put(ctx, compaction.PackName(f.id), object); err != nil {
+	if err := in.uploader.put(ctx, extent.PackName(f.id), object); err != nil {
 		return err
 	}
 	in.Metrics.Upload.Observe(time.Since(began).Seconds())

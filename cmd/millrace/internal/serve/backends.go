@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/metadata"
@@ -39,19 +39,19 @@ func NewBackends(f *pflag.FlagSet) *Backends {
 func (b *Backends) HasEtcd() bool { return len(b.config.Etcd.URLs) > 0 || b.config.DataDir != "" }
 
 // Bucket opens the bucket.
-func (b *Backends) Bucket(ctx context.Context) (compaction.Home, error) {
+func (b *Backends) Bucket(ctx context.Context) (backup.Nameplate, error) {
 	store := b.config.Store
 	if store == "" && b.config.DataDir == "" {
-		return compaction.Home{}, cli.Usagef("no bucket given: pass --store as the agents had it, or --data for `millrace dev`")
+		return backup.Nameplate{}, cli.Usagef("no bucket given: pass --store as the agents had it, or --data for `millrace dev`")
 	}
 	if store == "" {
 		var err error
 		if store, err = datadir.BucketURL(b.config.DataDir); err != nil {
-			return compaction.Home{}, err
+			return backup.Nameplate{}, err
 		}
 	}
 	bucket, err := objectstore.Open(ctx, store, b.config.StoreOptions)
-	return compaction.Home{Bucket: bucket, URL: store}, err
+	return backup.Nameplate{Bucket: bucket, URL: store}, err
 }
 
 // Etcd connects to etcd, or starts the one in the data directory. The caller must call release.

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/objectstore"
@@ -82,8 +82,8 @@ func (d *dumper) dump(ctx context.Context) error {
 		return d.index(ctx, suffix)
 	case strings.HasSuffix(d.name, string(segment.LogFile)):
 		return d.log(ctx)
-	case d.name == compaction.MarkerName:
-		m, err := compaction.Home{Bucket: d.bucket, URL: "this folder"}.RequireMarker(ctx)
+	case d.name == backup.NameplateName:
+		m, err := backup.Nameplate{Bucket: d.bucket, URL: "this folder"}.Require(ctx)
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (d *dumper) dump(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if compaction.IsBackup(head) {
+	if backup.IsBackup(head) {
 		return d.backup(ctx)
 	}
 	return d.pack(ctx)
@@ -136,10 +136,10 @@ func (d *dumper) chunk(c segment.Chunk, topic string, stored []byte) error {
 		return err
 	}
 	base := max(c.Base, 0)
-	for placed, err := range segment.Place(run, 0, base, base+c.Span) {
+	for numbered, err := range segment.Number(run, 0, base, base+c.Span) {
 		if err == nil {
-			placed.Batch.SetBaseOffset(placed.Base)
-			err = d.batch(placed.Batch)
+			numbered.Batch.SetBaseOffset(numbered.Base)
+			err = d.batch(numbered.Batch)
 		}
 		if err != nil {
 			return err
@@ -239,11 +239,11 @@ func (d *dumper) backup(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b, err := compaction.DecodeBackup(data)
+	b, err := backup.Decode(data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", d.name, err)
 	}
-	kind := map[compaction.BackupKind]string{compaction.BackupCheckpoint: "checkpoint", compaction.BackupEntries: "entries", compaction.BackupFence: "fence"}
+	kind := map[backup.Kind]string{backup.Checkpoint: "checkpoint", backup.Entries: "entries", backup.Fence: "fence"}
 	err = d.print("backup", "kind", kind[b.Kind], "incarnation", b.Incarnation, "checkpoint", b.Checkpoint, "count", b.Count, "written_ms", b.WrittenMs)
 	if s := b.State; s != nil {
 		return d.print("state", "topics", len(s.Topics), "partitions", s.PartitionCount(), "objects", len(s.Objects), "garbage", len(s.Garbage))

@@ -7,7 +7,8 @@ import (
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/inspect"
 )
 
 func exportCommand() *cobra.Command {
@@ -25,8 +26,8 @@ func exportCommand() *cobra.Command {
 		if err != nil {
 			return cli.Usagef("partition %q is not a number: write TOPIC PARTITION DIR, such as orders 0 ./orders-0", args[1])
 		}
-		return withCluster(cmd.Context(), backends, func(home compaction.Home, snapshot compaction.Snapshot) error {
-			e, err := compaction.Export(cmd.Context(), snapshot, home.Bucket, args[0], int32(partition), args[2])
+		return withCluster(cmd.Context(), backends, func(nameplate backup.Nameplate, snapshot inspect.Snapshot) error {
+			e, err := inspect.Export(cmd.Context(), snapshot, nameplate.Bucket, args[0], int32(partition), args[2])
 			if err == nil {
 				say(cmd.OutOrStdout(), "Wrote %d records, from offset %d up to %d, in %d segments to %s.", e.Records, e.Start, e.End, e.Segments, args[2])
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
 )
 
 func recoverCommand() *cobra.Command {
@@ -25,12 +25,12 @@ func recoverCommand() *cobra.Command {
 	}
 	backends := serve.NewBackends(cmd.Flags())
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
-	quiet := cmd.Flags().Duration("quiet-period", compaction.DefaultQuietPeriod, "how long the bucket must be still, as a sign that all agents have stopped")
+	quiet := cmd.Flags().Duration("quiet-period", backup.DefaultQuietPeriod, "how long the bucket must be still, as a sign that all agents have stopped")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *quiet <= 0 {
 			return cli.Usagef("--quiet-period is %s: give a time such as 10s", *quiet)
 		}
-		home, err := backends.Bucket(cmd.Context())
+		nameplate, err := backends.Bucket(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func recoverCommand() *cobra.Command {
 			return err
 		}
 		defer release()
-		report, err := compaction.Recover(cmd.Context(), store, home, compaction.RecoverOptions{
+		report, err := backup.Recover(cmd.Context(), store, nameplate, backup.RecoverOptions{
 			QuietPeriod: *quiet, Progress: func(step string) { say(cmd.ErrOrStderr(), "%s", step) },
 		})
 		if err != nil {
@@ -58,7 +58,7 @@ func recoverCommand() *cobra.Command {
 	return cmd
 }
 
-func printReport(w io.Writer, r compaction.Report) {
+func printReport(w io.Writer, r backup.Report) {
 	say(w, "Recovered cluster %s as incarnation %d: %d topics, %d partitions.", r.ClusterID, r.Incarnation, r.Topics, r.Partitions)
 	if r.BackupEntries == 0 {
 		say(w, "The bucket had no backup yet, so only records and their topics came back.")

@@ -11,7 +11,8 @@ import (
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/inspect"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -23,26 +24,26 @@ func Commands() []*cobra.Command {
 }
 
 // withCluster calls read with a cluster's bucket, and its state: etcd's if the flags name one, or else the backup's.
-func withCluster(ctx context.Context, backends *serve.Backends, read func(compaction.Home, compaction.Snapshot) error) error {
-	home, err := backends.Bucket(ctx)
+func withCluster(ctx context.Context, backends *serve.Backends, read func(backup.Nameplate, inspect.Snapshot) error) error {
+	nameplate, err := backends.Bucket(ctx)
 	if err != nil {
 		return err
 	}
-	if _, err := home.RequireMarker(ctx); err != nil {
+	if _, err := nameplate.Require(ctx); err != nil {
 		return err
 	}
 	if !backends.HasEtcd() {
-		return read(home, func(ctx context.Context) (*state.State, error) { return compaction.LoadBackup(ctx, home.Bucket) })
+		return read(nameplate, func(ctx context.Context) (*state.State, error) { return backup.Load(ctx, nameplate.Bucket) })
 	}
 	store, release, err := backends.Etcd(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	if err := store.Pair(ctx, home); err != nil { // which founds nothing, since the bucket has a marker
+	if err := store.Pair(ctx, nameplate); err != nil { // which founds nothing, since the bucket has a nameplate
 		return err
 	}
-	return read(home, store.Snapshot)
+	return read(nameplate, store.Snapshot)
 }
 
 // say prints one line, in which text from the bucket cannot act on a terminal.

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
-	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/inspect"
 )
 
 // maxRangesShown bounds the offsets that one problem lists as text; --json has them all.
@@ -29,9 +30,9 @@ func verifyCommand() *cobra.Command {
 	backends := serve.NewBackends(cmd.Flags())
 	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return withCluster(cmd.Context(), backends, func(home compaction.Home, snapshot compaction.Snapshot) error {
+		return withCluster(cmd.Context(), backends, func(nameplate backup.Nameplate, snapshot inspect.Snapshot) error {
 			show, hide := progress(cmd.ErrOrStderr())
-			result, err := compaction.Verify(cmd.Context(), snapshot, home.Bucket, show)
+			result, err := inspect.Verify(cmd.Context(), snapshot, nameplate.Bucket, show)
 			if hide(); err != nil {
 				return err
 			}
@@ -50,12 +51,12 @@ func verifyCommand() *cobra.Command {
 }
 
 // progress keeps one line up to date on a terminal, and elsewhere adds a line now and then.
-func progress(w io.Writer) (show func(compaction.Verification), hide func()) {
+func progress(w io.Writer) (show func(inspect.Verification), hide func()) {
 	interval, before, after, last := 5*time.Second, "", "\n", time.Time{}
 	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
 		interval, before, after = 200*time.Millisecond, "\r\x1b[K", ""
 	}
-	show = func(v compaction.Verification) {
+	show = func(v inspect.Verification) {
 		if time.Since(last) >= interval {
 			last = time.Now()
 			_, _ = fmt.Fprintf(w, "%schecked %d of %d objects, %d%% of their bytes%s", before, v.Objects, v.TotalObjects, 100*v.Bytes/max(v.TotalBytes, 1), after)
@@ -64,7 +65,7 @@ func progress(w io.Writer) (show func(compaction.Verification), hide func()) {
 	return show, func() { _, _ = io.WriteString(w, before) }
 }
 
-func printVerification(w io.Writer, v compaction.Verification) {
+func printVerification(w io.Writer, v inspect.Verification) {
 	for _, p := range v.Problems {
 		say(w, "PROBLEM %s", p.Error)
 		if n := len(p.Offsets); n > maxRangesShown {

@@ -1,4 +1,4 @@
-package compaction
+package backup
 
 import (
 	"cmp"
@@ -69,75 +69,75 @@ type AbortedRange struct {
 
 // Recover rebuilds a cluster in an empty etcd from its bucket alone. It deletes nothing, and may be
 // run again if it is cut short.
-func Recover(ctx context.Context, etcd Target, home Home, options RecoverOptions) (report Report, err error) {
+func Recover(ctx context.Context, etcd Target, nameplate Nameplate, options RecoverOptions) (report Report, err error) {
 	progress := options.Progress
 	if progress == nil {
 		progress = func(string) {}
 	}
-	marker, err := checkRecoverable(ctx, etcd, home)
+	plate, err := checkRecoverable(ctx, etcd, nameplate)
 	if err != nil {
 		return report, err
 	}
 	quietPeriod := cmp.Or(options.QuietPeriod, DefaultQuietPeriod)
 	progress(fmt.Sprintf("watching the bucket for %s, to be sure that no agent is writing", quietPeriod))
-	tip, intake, err := awaitQuiet(ctx, home.Bucket, quietPeriod)
+	tip, intake, err := awaitQuiet(ctx, nameplate.Bucket, quietPeriod)
 	if err != nil {
 		return report, err
 	}
 	progress("loading the backup")
-	s, backupMs, err := loadChain(ctx, home.Bucket, tip)
+	s, backupMs, err := loadChain(ctx, nameplate.Bucket, tip)
 	if err != nil {
 		return report, err
 	}
-	marker.Incarnation = max(marker.Incarnation, tip.Incarnation) + 1
-	report = Report{ClusterID: marker.ClusterID, Incarnation: marker.Incarnation, BackupEntries: s.Count, BackupMs: backupMs}
+	plate.Incarnation = max(plate.Incarnation, tip.Incarnation) + 1
+	report = Report{ClusterID: plate.ClusterID, Incarnation: plate.Incarnation, BackupEntries: s.Count, BackupMs: backupMs}
 
 	// From the fence on, no old agent can extend the backup, and so none can delete what it refers to.
 	progress("fencing the old agents")
-	claim := func(h BackupHeader, payload []byte) error {
+	claim := func(h Header, payload []byte) error {
 		tip.number++
-		h.Incarnation, h.Count, h.WrittenMs = marker.Incarnation, s.Count, time.Now().UnixMilli()
-		_, err := claimBackup(ctx, home.Bucket, tip.number, h, payload)
+		h.Incarnation, h.Count, h.WrittenMs = plate.Incarnation, s.Count, time.Now().UnixMilli()
+		_, err := claimNumber(ctx, nameplate.Bucket, tip.number, h, payload)
 		if errors.Is(err, errOvertaken) {
 			return ErrStillRunning
 		}
 		return err
 	}
-	if err := claim(BackupHeader{Kind: BackupFence, Checkpoint: tip.Checkpoint}, nil); err != nil {
+	if err := claim(Header{Kind: Fence, Checkpoint: tip.Checkpoint}, nil); err != nil {
 		return report, err
 	}
-	if err := home.writeMarker(ctx, marker, home.Bucket.Put); err != nil {
+	if err := nameplate.write(ctx, plate, nameplate.Bucket.Put); err != nil {
 		return report, err
 	}
 
 	progress("replaying the intake objects that the backup does not know")
-	if err := replay(ctx, home.Bucket, s, intake, &report); err != nil {
+	if err := replay(ctx, nameplate.Bucket, s, intake, &report); err != nil {
 		return report, err
 	}
-	if _, err := listUnchangedIntake(ctx, home.Bucket, intake); err != nil {
+	if _, err := listUnchangedIntake(ctx, nameplate.Bucket, intake); err != nil {
 		return report, err
 	}
 	progress("filling etcd")
-	if err := claim(BackupHeader{Kind: BackupCheckpoint, Checkpoint: tip.number + 1}, s.Checkpoint()); err != nil {
+	if err := claim(Header{Kind: Checkpoint, Checkpoint: tip.number + 1}, s.Checkpoint()); err != nil {
 		return report, err
 	}
 	report.Topics, report.Partitions = len(s.Topics), s.PartitionCount()
-	return report, etcd.Install(ctx, marker.ClusterID, s)
+	return report, etcd.Install(ctx, plate.ClusterID, s)
 }
 
-func checkRecoverable(ctx context.Context, etcd Target, home Home) (metadata.Nameplate, error) {
+func checkRecoverable(ctx context.Context, etcd Target, nameplate Nameplate) (metadata.Nameplate, error) {
 	switch held, err := etcd.Nameplate(ctx); {
 	case err == nil:
 		return held, fmt.Errorf("etcd already holds cluster %s: recover into an empty etcd, or under another --etcd-prefix", held.ClusterID)
 	case !errors.Is(err, metadata.ErrEtcdEmpty):
 		return held, err
 	}
-	return home.RequireMarker(ctx)
+	return nameplate.Require(ctx)
 }
 
 // awaitQuiet returns the backup's tip and the intake objects, if neither has grown for a while.
-func awaitQuiet(ctx context.Context, bucket objectstore.Bucket, period time.Duration) (backupTip, map[segment.ID]int64, error) {
-	before, err := readBackupTip(ctx, bucket)
+func awaitQuiet(ctx context.Context, bucket objectstore.Bucket, period time.Duration) (chainTip, map[segment.ID]int64, error) {
+	before, err := readTip(ctx, bucket)
 	if err != nil {
 		return before, nil, err
 	}
@@ -145,10 +145,12 @@ func awaitQuiet(ctx context.Context, bucket objectstore.Bucket, period time.Dura
 	if err != nil {
 		return before, nil, err
 	}
-	if !sleep(ctx, period) {
+	select {
+	case <-time.After(period):
+	case <-ctx.Done():
 		return before, nil, ctx.Err()
 	}
-	tip, err := readBackupTip(ctx, bucket)
+	tip, err := readTip(ctx, bucket)
 	if err != nil {
 		return tip, nil, err
 	}

@@ -1,4 +1,5 @@
-package compaction
+// Package inspect holds what an operator runs on a cluster's stores, beside its agents or without them.
+package inspect
 
 import (
 	"cmp"
@@ -11,11 +12,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
+
+// objectsAtOnce is how many objects are verified side by side.
+const objectsAtOnce = 8
 
 // Snapshot returns a copy of a cluster's state as it is now, as metadata.Etcd's method of that name does.
 type Snapshot func(context.Context) (*state.State, error)
@@ -43,8 +48,8 @@ type Problem struct {
 // means that it could not finish.
 func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, progress func(Verification)) (Verification, error) {
 	var result Verification
-	backup, err := LoadBackup(ctx, bucket)
-	if unreadable(err) || errors.Is(err, state.ErrDamaged) || errors.Is(err, state.ErrGap) {
+	backedUp, err := backup.Load(ctx, bucket)
+	if extent.Unreadable(err) || errors.Is(err, state.ErrDamaged) || errors.Is(err, state.ErrGap) {
 		result.Problems = append(result.Problems, Problem{Error: err.Error()})
 	} else if err != nil {
 		return result, err
@@ -53,11 +58,11 @@ func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, p
 	if err != nil {
 		return result, err
 	}
-	if backup != nil && backup.Count > s.Count {
+	if backedUp != nil && backedUp.Count > s.Count {
 		result.Problems = append(result.Problems, Problem{Error: fmt.Sprintf(
-			"etcd holds %d journal entries, and the backup %d: run `millrace recover` on an empty etcd", s.Count, backup.Count)})
+			"etcd holds %d journal entries, and the backup %d: run `millrace recover` on an empty etcd", s.Count, backedUp.Count)})
 	}
-	byObject := piecesByObject(s, &result)
+	byObject := refsByObject(s, &result)
 	faults, err := verifyObjects(ctx, bucket, s, byObject, &result, progress)
 	if err != nil || len(faults) == 0 {
 		return result, err
@@ -71,36 +76,36 @@ func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, p
 			continue
 		}
 		problem := Problem{Error: faults[id].Error()}
-		for _, p := range byObject[id] {
-			problem.Offsets = append(problem.Offsets, fmt.Sprintf("%s/%d %d-%d", p.of.topic, p.of.id.Index, max(p.Base, p.of.start), p.End-1))
+		for _, r := range byObject[id] {
+			problem.Offsets = append(problem.Offsets, fmt.Sprintf("%s/%d %d-%d", r.Log.Topic, r.Log.ID.Index, max(r.Base, r.Log.Start), r.End-1))
 		}
 		result.Problems = append(result.Problems, problem)
 	}
 	return result, nil
 }
 
-// piecesByObject also checks that each partition's extents leave no gap.
-func piecesByObject(s *state.State, result *Verification) map[state.ObjectID][]piece {
-	byObject := map[state.ObjectID][]piece{}
+// refsByObject also checks that each partition's extents leave no gap.
+func refsByObject(s *state.State, result *Verification) map[state.ObjectID][]extent.Ref {
+	byObject := map[state.ObjectID][]extent.Ref{}
 	for _, number := range slices.Sorted(maps.Keys(s.Topics)) {
-		for index := range s.Topics[number].Partitions {
-			v, _ := viewOf(s, state.PartitionID{Topic: number, Index: int32(index)})
-			next, whole := v.Start, true
-			for i, p := range v.pieces(v.Extents) {
-				whole, next = whole && (p.Base == next || i == 0 && p.Base < next), p.End
-				if p.Marker == nil {
-					byObject[p.Object] = append(byObject[p.Object], p)
+		for index, p := range s.Topics[number].Partitions {
+			log := extent.LogOf(s, state.PartitionID{Topic: number, Index: int32(index)})
+			next, whole := p.Start, true
+			for i, r := range log.Refs(s, p.Extents) {
+				whole, next = whole && (r.Base == next || i == 0 && r.Base < next), r.End
+				if r.Kind().Stored() {
+					byObject[r.Object] = append(byObject[r.Object], r)
 				}
 			}
-			if !whole || next != v.End {
-				result.Problems = append(result.Problems, Problem{Error: fmt.Sprintf("the extents of %s/%d do not cover its offsets", v.topic.Name, index)})
+			if !whole || next != p.End {
+				result.Problems = append(result.Problems, Problem{Error: fmt.Sprintf("the extents of %s/%d do not cover its offsets", log.Topic, index)})
 			}
 		}
 	}
 	return byObject
 }
 
-func verifyObjects(ctx context.Context, bucket objectstore.Bucket, s *state.State, byObject map[state.ObjectID][]piece,
+func verifyObjects(ctx context.Context, bucket objectstore.Bucket, s *state.State, byObject map[state.ObjectID][]extent.Ref,
 	result *Verification, progress func(Verification)) (map[state.ObjectID]error, error) {
 	for id := range byObject {
 		result.TotalObjects, result.TotalBytes = result.TotalObjects+1, result.TotalBytes+s.Objects[id].Size
@@ -114,7 +119,7 @@ func verifyObjects(ctx context.Context, bucket objectstore.Bucket, s *state.Stat
 	for _, id := range order {
 		checks.Go(func() error {
 			records, err := verifyObject(ctx, bucket, byObject[id])
-			if err != nil && !unreadable(err) {
+			if err != nil && !extent.Unreadable(err) {
 				return err
 			}
 			mu.Lock()
@@ -130,41 +135,31 @@ func verifyObjects(ctx context.Context, bucket objectstore.Bucket, s *state.Stat
 	return faults, checks.Wait()
 }
 
-func verifyObject(ctx context.Context, bucket objectstore.Bucket, pieces []piece) (records int64, err error) {
-	first := pieces[0]
-	check := func(b record.Batch) error {
-		if err := b.CheckCRC(); err != nil {
-			return first.fault(fmt.Errorf("%w: %w", segment.ErrDamaged, err))
-		}
-		if !b.Control() {
-			records += int64(b.Count())
-		}
-		return nil
-	}
-	if first.home == nil {
-		if _, err := segment.ReadDirectory(ctx, bucket, first.name()); err != nil {
+// verifyObject reads the extents of one object.
+func verifyObject(ctx context.Context, bucket objectstore.Bucket, refs []extent.Ref) (records int64, err error) {
+	if extent.InChunk(refs[0].Extent) {
+		if _, err := segment.ReadDirectory(ctx, bucket, refs[0].Name()); err != nil {
 			return 0, err
 		}
-		err := readUnsealed(ctx, bucket, pieces, func(batches []segment.Placed) error {
-			for _, placed := range batches {
-				if err := check(placed.Batch); err != nil {
-					return err
-				}
+	}
+	err = extent.Scan(ctx, bucket, refs, func(c *extent.Contents) error {
+		if r := c.Sealed; r != nil {
+			if r.Base != c.Base || r.End != c.End || r.Bytes != c.Bytes {
+				return c.Fault(fmt.Errorf("%w: it holds offsets %d to %d", segment.ErrDamaged, r.Base, r.End-1))
+			}
+			if _, err := r.TimeIndex(ctx); err != nil {
+				return err
+			}
+		}
+		return c.Each(ctx, 0, func(b segment.Numbered) error {
+			if err := b.Batch.CheckCRC(); err != nil {
+				return c.Fault(fmt.Errorf("%w: %w", segment.ErrDamaged, err))
+			}
+			if !b.Batch.Control() {
+				records += int64(b.Batch.Count())
 			}
 			return nil
 		})
-		return records, err
-	}
-	source, err := first.open(ctx, bucket)
-	if err != nil {
-		return 0, err
-	}
-	if r := source.reader; r.Base != first.Base || r.End != first.End || r.Bytes != first.Bytes {
-		return 0, first.fault(fmt.Errorf("%w: it holds offsets %d to %d", segment.ErrDamaged, r.Base, r.End-1))
-	}
-	if _, err := source.reader.TimeIndex(ctx); err != nil {
-		return 0, err
-	}
-	err = source.each(ctx, 0, check)
+	})
 	return records, err
 }

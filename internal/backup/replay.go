@@ -1,4 +1,4 @@
-package compaction
+package backup
 
 import (
 	"cmp"
@@ -12,13 +12,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
-// objectsAtOnce is how many whole objects recovery and verification read side by side.
+// objectsAtOnce is how many whole objects recovery reads side by side.
 const objectsAtOnce = 8
 
 // flush is what recovery keeps of an intake object.
@@ -47,8 +48,8 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 	recovery := s.BeginRecovery(report.Incarnation, time.Now().UnixMilli())
 	var flushes []*flush
 	for id, size := range intake {
-		if recovery.DiscardIfOrphan(stateID(id)); recovery.Uncommitted(stateID(id)) {
-			flushes = append(flushes, &flush{id: stateID(id), size: size})
+		if recovery.DiscardIfOrphan(extent.ObjectID(id)); recovery.Uncommitted(extent.ObjectID(id)) {
+			flushes = append(flushes, &flush{id: extent.ObjectID(id), size: size})
 		}
 	}
 	if err := readFlushes(ctx, bucket, flushes); err != nil {
@@ -57,7 +58,7 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 	byPartition := map[state.PartitionID][]foundBatch{}
 	for _, f := range inCommitOrder(flushes) {
 		if f.damage != nil {
-			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", PackName(f.id), f.damage))
+			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", extent.PackName(f.id), f.damage))
 		}
 		if len(f.batches) == 0 {
 			continue // and stays out of the state, so that it is never deleted
@@ -104,12 +105,12 @@ func readFlushes(ctx context.Context, bucket objectstore.Bucket, flushes []*flus
 	reads.SetLimit(objectsAtOnce)
 	for _, f := range flushes {
 		reads.Go(func() error {
-			data, err := bucket.Get(ctx, PackName(f.id), 0, objectstore.ToEnd)
+			data, err := bucket.Get(ctx, extent.PackName(f.id), 0, objectstore.ToEnd)
 			if err != nil {
 				return err
 			}
 			if f.parse(data); errors.Is(f.damage, segment.ErrNewerFormat) {
-				return fmt.Errorf("%s: %w", PackName(f.id), f.damage)
+				return fmt.Errorf("%s: %w", extent.PackName(f.id), f.damage)
 			}
 			return nil
 		})
@@ -129,7 +130,7 @@ func (f *flush) parse(data []byte) {
 			if b, run, err = record.Next(run); err == nil {
 				at := state.Extent{Object: f.id, Position: c.Position, Length: int64(c.Length), Skip: skip}
 				f.batches = append(f.batches, foundBatch{
-					Batch: describeBatch(b), topic: c.Topic, partition: c.Partition, at: at, content: crc32.Checksum(b[record.HeaderSize:], castagnoli),
+					Batch: DescribeBatch(b), topic: c.Topic, partition: c.Partition, at: at, content: crc32.Checksum(b[record.HeaderSize:], castagnoli),
 				})
 			}
 		}
@@ -140,7 +141,8 @@ func (f *flush) parse(data []byte) {
 	}
 }
 
-func describeBatch(b record.Batch) state.Batch {
+// DescribeBatch returns what the state needs to know of a batch.
+func DescribeBatch(b record.Batch) state.Batch {
 	described := state.Batch{Records: b.Count(), Bytes: int32(len(b)), MaxTimestamp: b.MaxTimestamp(), Producer: state.NoProducer}
 	if b.ProducerID() >= 0 {
 		described.Producer, described.Sequence = state.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}, b.BaseSequence()
@@ -164,7 +166,7 @@ func inCommitOrder(flushes []*flush) []*flush {
 }
 
 // inProducerOrder drops the batches that are retries, and sorts each idempotent producer's by epoch and
-// sequence among the places that they take. So their order does not rest on the agents' clocks.
+// sequence among the positions that they take. So their order does not rest on the agents' clocks.
 func inProducerOrder(p *state.Partition, found []foundBatch) (batches []foundBatch) {
 	type identity struct {
 		state.Producer

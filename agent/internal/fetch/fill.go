@@ -5,9 +5,10 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/parallel"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
@@ -16,30 +17,21 @@ import (
 // workersPerFetch is how many partitions of one fetch are read at once.
 const workersPerFetch = 8
 
-// run carries a plan out.
-func (r *Reader) run(ctx context.Context, p *plan, readCommitted bool) {
+// carryOut reads what a plan says.
+func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 	for k := range p.pages {
 		r.tasks.Go(func() { _, _ = r.page(ctx, k) }) // whoever needs the page meets its error
 	}
-	var next atomic.Int64
-	work := func() {
-		for i := next.Add(1) - 1; i < int64(len(p.tasks)); i = next.Add(1) - 1 {
-			t := p.tasks[i]
-			end := r.fill(ctx, t, i == 0)
-			if readCommitted && len(t.want.Records) > 0 {
-				r.listAborted(ctx, t, end)
-			}
-			if len(t.want.Records) > 0 && end < t.limit {
-				r.readAhead(t, end, r.inflated.limit/4/int64(len(p.tasks)))
-			}
+	parallel.Each(len(p.tasks), workersPerFetch, func(_, i int) {
+		t := p.tasks[i]
+		end := r.fill(ctx, t, i == 0)
+		if readCommitted && len(t.want.Records) > 0 {
+			r.listAborted(ctx, t, end)
 		}
-	}
-	var workers sync.WaitGroup
-	for range min(len(p.tasks), workersPerFetch) - 1 {
-		workers.Go(work)
-	}
-	work()
-	workers.Wait()
+		if len(t.want.Records) > 0 && end < t.limit {
+			r.readAhead(t, end, r.inflated.limit/4/int64(len(p.tasks)))
+		}
+	})
 }
 
 // fill copies a task's batches into its answer, and returns the offset after them. The first task
@@ -48,7 +40,7 @@ func (r *Reader) fill(ctx context.Context, t *task, first bool) (end int64) {
 	w := t.want
 	end = w.Offset
 	for _, e := range t.extents {
-		for placed, err := range r.batches(ctx, t.log, e, end) {
+		for placed, err := range e.Batches(ctx, source{r}, end) {
 			if err != nil {
 				if len(w.Records) == 0 { // otherwise the next fetch meets it
 					w.Err = err
@@ -68,14 +60,14 @@ func (r *Reader) fill(ctx context.Context, t *task, first bool) (end int64) {
 			w.Records = append(w.Records, placed.Batch...)
 			copied := record.Batch(w.Records[len(w.Records)-len(placed.Batch):])
 			copied.SetBaseOffset(placed.Base)
-			copied.SetLeaderEpoch(state.EpochAt(t.log.epochs, placed.Base))
+			copied.SetLeaderEpoch(state.EpochAt(t.log.Epochs, placed.Base))
 			end = placed.End()
 		}
 	}
 	// Key compaction left nothing here. One empty batch carries the consumer across.
 	if len(w.Records) == 0 && t.planned > end {
 		empty := record.Empty(end, min(t.planned, end+record.MaxSpan))
-		empty.SetLeaderEpoch(state.EpochAt(t.log.epochs, end))
+		empty.SetLeaderEpoch(state.EpochAt(t.log.Epochs, end))
 		w.Records, end = empty, empty.EndOffset()
 	}
 	return end
@@ -90,13 +82,13 @@ func (r *Reader) listAborted(ctx context.Context, t *task, end int64) {
 		}
 	}
 	for _, a := range t.aborted {
-		add(segment.AbortedTxn{ProducerID: a.ProducerID, First: a.First, Last: a.Last})
+		add(a)
 	}
 	for _, e := range t.extents {
-		if e.Object.Kind != state.Segment || e.Base >= end {
+		if e.Kind() != state.InSegment || e.Base >= end {
 			continue
 		}
-		aborted, err := r.sealedAborted(ctx, t.log, e)
+		aborted, err := r.sealedAborted(ctx, e)
 		if err != nil {
 			w.Records, w.Aborted, w.Err = nil, nil, err
 			return
@@ -113,20 +105,21 @@ func (r *Reader) listAborted(ctx context.Context, t *task, end int64) {
 func (r *Reader) readAhead(t *task, from, share int64) {
 	for _, e := range slices.Concat(t.extents, t.ahead) {
 		switch {
-		case e.End <= from || e.Marker != nil:
-		case e.Object.Kind == state.Segment:
+		case e.End <= from:
+		case e.Kind() == state.InSegment:
 			blocks := min(share/blockBytes, 3)
 			if blocks > 0 {
-				r.inBackground(func() { r.loadBlocks(t.log, e, from, int(blocks)) })
+				r.inBackground(func() { r.loadBlocks(e, from, int(blocks)) })
 			}
-			share -= min(available(e, from), blocks*blockBytes)
+			share -= min(available(e.Extent, from), blocks*blockBytes)
+		case !extent.InChunk(e.Extent):
 		case e.Bytes >= minInflatedBytes && e.Bytes <= share:
-			if share -= e.Bytes; !r.isInflated(e, from) {
-				r.inBackground(func() { _, _ = r.chunk(r.ctx, t.log, e) })
+			if share -= e.Bytes; !r.isInflated(e.Extent, from) {
+				r.inBackground(func() { _, _ = source{r}.Run(r.ctx, e) })
 			}
 		default:
-			for k := range pagesOf(e) {
-				if _, known := r.stored.peek(k); !known && !r.isInflated(e, from) && r.stored.limit >= int64(cap(r.ahead))*packPageBytes {
+			for k := range pagesOf(e.Extent) {
+				if _, known := r.stored.peek(k); !known && !r.isInflated(e.Extent, from) && r.stored.limit >= int64(cap(r.ahead))*packPageBytes {
 					r.inBackground(func() { _, _ = r.page(r.ctx, k) })
 				}
 			}
@@ -134,8 +127,8 @@ func (r *Reader) readAhead(t *task, from, share int64) {
 	}
 }
 
-func (r *Reader) loadBlocks(l log, e state.Extent, from int64, blocks int) {
-	sealed, err := r.openSealed(r.ctx, l, e)
+func (r *Reader) loadBlocks(e extent.Ref, from int64, blocks int) {
+	sealed, err := source{r}.Segment(r.ctx, e)
 	if err != nil {
 		return
 	}
@@ -143,7 +136,7 @@ func (r *Reader) loadBlocks(l log, e state.Extent, from int64, blocks int) {
 	var loads sync.WaitGroup
 	for block := first; block < min(first+blocks, sealed.Blocks()); block++ {
 		if _, known := r.inflated.peek(key{e.Object, int64(block)}); !known {
-			loads.Go(func() { _, _ = r.block(r.ctx, e, sealed, block) })
+			loads.Go(func() { _, _ = source{r}.Block(r.ctx, e, sealed, block) })
 		}
 	}
 	loads.Wait()

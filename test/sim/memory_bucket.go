@@ -1,4 +1,4 @@
-package compaction
+package sim
 
 import (
 	"bytes"
@@ -82,3 +82,9 @@ func (m *memoryBucket) Delete(_ context.Context, names ...string) error {
 }
 
 func (m *memoryBucket) Uploads(context.Context) ([]objectstore.Upload, error) { return nil, nil }
+
+func (m *memoryBucket) clone() *memoryBucket {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return &memoryBucket{now: m.now, data: maps.Clone(m.data), modified: maps.Clone(m.modified)}
+}

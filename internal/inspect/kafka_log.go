@@ -1,4 +1,4 @@
-package compaction
+package inspect
 
 import (
 	"bufio"
@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 )
@@ -50,10 +51,12 @@ func newKafkaLog(dir string, start, end int64) (*kafkaLog, error) {
 
 // noteAborted must be told of a transaction before any of its batches is appended.
 func (k *kafkaLog) noteAborted(aborted []segment.AbortedTxn) {
-	k.aborted = distinct(append(k.aborted, aborted...))
+	if len(aborted) > 0 {
+		k.aborted = extent.Distinct(append(k.aborted, aborted...))
+	}
 }
 
-func (k *kafkaLog) append(p segment.Placed) error {
+func (k *kafkaLog) append(p segment.Numbered) error {
 	if p.End() <= k.next || max(p.Base, k.next) >= k.result.End {
 		return nil
 	}
@@ -134,7 +137,7 @@ func (k *kafkaLog) finish() (Exported, error) {
 	switch end := k.result.End; {
 	case k.next < end: // key compaction took the last records, and the log must end where it did
 		base := max(k.next, end-record.MaxSpan)
-		err = k.append(segment.Placed{Base: base, Batch: record.Empty(base, end)})
+		err = k.append(segment.Numbered{Base: base, Batch: record.Empty(base, end)})
 	case k.file == nil:
 		err = k.roll(end)
 	}

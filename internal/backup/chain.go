@@ -1,0 +1,138 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
+)
+
+// chainTip is the last object of the backup. The zero one stands for no backup at all.
+type chainTip struct {
+	Header
+	number uint64
+	// oldest is the lowest number in the bucket, which may lie below the chain.
+	oldest                      uint64
+	checkpointBytes, entryBytes int64
+}
+
+// overtakenAttempts bounds how often a reader starts again because the backup was trimmed under it.
+const overtakenAttempts = 5
+
+func readTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err error) {
+	for range overtakenAttempts {
+		if tip, err = tryTip(ctx, bucket); !errors.Is(err, objectstore.ErrNotFound) {
+			break
+		}
+	}
+	return tip, err
+}
+
+func tryTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err error) {
+	sizes := map[uint64]int64{}
+	for object, err := range objectstore.List(ctx, bucket, Prefix, "") {
+		if err != nil {
+			return tip, err
+		}
+		if number, ok := parseName(object.Name); ok {
+			if tip.number, sizes[number] = number, object.Size; tip.oldest == 0 {
+				tip.oldest = number
+			}
+		}
+	}
+	if tip.number == 0 {
+		return tip, nil
+	}
+	name := Name(tip.number)
+	head, err := bucket.Get(ctx, name, 0, headerSize)
+	if err != nil {
+		return tip, err
+	}
+	if tip.Header, err = parseHeader(head); err != nil {
+		return tip, fmt.Errorf("%s: %w", name, err)
+	}
+	tip.checkpointBytes = sizes[tip.Checkpoint]
+	for number, size := range sizes {
+		if number > tip.Checkpoint {
+			tip.entryBytes += size
+		}
+	}
+	return tip, nil
+}
+
+// loadChain returns the state that the backup holds up to tip, and when the last of it was written.
+func loadChain(ctx context.Context, bucket objectstore.Bucket, tip chainTip) (s *state.State, writtenMs int64, err error) {
+	s = state.New()
+	for number := tip.Checkpoint; number > 0 && number <= tip.number; number++ {
+		name := Name(number)
+		data, err := bucket.Get(ctx, name, 0, objectstore.ToEnd)
+		if err != nil {
+			return nil, 0, fmt.Errorf("reading the backup: %w", err)
+		}
+		b, err := Decode(data)
+		if err == nil {
+			s, err = b.applyTo(s)
+		}
+		if err != nil {
+			return nil, 0, fmt.Errorf("%s: %w", name, err)
+		}
+		if b.Kind != Fence {
+			writtenMs = b.WrittenMs
+		}
+	}
+	return s, writtenMs, nil
+}
+
+func (b Object) applyTo(s *state.State) (*state.State, error) {
+	if b.State != nil {
+		s = b.State
+	}
+	for _, entry := range b.Entries {
+		if _, err := s.Apply(entry); err != nil {
+			return nil, err
+		}
+	}
+	if s.Count != b.Count {
+		return nil, fmt.Errorf("%w: it should end at entry %d, and ends at %d", state.ErrGap, b.Count, s.Count)
+	}
+	return s, nil
+}
+
+// Load returns the state as the bucket's backup has it, which is some seconds behind etcd's.
+func Load(ctx context.Context, bucket objectstore.Bucket) (s *state.State, err error) {
+	for range overtakenAttempts {
+		var tip chainTip
+		if tip, err = readTip(ctx, bucket); err != nil {
+			return nil, err
+		}
+		if s, _, err = loadChain(ctx, bucket, tip); !errors.Is(err, objectstore.ErrNotFound) {
+			break
+		}
+	}
+	return s, err
+}
+
+// errOvertaken means that another writer has extended the chain. It is no fault.
+var errOvertaken = errors.New("overtaken by another writer of the backup")
+
+// claimNumber writes a backup object, and succeeds only if that made it the last of the chain.
+func claimNumber(ctx context.Context, bucket objectstore.Bucket, number uint64, h Header, payload []byte) (size int64, err error) {
+	data := encode(h, payload)
+	if err := bucket.PutIfAbsent(ctx, Name(number), data); errors.Is(err, objectstore.ErrExists) {
+		return 0, errOvertaken
+	} else if err != nil {
+		return 0, err
+	}
+	// A writer that stalled may have hit a number that was trimmed meanwhile, where recovery never looks.
+	for object, err := range objectstore.List(ctx, bucket, Prefix, Name(number)) {
+		if err != nil {
+			return 0, err
+		}
+		if _, ours := parseName(object.Name); ours {
+			return 0, errOvertaken
+		}
+	}
+	return int64(len(data)), nil
+}

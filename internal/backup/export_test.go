@@ -1,0 +1,3 @@
+package backup
+
+const MaxChainObjects = maxChainObjects

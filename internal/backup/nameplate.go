@@ -1,0 +1,114 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// NameplateName is the object that ties a bucket to its cluster.
+	NameplateName = "cluster.json"
+	// maxNameplateBytes bounds the read of whatever lies under that name.
+	maxNameplateBytes = 64 << 10
+)
+
+// Nameplate reads and writes the object that says which cluster a bucket belongs to.
+type Nameplate struct {
+	Bucket objectstore.Bucket
+	// URL names the bucket in errors.
+	URL string
+}
+
+// String returns the bucket's URL.
+func (n Nameplate) String() string { return n.URL }
+
+// ReadNameplate returns nil if there is none.
+func (n Nameplate) ReadNameplate(ctx context.Context) (*metadata.Nameplate, error) {
+	data, err := n.Bucket.Get(ctx, NameplateName, 0, maxNameplateBytes)
+	if errors.Is(err, objectstore.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the nameplate of bucket %s: %w", n, err)
+	}
+	var m metadata.Nameplate
+	if err := json.Unmarshal(data, &m); err != nil || m.ClusterID == "" || m.Format == 0 {
+		return nil, fmt.Errorf("%s in bucket %s is not a nameplate: restore it, or give --store an unused prefix", NameplateName, n)
+	}
+	return &m, nil
+}
+
+// Require returns the nameplate of a bucket that must hold a cluster which this build can read.
+func (n Nameplate) Require(ctx context.Context) (metadata.Nameplate, error) {
+	plate, err := n.ReadNameplate(ctx)
+	switch {
+	case err != nil:
+		return metadata.Nameplate{}, err
+	case plate == nil:
+		return metadata.Nameplate{}, fmt.Errorf("bucket %s holds no cluster, as it has no %s: check --store", n, NameplateName)
+	}
+	return *plate, plate.Matches(*plate, n) // which checks its format
+}
+
+// CreateNameplate does nothing if there is one.
+func (n Nameplate) CreateNameplate(ctx context.Context, m metadata.Nameplate) error {
+	if err := n.checkConditionalPuts(ctx); err != nil {
+		return err
+	}
+	if err := n.write(ctx, m, n.Bucket.PutIfAbsent); !errors.Is(err, objectstore.ErrExists) {
+		return err
+	}
+	return nil
+}
+
+// checkConditionalPuts refuses a store that ignores If-None-Match, on which recovery could not fence the backup.
+func (n Nameplate) checkConditionalPuts(ctx context.Context) error {
+	name := "probe-" + rand.Text()
+	if err := n.Bucket.Put(ctx, name, []byte{1}); err != nil {
+		return fmt.Errorf("writing to bucket %s: %w: check that this user may write there", n, err)
+	}
+	again := n.Bucket.PutIfAbsent(ctx, name, []byte{2})
+	if err := n.Bucket.Delete(ctx, name); err != nil {
+		return fmt.Errorf("deleting from bucket %s: %w: check that this user may delete there", n, err)
+	}
+	if !errors.Is(again, objectstore.ErrExists) {
+		return fmt.Errorf("bucket %s does not honour If-None-Match on PUT (%w): use a store that does", n, cmp.Or(again, errors.New("it overwrote an object")))
+	}
+	return nil
+}
+
+func (n Nameplate) write(ctx context.Context, m metadata.Nameplate, put func(context.Context, string, []byte) error) error {
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = put(ctx, NameplateName, append(data, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("writing the nameplate of bucket %s: %w: check that this user may write there", n, err)
+	}
+	return nil
+}
+
+// HoldsData reports whether there are objects of a cluster, the nameplate aside.
+func (n Nameplate) HoldsData(ctx context.Context) (bool, error) {
+	for _, prefix := range []string{Prefix, segment.Intake.Prefix(), segment.Pack.Prefix(), segment.Sealed.Prefix()} {
+		page, _, err := n.Bucket.ListPage(ctx, prefix, "")
+		if err != nil {
+			return false, fmt.Errorf("listing bucket %s: %w", n, err)
+		}
+		for _, object := range page {
+			_, isBackup := parseName(object.Name)
+			if _, _, isData := segment.ParseName(object.Name); isData || isBackup {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,225 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
+)
+
+const (
+	// minChainBytes is the least that the entries after a checkpoint take before another is worth its bytes.
+	minChainBytes = 4 << 20
+	// maxChainObjects keeps the backup within one page of a listing, and recovery short.
+	maxChainObjects = 900
+	// PromptInterval is the shortest time between two backups.
+	PromptInterval = 200 * time.Millisecond
+)
+
+// Journal is what the backup needs of a metadata.Journal.
+type Journal interface {
+	View(func(*state.State))
+	Holds(slot int) bool
+	Barrier(context.Context) error
+	EntriesAfter(place uint64) ([][]byte, bool)
+	Snapshot(context.Context) (*state.State, error)
+	Halt(error)
+}
+
+// Writer copies the journal to the bucket. One goroutine writes, and any may ask how far it has come.
+type Writer struct {
+	journal     Journal
+	bucket      objectstore.Bucket
+	interval    time.Duration
+	now         func() time.Time
+	incarnation uint32
+
+	// tip is nil while it has to be read from the bucket.
+	tip *chainTip
+	// When it last tried, and the place up to which it has looked for a reason to hurry.
+	triedMs       int64
+	lookedThrough uint64
+
+	through atomic.Uint64
+	// currentMs is when the backup last held all that this agent had applied, or zero if another agent makes it.
+	currentMs atomic.Int64
+}
+
+// NewWriter returns a Writer for which a backup is due once every interval.
+func NewWriter(journal Journal, bucket objectstore.Bucket, interval time.Duration, now func() time.Time) *Writer {
+	w := &Writer{journal: journal, bucket: bucket, interval: interval, now: now}
+	journal.View(func(s *state.State) { w.incarnation = s.Incarnation })
+	return w
+}
+
+// Through returns a place that the backup is known to hold.
+func (w *Writer) Through() uint64 { return w.through.Load() }
+
+// Age returns how long ago the backup was last complete. It is zero on all agents but the one that makes it.
+func (w *Writer) Age() time.Duration {
+	current := w.currentMs.Load()
+	if current == 0 {
+		return 0
+	}
+	return time.Duration(max(w.nowMs()-current, 0)) * time.Millisecond
+}
+
+func (w *Writer) nowMs() int64 { return w.now().UnixMilli() }
+
+// Check refuses an etcd that is behind the bucket's backup, as after a restore from an old
+// snapshot. Serving from it would give out offsets twice, and collect acknowledged records as orphans.
+// Call it before joining, which appends to the journal.
+func Check(ctx context.Context, journal Journal, bucket objectstore.Bucket) error {
+	_, err := checkedTip(ctx, journal, bucket)
+	return err
+}
+
+// checkedTip reads the bucket first and etcd second, so a healthy etcd is never the older of the two.
+func checkedTip(ctx context.Context, journal Journal, bucket objectstore.Bucket) (chainTip, error) {
+	tip, err := readTip(ctx, bucket)
+	if err != nil {
+		return tip, fmt.Errorf("reading the bucket's backup: %w", err)
+	}
+	if err := journal.Barrier(ctx); err != nil {
+		return tip, err
+	}
+	journal.View(func(s *state.State) {
+		switch {
+		case tip.Incarnation > s.Incarnation:
+			err = fmt.Errorf("%w: `millrace recover` has claimed this bucket for incarnation %d, and etcd holds %d: "+
+				"use the etcd that it filled, or run it again on an empty one", metadata.ErrOtherCluster, tip.Incarnation, s.Incarnation)
+		case tip.Count > s.Count:
+			err = fmt.Errorf("%w: it holds %d journal entries, and the bucket's backup %d: stop all agents, and run "+
+				"`millrace recover` on an empty etcd", metadata.ErrEtcdBehind, s.Count, tip.Count)
+		}
+	})
+	return tip, err
+}
+
+// WriteIfDue does not wait out the interval after a change by an administrator, which unlike a record
+// has no other copy in the bucket. After a failure it does.
+func (w *Writer) WriteIfDue(ctx context.Context) error {
+	prompt := false
+	if w.tip != nil {
+		w.lookedThrough = max(w.lookedThrough, w.tip.Count)
+		entries, _ := w.journal.EntriesAfter(w.lookedThrough)
+		w.lookedThrough += uint64(len(entries))
+		prompt = slices.ContainsFunc(entries, administers)
+	}
+	if waited := w.nowMs() - w.triedMs; !prompt && waited >= 0 && waited < w.interval.Milliseconds() {
+		return nil
+	}
+	w.triedMs = w.nowMs()
+	return w.Write(ctx)
+}
+
+// administers reports whether a journal entry changes a topic, a setting, a user or an ACL.
+func administers(raw []byte) bool {
+	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
+	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
+		switch command.(type) {
+		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL:
+			return true
+		}
+		return false
+	})
+}
+
+// Write brings the backup up to date, which is the duty of slot 0's holder.
+func (w *Writer) Write(ctx context.Context) error {
+	if !w.journal.Holds(0) {
+		w.tip = nil
+		w.currentMs.Store(0)
+		return nil
+	}
+	return w.Finish(ctx)
+}
+
+// Finish is Write without the lease, which a stopping agent has given away.
+func (w *Writer) Finish(ctx context.Context) error {
+	if err := w.copyJournal(ctx); !errors.Is(err, errOvertaken) {
+		return err
+	}
+	return nil
+}
+
+// copyJournal copies the journal's new entries to the bucket, or a checkpoint instead.
+func (w *Writer) copyJournal(ctx context.Context) (err error) {
+	began := w.nowMs()
+	w.currentMs.CompareAndSwap(0, began)
+	defer func() {
+		if err != nil {
+			w.tip = nil // a write may have landed
+		}
+	}()
+	if w.tip == nil {
+		tip, err := checkedTip(ctx, w.journal, w.bucket)
+		if errors.Is(err, metadata.ErrOtherCluster) || errors.Is(err, metadata.ErrEtcdBehind) {
+			w.journal.Halt(err)
+		}
+		if err != nil {
+			return err
+		}
+		w.tip = &tip
+	}
+	if entries, ok := w.journal.EntriesAfter(w.tip.Count); !ok || len(entries) > 0 {
+		if err := w.extend(ctx, w.tip, entries); err != nil {
+			return err
+		}
+	}
+	w.through.Store(w.tip.Count)
+	w.currentMs.Store(began)
+	return w.trim(ctx, w.tip)
+}
+
+// extend writes the object after tip, and moves tip on to it. Without entries it writes a checkpoint.
+func (w *Writer) extend(ctx context.Context, tip *chainTip, entries [][]byte) error {
+	tip.number++
+	tip.WrittenMs = w.nowMs()
+	var payload []byte
+	if len(entries) == 0 || tip.Checkpoint == 0 || tip.number-tip.Checkpoint > maxChainObjects ||
+		tip.entryBytes > max(minChainBytes, 2*tip.checkpointBytes) {
+		s, err := w.journal.Snapshot(ctx)
+		if err != nil {
+			return err
+		}
+		if s.Count < tip.Count || s.Incarnation != w.incarnation {
+			return fmt.Errorf("%w: its state is not the one being backed up", metadata.ErrEtcdBehind)
+		}
+		tip.Kind, tip.Incarnation, tip.Checkpoint, tip.Count, payload = Checkpoint, s.Incarnation, tip.number, s.Count, s.Checkpoint()
+	} else {
+		tip.Kind, tip.Count = Entries, tip.Count+uint64(len(entries))
+		for _, entry := range entries {
+			payload = append(be.AppendUint32(payload, uint32(len(entry))), entry...)
+		}
+	}
+	size, err := claimNumber(ctx, w.bucket, tip.number, tip.Header, payload)
+	if tip.entryBytes += size; tip.Kind == Checkpoint {
+		tip.checkpointBytes, tip.entryBytes = size, 0
+	}
+	return err
+}
+
+// trim deletes what lies before the chain's checkpoint.
+func (w *Writer) trim(ctx context.Context, tip *chainTip) error {
+	if tip.oldest >= tip.Checkpoint {
+		return nil
+	}
+	var names []string
+	for object, err := range objectstore.List(ctx, w.bucket, Prefix, "") {
+		if err != nil {
+			return err
+		}
+		if number, ours := parseName(object.Name); ours && number < tip.Checkpoint {
+			names = append(names, object.Name)
+		}
+	}
+	tip.oldest = tip.Checkpoint
+	return w.bucket.Delete(ctx, names...)
+}

@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/inspect"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/topicconfig"
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/test/rig"
+)
+
+// Consume reads a whole partition of s, and leaves it to franz-go to hide what is aborted.
+func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bool) []Seen {
+	c.T.Helper()
+	p := s.Partition(id)
+	limit, aborted := p.End, extent.AbortedIn(p, p.Start, p.End)
+	if readCommitted {
+		limit = p.Stable()
+	}
+	var log []byte
+	rig.Must(c.T, extent.Scan(c.T.Context(), c.Bucket, extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
+		aborted = append(aborted, contents.Aborted...)
+		return contents.Each(c.T.Context(), 0, func(b segment.Numbered) error {
+			if max(b.Base, p.Start) < limit {
+				log = append(log, b.Batch...)
+				record.Batch(log[len(log)-len(b.Batch):]).SetBaseOffset(b.Base)
+			}
+			return nil
+		})
+	}))
+	return c.Parse(log, p.Start, extent.Distinct(aborted), readCommitted)
+}
+
+func (c *Cluster) Parse(log []byte, from int64, aborted []segment.AbortedTxn, readCommitted bool) (records []Seen) {
+	c.T.Helper()
+	response := kmsg.FetchResponseTopicPartition{RecordBatches: log}
+	options := kgo.ProcessFetchPartitionOpts{Offset: from}
+	if readCommitted {
+		options.IsolationLevel = kgo.ReadCommitted()
+		for _, a := range aborted {
+			if a.Last >= from {
+				response.AbortedTransactions = append(response.AbortedTransactions,
+					kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.First})
+			}
+		}
+	}
+	fetched, _ := kgo.ProcessFetchPartition(options, &response, kgo.DefaultDecompressor(), nil)
+	rig.Must(c.T, fetched.Err)
+	for _, r := range fetched.Records {
+		records = append(records, Seen{r.Offset, string(r.Key), string(r.Value)})
+	}
+	return records
+}
+
+// Expected returns the acknowledged records that a consumer is owed, key compaction aside.
+func (c *Cluster) Expected(id state.PartitionID, readCommitted bool) (records []Seen) {
+	p := c.State.Partition(id)
+	for _, w := range c.Logs[id] {
+		visible := w.Offset < p.Stable() && (w.By == nil || w.By.ID == "" || w.By.committed)
+		if w.Offset >= p.Start && (visible || !readCommitted) {
+			records = append(records, w.Seen)
+		}
+	}
+	return records
+}
+
+func Table(records []Seen) map[string]Seen {
+	latest := map[string]Seen{}
+	for _, r := range records {
+		if latest[r.Key] = r; r.Value == "" {
+			delete(latest, r.Key)
+		}
+	}
+	return latest
+}
+
+func (c *Cluster) compacted(id state.PartitionID) bool {
+	return topicconfig.Resolve(c.State.Topics[id.Topic].Configs, c.State.Defaults).Compact
+}
+
+// Check reads every partition. A compacted one must hold only true records, and the last of each key.
+func (c *Cluster) Check() {
+	c.T.Helper()
+	for id := range c.Logs {
+		if c.State.Partition(id) == nil {
+			continue
+		}
+		want, got := c.Expected(id, true), c.Consume(c.State, id, true)
+		if !c.compacted(id) {
+			rig.Same(c.T, want, got)
+			rig.Same(c.T, c.Expected(id, false), c.Consume(c.State, id, false))
+			continue
+		}
+		rig.Same(c.T, Table(want), Table(got))
+		rig.Same(c.T, slices.DeleteFunc(want, func(r Seen) bool { return !slices.Contains(got, r) }), append(want[:0:0], got...))
+	}
+}
+
+// CheckRecoverable recovers a copy of the bucket, and looks for every acknowledged record that is still owed.
+func (c *Cluster) CheckRecoverable() {
+	c.T.Helper()
+	var s *state.State
+	_, err := c.recoverFrom(c.memory.clone(), func(recovered *state.State) { s = recovered })
+	rig.Must(c.T, err)
+	for id := range c.Logs {
+		if c.State.Partition(id) == nil {
+			continue
+		}
+		owed := c.Expected(id, false)
+		if c.compacted(id) {
+			owed = slices.Collect(maps.Values(Table(c.Consume(c.State, id, true))))
+		}
+		copies := map[string]int{}
+		for _, r := range c.Consume(s, state.PartitionID{Topic: s.TopicWithID(c.State.Topics[id.Topic].ID).Number, Index: id.Index}, false) {
+			copies[r.Value]++
+		}
+		for _, r := range owed {
+			if r.Value != "" && copies[r.Value] != 1 {
+				c.T.Fatalf("recovery would give %d copies of %+v", copies[r.Value], r)
+			}
+		}
+	}
+}
+
+// CheckTidy lets every wait pass, and expects the bucket to hold what the state refers to and no more.
+func (c *Cluster) CheckTidy(a *Agent) {
+	c.T.Helper()
+	for range 3 {
+		c.Advance(a.Config.PurgeAfter)
+		a.Settle()
+	}
+	for _, name := range c.Names("intake/", "packs/", "topics/") {
+		if l, _, _ := segment.ParseName(name); c.State.Objects[extent.ObjectID(l.ID)] == nil {
+			c.T.Fatalf("%s was left behind", name)
+		}
+	}
+	result, err := inspect.Verify(c.T.Context(), c.Snapshot, c.Bucket, func(inspect.Verification) {})
+	rig.Must(c.T, err)
+	rig.Same(c.T, []inspect.Problem(nil), result.Problems)
+	rig.Same(c.T, 0, len(c.State.Garbage))
+}
+
+func (c *Cluster) Keys(id state.PartitionID) string {
+	var keys []string
+	for _, r := range c.Consume(c.State, id, false) {
+		keys = append(keys, fmt.Sprint(r.Key, "@", r.Offset))
+	}
+	return strings.Join(keys, " ")
+}
