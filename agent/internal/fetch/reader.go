@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/internal/segment"
-	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -40,9 +40,16 @@ const (
 // ErrDamaged means that an object is missing or is not what was written. The error names it.
 var ErrDamaged = segment.ErrDamaged
 
+// Journal is what a Reader needs of a metadata.Journal.
+type Journal interface {
+	View(func(*state.State))
+	Barrier(context.Context) error
+	Subscribe([]state.PartitionID) (grown <-chan struct{}, cancel func())
+}
+
 // Config sets up a Reader.
 type Config struct {
-	Journal    *metadata.Journal
+	Journal    Journal
 	Bucket     segment.Source
 	CacheBytes int64
 	Metrics    *metrics.Metrics
