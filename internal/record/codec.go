@@ -192,8 +192,9 @@ func (b *buffer) inflate(codec Codec, src []byte) error {
 		r.Reset(bytes.NewReader(src))
 		return b.fill(r)
 	case Zstd:
-		// With less room, the decoder would copy all that it has for each further frame.
-		b.bytes = slices.Grow(b.bytes, b.limit()+slackBytes)
+		if !isOneZstdBlock(src) { // with less room, the decoder would copy all that it has for each further frame
+			b.bytes = slices.Grow(b.bytes, b.limit()+slackBytes)
+		}
 		plain, err := zstdDecoders()[b.limit()].DecodeAll(src, b.bytes)
 		if err == nil {
 			b.bytes = plain
@@ -204,6 +205,13 @@ func (b *buffer) inflate(codec Codec, src []byte) error {
 		return err
 	}
 	return errors.New("no such codec")
+}
+
+// isOneZstdBlock reports whether src is a frame of a single block, which inflates to 128 KiB at most.
+func isOneZstdBlock(src []byte) bool {
+	const blockHeaderAndChecksum = 3 + 4
+	var h zstd.Header
+	return h.Decode(src) == nil && h.FirstBlock.Last && len(src) <= h.HeaderSize+h.FirstBlock.CompressedSize+blockHeaderAndChecksum
 }
 
 // inflateSnappy reads Java's framing, or the bare block that librdkafka sends.
