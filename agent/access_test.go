@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // guarded is a request, and what Kafka asks of its caller: each need is "operation resource".
@@ -86,7 +87,7 @@ func guardedRequests(t *testing.T) []guarded {
 func acls(t *testing.T, b *kadm.ACLBuilder, need string) *kadm.ACLBuilder {
 	name, resources, _ := strings.Cut(need, " ")
 	op, err := kmsg.ParseACLOperation(name)
-	must(t, err)
+	rig.Must(t, err)
 	if b.Operations(op).ResourcePatternType(kadm.ACLPatternLiteral); need == "write topic+cluster" {
 		b.Operations(op, kadm.OpIdempotentWrite)
 	}

@@ -84,7 +84,7 @@ func TestIDsAndEpochsOutliveAgents(t *testing.T) {
 	first := f.start()
 	first.createTopic("orders", 1)
 	want := identity(first)
-	must(t, first.Close())
+	rig.Must(t, first.Close())
 	if got := identity(f.start()); got != want {
 		t.Fatalf("%s became %s", want, got)
 	}
@@ -96,7 +96,7 @@ func TestListsOfAllAgentsAddUp(t *testing.T) {
 	nodes := []*node{f.start(), f.start()}
 	const count = 12
 	nodes[0].createTopic("orders", count)
-	admin, ctx := kadm.NewClient(nodes[0].client()), nodes[0].patient()
+	admin, ctx := kadm.NewClient(nodes[0].client()), rig.Patiently(nodes[0])
 	var want []string
 	for i := range count {
 		name := fmt.Sprint(i)
@@ -160,11 +160,11 @@ func TestARollingRestartLosesAndDoublesNothing(t *testing.T) {
 			}
 			return nil
 		})
-		must(t, nodes[i].Close())
+		rig.Must(t, nodes[i].Close())
 	}
 	close(stop)
 	count := <-sent
-	must(t, client.Flush(nodes[3].patient()))
+	rig.Must(t, client.Flush(rig.Patiently(nodes[3])))
 	var stored int64
 	for partition := range int32(4) {
 		stored += nodes[3].dial().listOffset("orders", partition, -1).Offset
@@ -203,13 +203,13 @@ func TestAnAgentWhoseEtcdIsEmptiedStops(t *testing.T) {
 	f := newFleet(t)
 	n := f.start()
 	etcd, err := clientv3.NewFromURL(f.etcd)
-	must(t, err)
+	rig.Must(t, err)
 	defer etcd.Close()
-	_, err = etcd.Delete(n.patient(), "/", clientv3.WithPrefix())
-	must(t, err)
+	_, err = etcd.Delete(rig.Patiently(n), "/", clientv3.WithPrefix())
+	rig.Must(t, err)
 	select {
 	case <-n.Done():
-	case <-n.patient().Done():
+	case <-rig.Patiently(n).Done():
 	}
 	_, startErr := agent.Start(t.Context(), f.config())
 	for _, err := range []error{n.Close(), startErr} {
@@ -234,7 +234,7 @@ func (oldBucket) PutIfAbsent(context.Context, string, []byte) error { return obj
 func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 	f := newFleet(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	rig.Must(t, err)
 	defer taken.Close()
 	dir := t.TempDir()
 	dev := func(c *agent.Config) { c.DataDir, c.Etcd.URLs, c.Store = dir, nil, "" }
@@ -283,7 +283,7 @@ func TestOffsetsExpireAsTheClusterOrTheirCommitSays(t *testing.T) {
 	commit := func(group string, retentionMs int64) {
 		response := w.call(&kmsg.OffsetCommitRequest{Version: 2, Group: group, Generation: -1, RetentionTimeMillis: retentionMs,
 			Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 7}}}}})
-		must(t, kerr.ErrorForCode(response.(*kmsg.OffsetCommitResponse).Topics[0].Partitions[0].ErrorCode))
+		rig.Must(t, kerr.ErrorForCode(response.(*kmsg.OffsetCommitResponse).Topics[0].Partitions[0].ErrorCode))
 	}
 	committed := func(group string) int64 {
 		response := w.call(&kmsg.OffsetFetchRequest{Version: 2, Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "orders", Partitions: []int32{0}}}})

@@ -35,14 +35,14 @@ func (b *browser) expect(target string, status int, words ...string) {
 	b.Helper()
 	path, body, posts := strings.Cut(target, " ")
 	request, err := http.NewRequest(map[bool]string{false: "GET", true: "POST"}[posts], "http://"+b.HTTPAddr()+path, strings.NewReader(body))
-	must(b, err)
+	rig.Must(b, err)
 	request.Host = b.host
 	request.Header.Set("Content-Type", "application/json")
 	response, err := b.web.Do(request)
-	must(b, err)
+	rig.Must(b, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(b, err)
+	rig.Must(b, err)
 	for _, word := range append(words, "") {
 		if absent, negated := strings.CutPrefix(word, "!"); response.StatusCode != status || strings.Contains(string(text), absent) == negated {
 			b.Fatalf("%s gave %d, where %d with %q was due: %.600s", path, response.StatusCode, status, words, text)
@@ -68,8 +68,8 @@ func TestTheConsoleAsksForALoginAndObeysACLs(t *testing.T) {
 	for _, name := range []string{"readable", "listed", "hidden"} {
 		n.createTopic(name, 1, root)
 		client := n.client(root, kgo.TransactionalID(name))
-		must(t, n.client(root).ProduceSync(n.patient(), &kgo.Record{Topic: name, Value: []byte("first")}).FirstErr())
-		must(t, errors.Join(client.BeginTransaction(), client.ProduceSync(n.patient(), &kgo.Record{Topic: name, Value: []byte("pending")}).FirstErr()))
+		rig.Must(t, n.client(root).ProduceSync(rig.Patiently(n), &kgo.Record{Topic: name, Value: []byte("first")}).FirstErr())
+		rig.Must(t, errors.Join(client.BeginTransaction(), client.ProduceSync(rig.Patiently(n), &kgo.Record{Topic: name, Value: []byte("pending")}).FirstErr()))
 		n.commit(name, name, 0, root)
 	}
 	n.commit("readable", "hidden", 0, root)
@@ -98,8 +98,8 @@ func TestTheConsoleAsksForALoginAndObeysACLs(t *testing.T) {
 	b.expect("/api/transactions", 200, "listed", "!readable", "!hidden")
 	b.expect("/debug/pprof/", 403)
 
-	altered, err := n.root().AlterUserSCRAMs(n.patient(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
-	must(t, errors.Join(err, altered.Error()))
+	altered, err := n.root().AlterUserSCRAMs(rig.Patiently(n), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
+	rig.Must(t, errors.Join(err, altered.Error()))
 	b.expect("/api/topics", 401)
 	b.expect(fmt.Sprintf(`/api/login {"user":"root","password":%q}`, rootPassword), 200)
 	b.expect("/debug/pprof/", 200)
@@ -125,7 +125,7 @@ func TestTheConsoleShowsOtherAgentsLoad(t *testing.T) {
 	busy.createTopic("orders", 1)
 	rig.Eventually(t, "the other agent's load", func() error {
 		_, err := busy.dial().produce("orders", record.Anonymous, "v")
-		must(t, err)
+		rig.Must(t, err)
 		if _, text := idle.get("/api/overview"); strings.Count(text, `"in":`) == strings.Count(text, `"in":0,`) {
 			return errors.New(text)
 		}

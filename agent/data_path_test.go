@@ -80,7 +80,7 @@ func TestTheTailCostsNoGetHereAndOneAnObjectElsewhere(t *testing.T) {
 			request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition + 1, Records: request.Topics[0].Partitions[0].Records})
 		}
 		_, err := produced(writer.dial().call(request))
-		must(t, err)
+		rig.Must(t, err)
 		for partition := range int32(4) {
 			for _, n := range []*node{writer, other, other} {
 				if got := n.dial().fetch("orders", partition, offset, 60_000); len(got.RecordBatches) < 40_000 {
@@ -105,7 +105,7 @@ func TestATinyCacheStillServesEverything(t *testing.T) {
 		sent[r.Partition], records = append(sent[r.Partition], r.Value), append(records, r)
 	}
 	client := n.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	must(t, client.ProduceSync(n.patient(), records...).FirstErr())
+	rig.Must(t, client.ProduceSync(rig.Patiently(n), records...).FirstErr())
 	for _, r := range n.consume("orders", len(records), kgo.FetchMaxBytes(300<<10), kgo.FetchMaxPartitionBytes(100<<10)) {
 		if !bytes.Equal(r.Value, sent[r.Partition][r.Offset]) {
 			t.Fatalf("partition %d offset %d is not what was sent", r.Partition, r.Offset)
@@ -130,7 +130,7 @@ func TestIdempotenceHoldsAcrossAgentsAndRestarts(t *testing.T) {
 	expect(first, 0, 0)
 	expect(second, 0, 0)
 	expect(second, 1, 1)
-	must(t, errors.Join(first.Close(), second.Close()))
+	rig.Must(t, errors.Join(first.Close(), second.Close()))
 	third := f.start()
 	expect(third, 1, 1)
 	expect(third, 2, 2)
@@ -192,7 +192,7 @@ func TestATrickleCannotHoldTheBuffer(t *testing.T) {
 		return nil
 	})
 	_, err := n.dial().produce("orders", record.Anonymous, "v")
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func TestAnOutageAcknowledgesNothingAndMendsByItself(t *testing.T) {
@@ -204,14 +204,14 @@ func TestAnOutageAcknowledgesNothingAndMendsByItself(t *testing.T) {
 			n.createTopic("orders", 1)
 			n.createTopic("flood", 1)
 			client := n.client(kgo.DefaultProduceTopic("orders"), kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }))
-			must(t, client.ProduceSync(n.patient(), kgo.StringRecord("before")).FirstErr())
+			rig.Must(t, client.ProduceSync(rig.Patiently(n), kgo.StringRecord("before")).FirstErr())
 			w := n.dial()
 
 			if n.bucket.SetDown(down == "bucket"); down == "etcd" {
 				link.Cut()
 			}
 			acknowledged := make(chan error, 1)
-			client.Produce(n.patient(), kgo.StringRecord("during"), func(_ *kgo.Record, err error) { acknowledged <- err })
+			client.Produce(rig.Patiently(n), kgo.StringRecord("during"), func(_ *kgo.Record, err error) { acknowledged <- err })
 			request := produceRequest(t, "flood", 0, record.Anonymous, nil)
 			w.send(request)
 			n.flood(2 << 20)
@@ -228,9 +228,9 @@ func TestAnOutageAcknowledgesNothingAndMendsByItself(t *testing.T) {
 
 			n.bucket.SetDown(false)
 			link.Heal()
-			must(t, <-acknowledged)
+			rig.Must(t, <-acknowledged)
 			n.awaitStatus("/readyz", http.StatusOK)
-			must(t, client.ProduceSync(n.patient(), kgo.StringRecord("after")).FirstErr())
+			rig.Must(t, client.ProduceSync(rig.Patiently(n), kgo.StringRecord("after")).FirstErr())
 			for i, r := range n.consume("orders", 3) {
 				if want := []string{"before", "during", "after"}[i]; string(r.Value) != want {
 					t.Errorf("offset %d is %q", i, r.Value)
@@ -252,8 +252,8 @@ func TestWithoutTheBucketOldClientsGetErrorsThatTheyRetry(t *testing.T) {
 	writer := f.start()
 	writer.createTopic("orders", 1)
 	_, err := writer.dial().produce("orders", record.Anonymous, "v")
-	must(t, err)
-	must(t, writer.Close())
+	rig.Must(t, err)
+	rig.Must(t, writer.Close())
 	n := f.start() // with an empty cache
 	n.bucket.SetDown(true)
 
@@ -280,7 +280,7 @@ func TestAnAgentCutOffFromEtcdNeverAnswersFromWhatItLastKnew(t *testing.T) {
 	link.Cut()
 	for range 2 {
 		_, err := writer.dial().produce("orders", record.Anonymous, "v")
-		must(t, err)
+		rig.Must(t, err)
 	}
 
 	// The first round most likely begins before the agent knows that it is cut off.
@@ -296,7 +296,7 @@ func TestAnAgentCutOffFromEtcdNeverAnswersFromWhatItLastKnew(t *testing.T) {
 func TestFlinksHourIsAllowedOnceTheLimitIsRaised(t *testing.T) {
 	n := newFleet(t).start(func(c *agent.Config) { c.MaxTransactionTimeout = time.Hour })
 	init := &kmsg.InitProducerIDRequest{TransactionalID: new("app"), TransactionTimeoutMillis: int32(time.Hour.Milliseconds())}
-	must(t, kerr.ErrorForCode(n.dial().call(init).(*kmsg.InitProducerIDResponse).ErrorCode))
+	rig.Must(t, kerr.ErrorForCode(n.dial().call(init).(*kmsg.InitProducerIDResponse).ErrorCode))
 }
 
 func TestADamagedObjectIsNamedAndNeverServed(t *testing.T) {
@@ -314,17 +314,17 @@ func damageAndRestore(t *testing.T, repeats int) {
 		*partitions = append(*partitions, kmsg.ProduceRequestTopicPartition{Partition: 1, Records: (*partitions)[0].Records})
 	}
 	_, err := produced(writer.dial().call(request))
-	must(t, err)
-	must(t, writer.Close())
+	rig.Must(t, err)
+	rig.Must(t, writer.Close())
 	var path string
-	must(t, filepath.WalkDir(filepath.Join(f.bucketDir, "intake"), func(name string, entry os.DirEntry, err error) error {
+	rig.Must(t, filepath.WalkDir(filepath.Join(f.bucketDir, "intake"), func(name string, entry os.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			path = name
 		}
 		return err
 	}))
 	whole, err := os.ReadFile(path)
-	must(t, err)
+	rig.Must(t, err)
 	if segment.IsShared(whole) != (repeats > 1) {
 		t.Fatalf("the chunk has encoding %d", whole[4])
 	}
@@ -337,14 +337,14 @@ func damageAndRestore(t *testing.T, repeats int) {
 		"cut short": func() error { return os.WriteFile(path, whole[:20], 0o600) },
 		"missing":   func() error { return os.Remove(path) },
 	} {
-		must(t, spoil())
+		rig.Must(t, spoil())
 		reader := f.start()
 		w := reader.dial()
 		if got := w.fetch("orders", 0, 0, 0); got.ErrorCode != kerr.KafkaStorageError.Code || len(got.RecordBatches) > 0 || !strings.Contains(reader.log.String(), name) {
 			t.Fatalf("%s: error %d with %d bytes", what, got.ErrorCode, len(got.RecordBatches))
 		}
 		expectCode(t, what+", before Fetch v6", w.fetchAt(5, "orders", 0, 0, 0).ErrorCode, kerr.NotLeaderForPartition)
-		must(t, os.WriteFile(path, whole, 0o600))
+		rig.Must(t, os.WriteFile(path, whole, 0o600))
 		// A read of the damaged bytes may still have been under way, so the client may have to retry.
 		rig.Eventually(t, what+", then restored", func() error {
 			if got := w.fetch("orders", 0, 0, 0); !bytes.Contains(got.RecordBatches, []byte("precious")) {
@@ -352,7 +352,7 @@ func damageAndRestore(t *testing.T, repeats int) {
 			}
 			return nil
 		})
-		must(t, reader.Close())
+		rig.Must(t, reader.Close())
 	}
 }
 
@@ -396,7 +396,7 @@ func TestAFetchFarBehindWaitsForFewGets(t *testing.T) {
 	w := writer.dial()
 	for range objects {
 		_, err := produced(w.call(produceRequest(t, "orders", 0, record.Anonymous, []byte("x"))))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	one := len(reader.dial().fetch("orders", 0, objects-1, 60_000).RecordBatches)
 	if got := len(reader.dial().fetch("orders", 0, 0, 60_000).RecordBatches); got < one || got >= objects*one {

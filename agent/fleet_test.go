@@ -1,7 +1,6 @@
 package agent_test
 
 import (
-	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
@@ -28,13 +27,6 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // fleet is an etcd and a bucket, for agents in this process.
 type fleet struct {
 	testing.TB
@@ -46,7 +38,7 @@ func newFleet(t testing.TB) *fleet {
 		test.Parallel()
 	}
 	etcd, err := embeddedetcd.Start(t.Context(), t.TempDir(), embeddedetcd.Options{Listen: "127.0.0.1:0"})
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(etcd.Close)
 	return &fleet{TB: t, etcd: etcd.URL(), bucketDir: t.TempDir()}
 }
@@ -95,7 +87,7 @@ func (f *fleet) start(adjust ...func(*agent.Config)) *node {
 	}
 	var err error
 	n.Agent, err = agent.Start(f.Context(), c)
-	must(f, err)
+	rig.Must(f, err)
 	f.Cleanup(func() {
 		if _ = n.Close(); f.Failed() {
 			f.Log(n.log)
@@ -104,32 +96,26 @@ func (f *fleet) start(adjust ...func(*agent.Config)) *node {
 	return n
 }
 
-func (n *node) patient() context.Context {
-	ctx, cancel := context.WithTimeout(n.Context(), rig.Patience)
-	n.Cleanup(cancel)
-	return ctx
-}
-
 func (n *node) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(n.Addr()), kgo.MetadataMinAge(50 * time.Millisecond)}, options...)...)
-	must(n, err)
+	rig.Must(n, err)
 	n.Cleanup(client.Close)
 	return client
 }
 
 func (n *node) createTopic(name string, partitions int32, options ...kgo.Opt) {
 	n.Helper()
-	_, err := kadm.NewClient(n.client(options...)).CreateTopic(n.patient(), partitions, 3, nil, name)
-	must(n, err)
+	_, err := kadm.NewClient(n.client(options...)).CreateTopic(rig.Patiently(n), partitions, 3, nil, name)
+	rig.Must(n, err)
 }
 
 func (n *node) consume(topic string, count int, options ...kgo.Opt) (records []*kgo.Record) {
 	n.Helper()
-	client, ctx := n.client(append(options, kgo.ConsumeTopics(topic))...), n.patient()
+	client, ctx := n.client(append(options, kgo.ConsumeTopics(topic))...), rig.Patiently(n)
 	defer client.Close()
 	for len(records) < count {
 		fetches := client.PollFetches(ctx)
-		must(n, fetches.Err())
+		rig.Must(n, fetches.Err())
 		records = append(records, fetches.Records()...)
 	}
 	return records
@@ -138,10 +124,10 @@ func (n *node) consume(topic string, count int, options ...kgo.Opt) (records []*
 func (n *node) get(path string) (status int, body string) {
 	n.Helper()
 	response, err := http.Get("http://" + n.HTTPAddr() + path)
-	must(n, err)
+	rig.Must(n, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(n, err)
+	rig.Must(n, err)
 	return response.StatusCode, string(text)
 }
 
@@ -177,7 +163,7 @@ type wire struct {
 func dial(t testing.TB, address string, secure *tls.Config) *wire {
 	t.Helper()
 	conn, err := net.Dial("tcp", address)
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	if secure != nil {
 		secure.ServerName = "localhost"
@@ -198,7 +184,7 @@ func (w *wire) frames(requests ...kmsg.Request) (frames []byte) {
 func (w *wire) send(requests ...kmsg.Request) {
 	w.Helper()
 	_, err := w.Write(w.frames(requests...))
-	must(w, err)
+	rig.Must(w, err)
 }
 
 func (w *wire) readFrame() ([]byte, error) {
@@ -214,12 +200,12 @@ func (w *wire) readFrame() ([]byte, error) {
 func (w *wire) receive(request kmsg.Request) kmsg.Response {
 	w.Helper()
 	body, err := w.readFrame()
-	must(w, err)
+	rig.Must(w, err)
 	response := request.ResponseKind()
 	if body = body[4:]; response.IsFlexible() && kmsg.Key(request.Key()) != kmsg.ApiVersions {
 		body = body[1:]
 	}
-	must(w, response.ReadFrom(body))
+	rig.Must(w, response.ReadFrom(body))
 	return response
 }
 
@@ -239,7 +225,7 @@ func (w *wire) expectClosed() {
 
 func produceRequest(t testing.TB, topic string, partition int32, by record.Producer, value []byte) *kmsg.ProduceRequest {
 	batch, err := record.Build(by, record.None, record.Record{Value: value, Timestamp: time.Now().UnixMilli()})
-	must(t, err)
+	rig.Must(t, err)
 	return &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 100_000, Topics: []kmsg.ProduceRequestTopic{{
 		Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}},
 	}}}

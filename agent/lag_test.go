@@ -17,10 +17,10 @@ func TestLagCountsEveryAssignedPartitionEverywhere(t *testing.T) {
 	w := n.dial()
 	for i := range int32(10) {
 		_, err := produced(w.call(produceRequest(t, "orders", i%2, record.Anonymous, nil)))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	admin, err := sdk.NewAdmin(sdk.Brokers(n.Addr()))
-	must(t, err)
+	rig.Must(t, err)
 	defer admin.Close()
 	n.commit("partly", "orders", 2)
 	for group, test := range map[string]struct {
@@ -33,7 +33,7 @@ func TestLagCountsEveryAssignedPartitionEverywhere(t *testing.T) {
 	} {
 		n.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit(), test.protocol)
 		rig.Eventually(t, "the lag of "+group, func() error {
-			if info, err := admin.DescribeGroup(n.patient(), group); info.Lag != test.lag {
+			if info, err := admin.DescribeGroup(rig.Patiently(n), group); info.Lag != test.lag {
 				return fmt.Errorf("the SDK says %d, %v", info.Lag, err)
 			}
 			return nil

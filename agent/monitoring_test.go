@@ -23,7 +23,7 @@ func (n *node) commit(group, topic string, offset int64, options ...kgo.Opt) {
 	n.Helper()
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, 0, offset, -1)
-	must(n, kadm.NewClient(n.client(options...)).CommitAllOffsets(n.patient(), group, offsets))
+	rig.Must(n, kadm.NewClient(n.client(options...)).CommitAllOffsets(rig.Patiently(n), group, offsets))
 }
 
 func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
@@ -31,7 +31,7 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 	n.createTopic("orders", 1)
 	for range 3 {
 		_, err := n.dial().produce("orders", record.Anonymous, "v")
-		must(t, err)
+		rig.Must(t, err)
 	}
 	n.commit("odd \"name\"\xff", "orders", 1)
 	rig.Eventually(t, "the group's lag", func() error {
@@ -44,7 +44,7 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 	_, text := n.get("/metrics")
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-	must(t, err)
+	rig.Must(t, err)
 	table := "| metric | labels | meaning |\n|---|---|---|\n"
 	for _, name := range slices.Sorted(maps.Keys(families)) {
 		var labels []string
@@ -59,7 +59,7 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 
 	for _, file := range []string{"../monitoring/alerts.yml", "../monitoring/dashboard.json"} {
 		content, err := os.ReadFile(file)
-		must(t, err)
+		rig.Must(t, err)
 		used := regexp.MustCompile(`\b(millrace|process|go)_\w+`).FindAllString(string(content), -1)
 		if len(used) == 0 {
 			t.Errorf("%s uses no metric", file)

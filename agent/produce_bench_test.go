@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // BenchmarkProducePath sends ready-made requests of 1,000 JSON records from socket to journal, 16 at a time.
@@ -22,7 +23,7 @@ func BenchmarkProducePath(b *testing.B) {
 		}
 	}
 	batch, err := record.Build(record.Anonymous, record.None, records...)
-	must(b, err)
+	rig.Must(b, err)
 	request := produceRequest(b, "orders", 0, record.Anonymous, nil)
 	request.Topics[0].Partitions[0].Records = batch
 	w := n.dial()
@@ -33,13 +34,13 @@ func BenchmarkProducePath(b *testing.B) {
 	settle := func(down int) {
 		for ; inFlight > down; inFlight-- {
 			_, err := produced(w.receive(request))
-			must(b, err)
+			rig.Must(b, err)
 		}
 	}
 	b.ResetTimer()
 	for range b.N {
 		_, err := w.Write(frame)
-		must(b, err)
+		rig.Must(b, err)
 		inFlight++
 		settle(15)
 	}
@@ -59,15 +60,15 @@ func BenchmarkEndTransaction(b *testing.B) {
 			var entries, puts float64
 			for b.Loop() {
 				b.StopTimer()
-				must(b, client.BeginTransaction())
+				rig.Must(b, client.BeginTransaction())
 				var records []*kgo.Record
 				for partition := range partitions {
 					records = append(records, &kgo.Record{Topic: "orders", Partition: partition})
 				}
-				must(b, client.ProduceSync(b.Context(), records...).FirstErr())
+				rig.Must(b, client.ProduceSync(b.Context(), records...).FirstErr())
 				entriesBefore, putsBefore := cost()
 				b.StartTimer()
-				must(b, client.EndTransaction(b.Context(), kgo.TryCommit))
+				rig.Must(b, client.EndTransaction(b.Context(), kgo.TryCommit))
 				b.StopTimer()
 				entriesAfter, putsAfter := cost()
 				entries, puts = entries+entriesAfter-entriesBefore, puts+putsAfter-putsBefore

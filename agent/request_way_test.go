@@ -54,15 +54,15 @@ func TestABugInARequestClosesOnlyItsConnection(t *testing.T) {
 			sound := w.frames(produce)
 			w.clientID = stage
 			_, err := w.Write(append(append(sound, w.frames(request)...), sound...))
-			must(t, err)
+			rig.Must(t, err)
 			_, err = produced(w.receive(produce))
-			must(t, err)
+			rig.Must(t, err)
 			w.expectClosed()
 			if bug := kmsg.NameForKey(request.Key()) + " " + stage; !strings.Contains(n.log.String(), bug) {
 				t.Errorf("the log lacks %q", bug)
 			}
 			_, err = bystander.produce("orders", record.Anonymous, "v")
-			must(t, err)
+			rig.Must(t, err)
 		}
 	}
 	n.awaitEmptyBuffer()
@@ -123,12 +123,12 @@ func TestAWriteThatWentToIntakeInPartsMayOutliveTheServer(t *testing.T) {
 	n := newFleet(t).start(func(c *agent.Config) {
 		c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return heldBucket{b, arrived, released} }
 	})
-	_, err := kadm.NewClient(n.client()).CreateTopic(n.patient(), 1, 1, map[string]*string{"compression.type": new("uncompressed"), "max.message.bytes": new("4000000")}, "orders")
-	must(t, err)
+	_, err := kadm.NewClient(n.client()).CreateTopic(rig.Patiently(n), 1, 1, map[string]*string{"compression.type": new("uncompressed"), "max.message.bytes": new("4000000")}, "orders")
+	rig.Must(t, err)
 	// Once it has been inflated, this is large enough to go ahead of the rest of its request.
 	request := produceRequest(t, "orders", 0, record.Anonymous, nil)
 	request.Topics[0].Partitions[0].Records, err = record.Build(record.Anonymous, record.Gzip, record.Record{Value: make([]byte, 2<<20)})
-	must(t, err)
+	rig.Must(t, err)
 	n.dial().send(request)
 	<-uploading.Done()
 

@@ -38,16 +38,16 @@ func (n *node) root() *kadm.Client { return kadm.NewClient(n.client(as("root", r
 
 func (n *node) addUser(name string) {
 	n.Helper()
-	altered, err := n.root().AlterUserSCRAMs(n.patient(), nil, []kadm.UpsertSCRAM{{User: name, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: userPassword}})
-	must(n, errors.Join(err, altered.Error()))
+	altered, err := n.root().AlterUserSCRAMs(rig.Patiently(n), nil, []kadm.UpsertSCRAM{{User: name, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: userPassword}})
+	rig.Must(n, errors.Join(err, altered.Error()))
 }
 
 func (n *node) addACLs(acls *kadm.ACLBuilder) {
 	n.Helper()
-	results, err := n.root().CreateACLs(n.patient(), acls)
-	must(n, err)
+	results, err := n.root().CreateACLs(rig.Patiently(n), acls)
+	rig.Must(n, err)
 	for _, r := range results {
-		must(n, r.Err)
+		rig.Must(n, r.Err)
 	}
 }
 
@@ -66,9 +66,9 @@ func TestEachMechanismLogsInAndHidesWhoExists(t *testing.T) {
 		func(u, p string) sasl.Mechanism { return scram.Auth{User: u, Pass: p}.AsSha512Mechanism() },
 	} {
 		try := func(user, password string) error {
-			return n.client(kgo.DialTLSConfig(ca.ClientTLS(t)), kgo.SASL(mechanism(user, password))).Ping(n.patient())
+			return n.client(kgo.DialTLSConfig(ca.ClientTLS(t)), kgo.SASL(mechanism(user, password))).Ping(rig.Patiently(n))
 		}
-		must(t, try("root", rootPassword))
+		rig.Must(t, try("root", rootPassword))
 		wrong, unknown := try("root", "guess"), try("nobody", rootPassword)
 		if !errors.Is(wrong, kerr.SaslAuthenticationFailed) || unknown == nil || wrong.Error() != unknown.Error() {
 			t.Errorf("a wrong password got %v, and an unknown user %v", wrong, unknown)
@@ -81,7 +81,7 @@ func TestTokensMayFollowTheOldHandshakeBare(t *testing.T) {
 	w.call(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
 	token := "\x00root\x00" + rootPassword
 	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(token))), token...))
-	must(t, err)
+	rig.Must(t, err)
 	if reply, err := w.readFrame(); err != nil || len(reply) > 0 || len(w.metadata().Brokers) != 1 {
 		t.Fatalf("got %q, %v", reply, err)
 	}
@@ -115,10 +115,10 @@ func TestACertificateNamesTheUserAndCanBeRenewed(t *testing.T) {
 	}
 
 	renewed := ca.Issue(t, "the second")
-	must(t, errors.Join(os.Rename(renewed.KeyFile, files.KeyFile), os.Rename(renewed.CertFile, files.CertFile)))
+	rig.Must(t, errors.Join(os.Rename(renewed.KeyFile, files.KeyFile), os.Rename(renewed.CertFile, files.CertFile)))
 	web := http.Client{Transport: &http.Transport{TLSClientConfig: ca.ClientTLS(t), DisableKeepAlives: true}}
 	response, err := web.Get("https://" + n.HTTPAddr() + "/healthz")
-	must(t, err)
+	rig.Must(t, err)
 	defer response.Body.Close()
 	w := dial(t, n.Addr(), ca.ClientTLS(t, ca.Issue(t, "guest")))
 	w.metadata()
@@ -137,8 +137,8 @@ func TestDeletingAUserEndsItsConnectionsOnEveryAgent(t *testing.T) {
 	if doomed.logIn("ada", userPassword).ErrorCode != 0 || bystander.logIn("root", rootPassword).ErrorCode != 0 {
 		t.Fatal("cannot log in")
 	}
-	altered, err := a.root().AlterUserSCRAMs(a.patient(), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
-	must(t, errors.Join(err, altered.Error()))
+	altered, err := a.root().AlterUserSCRAMs(rig.Patiently(a), []kadm.DeleteSCRAM{{User: "ada", Mechanism: kadm.ScramSha256}}, nil)
+	rig.Must(t, errors.Join(err, altered.Error()))
 	doomed.expectClosed()
 	bystander.metadata()
 }
@@ -155,22 +155,22 @@ func TestACLsDecideAsInKafka(t *testing.T) {
 
 	ada := n.client(as("ada", userPassword))
 	for topic, want := range map[string]error{"shop.orders": nil, "shop.cards": kerr.TopicAuthorizationFailed, "payroll": kerr.TopicAuthorizationFailed} {
-		if err := n.client(as("ada", userPassword)).ProduceSync(n.patient(), &kgo.Record{Topic: topic}).FirstErr(); !errors.Is(err, want) {
+		if err := n.client(as("ada", userPassword)).ProduceSync(rig.Patiently(n), &kgo.Record{Topic: topic}).FirstErr(); !errors.Is(err, want) {
 			t.Errorf("writing to %s gave %v", topic, err)
 		}
 	}
 	n.consume("shop.orders", 1, as("ada", userPassword), kgo.ConsumerGroup("shop.billing"))
-	topics, err := kadm.NewClient(ada).ListTopics(n.patient())
-	if must(t, err); fmt.Sprint(topics.Names()) != "[shop.cards shop.orders]" {
+	topics, err := kadm.NewClient(ada).ListTopics(rig.Patiently(n))
+	if rig.Must(t, err); fmt.Sprint(topics.Names()) != "[shop.cards shop.orders]" {
 		t.Errorf("ada sees %v", topics.Names())
 	}
 
 	covering := kadm.NewACLs().Topics("shop.orders").ResourcePatternType(kadm.ACLPatternMatch).Allow().AllowHosts().Deny().DenyHosts().Operations(kadm.OpAny)
-	deleted, err := n.root().DeleteACLs(n.patient(), covering)
-	if must(t, err); len(deleted[0].Deleted) != 3 {
+	deleted, err := n.root().DeleteACLs(rig.Patiently(n), covering)
+	if rig.Must(t, err); len(deleted[0].Deleted) != 3 {
 		t.Errorf("deleted %+v", deleted)
 	}
-	if topics, err = kadm.NewClient(n.client(as("ada", userPassword))).ListTopics(n.patient()); err != nil || len(topics) > 0 {
+	if topics, err = kadm.NewClient(n.client(as("ada", userPassword))).ListTopics(rig.Patiently(n)); err != nil || len(topics) > 0 {
 		t.Errorf("without her ACLs ada sees %v, %v", topics.Names(), err)
 	}
 }
@@ -180,18 +180,18 @@ func TestNoSecretIsShownOrStored(t *testing.T) {
 	n := f.start(withSASL)
 	n.addUser("ada")
 	refusal := n.dial().logIn(userPassword, rootPassword) // the password, typed where the name goes
-	configs, err := n.root().DescribeBrokerConfigs(n.patient(), n.nodeID())
-	must(t, err)
+	configs, err := n.root().DescribeBrokerConfigs(rig.Patiently(n), n.nodeID())
+	rig.Must(t, err)
 	_, metrics := n.get("/metrics")
 	shown := []string{n.log.String(), metrics, *refusal.ErrorMessage}
 	for _, config := range configs[0].Configs {
 		shown = append(shown, config.MaybeValue())
 	}
 	etcd, err := clientv3.NewFromURL(f.etcd)
-	must(t, err)
+	rig.Must(t, err)
 	defer etcd.Close()
-	stored, err := etcd.Get(n.patient(), "/", clientv3.WithPrefix())
-	must(t, err)
+	stored, err := etcd.Get(rig.Patiently(n), "/", clientv3.WithPrefix())
+	rig.Must(t, err)
 	for _, kv := range stored.Kvs {
 		shown = append(shown, string(kv.Value))
 	}
@@ -202,7 +202,7 @@ func TestNoSecretIsShownOrStored(t *testing.T) {
 }
 
 func (n *node) nodeID() int32 {
-	brokers, err := n.root().ListBrokers(n.patient())
-	must(n, err)
+	brokers, err := n.root().ListBrokers(rig.Patiently(n))
+	rig.Must(n, err)
 	return brokers[0].NodeID
 }

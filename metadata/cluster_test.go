@@ -18,13 +18,6 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 type memoryBucket struct {
 	mu        sync.Mutex
 	nameplate *Nameplate
@@ -66,7 +59,7 @@ func newCluster(t *testing.T) *testCluster {
 
 func (c *testCluster) client() *clientv3.Client {
 	client, err := clientv3.New(clientv3.Config{Endpoints: c.urls, Logger: zap.NewNop()})
-	must(c, err)
+	rig.Must(c, err)
 	c.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -78,24 +71,18 @@ func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *Journa
 		m(client)
 	}
 	etcd := NewEtcd(client, "")
-	must(c, etcd.Pair(c.Context(), c.bucket))
+	rig.Must(c, etcd.Pair(c.Context(), c.bucket))
 	j, err := Open(c.Context(), etcd, c.config)
-	must(c, err)
+	rig.Must(c, err)
 	c.Cleanup(j.Close)
-	must(c, j.Join(c.Context(), Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}}))
+	rig.Must(c, j.Join(c.Context(), Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}}))
 	return j
-}
-
-func (c *testCluster) patient() context.Context {
-	ctx, cancel := context.WithTimeout(c.Context(), rig.Patience)
-	c.Cleanup(cancel)
-	return ctx
 }
 
 func (c *testCluster) do(j *Journal, command state.Command) state.Result {
 	c.Helper()
-	result, err := j.Append(c.patient(), command)
-	must(c, err)
+	result, err := j.Append(rig.Patiently(c), command)
+	rig.Must(c, err)
 	return result
 }
 
@@ -128,8 +115,8 @@ func (c *testCluster) agree(journals ...*Journal) {
 }
 
 func (c *testCluster) countKeys(prefix string) int64 {
-	response, err := c.client().Get(c.patient(), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
-	must(c, err)
+	response, err := c.client().Get(rig.Patiently(c), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	rig.Must(c, err)
 	return response.Count
 }
 
@@ -186,17 +173,17 @@ func TestAMismatchedPairIsRefused(t *testing.T) {
 // With gRPC's own limit on the backoff, this many tries would take over five minutes.
 func TestReconnectingNeverBacksFarOff(t *testing.T) {
 	c := newCluster(t)
-	client, err := Connect(c.patient(), Endpoints{URLs: c.urls}, "")
-	must(t, err)
+	client, err := Connect(rig.Patiently(c), Endpoints{URLs: c.urls}, "")
+	rig.Must(t, err)
 	defer client.Close()
 	down, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	rig.Must(t, err)
 	defer down.Close()
-	must(t, down.(*net.TCPListener).SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(t, down.(*net.TCPListener).SetDeadline(time.Now().Add(rig.Patience)))
 	client.SetEndpoints("http://" + down.Addr().String())
 	for range 17 {
 		try, err := down.Accept()
-		must(t, err)
+		rig.Must(t, err)
 		_ = try.Close()
 	}
 }

@@ -23,7 +23,7 @@ func TestEachOfThreeMembersMayDie(t *testing.T) {
 		member.Kill()
 		for _, j := range []*Journal{a, b} {
 			rig.Eventually(t, "an append", func() error {
-				result, err := j.Append(c.patient(), &state.NewProducer{})
+				result, err := j.Append(rig.Patiently(c), &state.NewProducer{})
 				if err == nil && result.Producer.ID != last+1 {
 					t.Fatalf("id %d follows %d: an append was lost or doubled", result.Producer.ID, last)
 				}

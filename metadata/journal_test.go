@@ -14,6 +14,7 @@ import (
 	grpcmetadata "google.golang.org/grpc/metadata"
 
 	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // spoiltKV lets a test decide what becomes of each append.
@@ -146,7 +147,7 @@ func TestCommandsShareEntries(t *testing.T) {
 	c := newCluster(t)
 	j := c.join(1)
 	before := j.Stats().Appends
-	outcomes := j.AppendAll(c.patient(), bulk(400<<10), bulk(400<<10), bulk(400<<10), bulk(MaxCommandBytes), &state.NewProducer{})
+	outcomes := j.AppendAll(rig.Patiently(c), bulk(400<<10), bulk(400<<10), bulk(400<<10), bulk(MaxCommandBytes), &state.NewProducer{})
 	for i, outcome := range outcomes {
 		if (i >= 3) != errors.Is(outcome.Err, ErrCommandTooLarge) || i < 3 && outcome.Err != nil {
 			t.Errorf("command %d: %v", i, outcome.Err)
@@ -194,12 +195,12 @@ func TestALostSessionFailsWhatIsInFlight(t *testing.T) {
 		}
 		return send()
 	}))
-	object, finish, err := j.NewObject(c.patient(), state.Intake)
-	must(t, err)
+	object, finish, err := j.NewObject(rig.Patiently(c), state.Intake)
+	rig.Must(t, err)
 	defer finish()
 	old := j.writer()
 	doomed.Store(old)
-	if _, err := j.Append(c.patient(), &state.NewProducer{}); !errors.Is(err, ErrNotAppended) {
+	if _, err := j.Append(rig.Patiently(c), &state.NewProducer{}); !errors.Is(err, ErrNotAppended) {
 		t.Fatalf("got %v", err)
 	}
 	if id := c.do(j, &state.NewProducer{}).Producer.ID; id != 1 {
@@ -229,8 +230,8 @@ func TestAnAgentStopsRatherThanGuess(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
 			j := c.join(1)
-			_, err := c.client().Txn(c.patient()).Then(test.ops(j.cluster.stamp())...).Commit()
-			must(t, err)
+			_, err := c.client().Txn(rig.Patiently(c)).Then(test.ops(j.cluster.stamp())...).Commit()
+			rig.Must(t, err)
 			c.until("the journal to stop", func() bool { return j.Err() != nil })
 			if !errors.Is(j.Err(), test.want) {
 				t.Fatal(j.Err())
@@ -245,8 +246,8 @@ func TestIdleThingsExpire(t *testing.T) {
 	j := c.join(1)
 	topic := uint32(c.do(j, &state.CreateTopic{Name: "orders", Partitions: 1}).Number)
 	producer := c.do(j, &state.InitTransactions{ID: "app", TimeoutMs: 100, Current: state.NoProducer}).Producer
-	object, finish, err := j.NewObject(c.patient(), state.Intake)
-	must(t, err)
+	object, finish, err := j.NewObject(rig.Patiently(c), state.Intake)
+	rig.Must(t, err)
 	defer finish()
 	c.do(j, &state.InitTransactions{ID: "patient", TimeoutMs: 3_600_000, Current: state.NoProducer})
 	c.do(j, &state.AddToTransaction{ID: "patient", Producer: state.Producer{ID: producer.ID + 1}})

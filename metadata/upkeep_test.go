@@ -10,6 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // cutKV fails every request while cut is set.
@@ -74,7 +75,7 @@ func TestRacingCheckpointsLeaveAWholeOne(t *testing.T) {
 		}()
 	}
 	for range 3 {
-		must(t, <-done)
+		rig.Must(t, <-done)
 	}
 	c.agree(j, c.join(2))
 }
@@ -118,7 +119,7 @@ func TestHistoryIsCompactedNearTheQuota(t *testing.T) {
 	etcd := c.client()
 	for range 46 {
 		_, err := etcd.Put(t.Context(), "/history", string(make([]byte, 1<<20)))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	j := c.join(1)
 	c.until("producers to be slowed", func() bool { return j.Pressure() != "" })
@@ -142,7 +143,7 @@ func TestLeasesEvenOutAndAreHandedOver(t *testing.T) {
 	}
 	a, b, leaver := c.join(1), c.join(2), c.join(3)
 	c.until("a third each", shares(state.Slots/3, a, b, leaver))
-	must(t, leaver.Drain(c.patient()))
+	rig.Must(t, leaver.Drain(rig.Patiently(c)))
 	if !shares(0, leaver)() {
 		t.Fatal("Drain returned before the hand-over")
 	}

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/objectstore"
+	"github.com/millrace/millrace/test/rig"
 )
 
 var fakeKeys = objectstore.Options{AccessKey: "test", SecretKey: "testtest"}
@@ -33,23 +34,16 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T, url string, options objectstore.Options) objectstore.Bucket {
 	t.Helper()
 	b, err := objectstore.Open(t.Context(), url, options)
-	must(t, err)
+	rig.Must(t, err)
 	return b
 }
 
 func fakeS3(t *testing.T) http.Handler {
 	backend := s3mem.New()
-	must(t, backend.CreateBucket("bucket"))
+	rig.Must(t, backend.CreateBucket("bucket"))
 	return gofakes3.New(backend).Server()
 }
 
@@ -130,15 +124,15 @@ func acceptance(t *testing.T, fresh func(*testing.T) objectstore.Bucket) {
 func listed(t *testing.T, b objectstore.Bucket, prefix, after string) (names []string) {
 	t.Helper()
 	for object, err := range objectstore.List(t.Context(), b, prefix, after) {
-		must(t, err)
+		rig.Must(t, err)
 		names = append(names, object.Name)
 	}
 	return names
 }
 
 func testRanges(t *testing.T, b objectstore.Bucket) {
-	must(t, b.Put(t.Context(), "a/b c+d", []byte("overwritten by the next")))
-	must(t, b.Put(t.Context(), "a/b c+d", []byte("0123456789")))
+	rig.Must(t, b.Put(t.Context(), "a/b c+d", []byte("overwritten by the next")))
+	rig.Must(t, b.Put(t.Context(), "a/b c+d", []byte("0123456789")))
 	for _, c := range []struct {
 		offset, length int64
 		want           string
@@ -189,7 +183,7 @@ func testListAndDelete(t *testing.T, b objectstore.Bucket) {
 	for _, name := range names {
 		puts.Go(func() error { return b.Put(t.Context(), name, []byte("x")) })
 	}
-	must(t, puts.Wait())
+	rig.Must(t, puts.Wait())
 	for _, c := range []struct {
 		prefix, after string
 		want          []string
@@ -198,7 +192,7 @@ func testListAndDelete(t *testing.T, b objectstore.Bucket) {
 			t.Errorf("prefix %q after %q: got %d names, want %d", c.prefix, c.after, len(got), len(c.want))
 		}
 	}
-	must(t, b.Delete(t.Context(), append(names[1:], "never/there")...))
+	rig.Must(t, b.Delete(t.Context(), append(names[1:], "never/there")...))
 	if got := listed(t, b, "", ""); !slices.Equal(got, names[:1]) {
 		t.Errorf("%d names are left", len(got))
 	}
@@ -211,9 +205,9 @@ func testUploads(t *testing.T, b objectstore.Bucket) {
 		w := objectstore.NewWriter(t.Context(), b, name)
 		for piece := range slices.Chunk(content, 3<<20+1) {
 			_, err := w.Write(piece)
-			must(t, err)
+			rig.Must(t, err)
 		}
-		must(t, w.Close())
+		rig.Must(t, w.Close())
 		w.Abort()
 		if got, err := b.Get(t.Context(), name, 0, objectstore.ToEnd); err != nil || !bytes.Equal(got, content) {
 			t.Fatalf("%s: read %d bytes, %v", name, len(got), err)
@@ -221,15 +215,15 @@ func testUploads(t *testing.T, b objectstore.Bucket) {
 	}
 
 	abandoned, err := b.StartUpload(t.Context(), "left/behind")
-	must(t, err)
+	rig.Must(t, err)
 	_, err = b.PutPart(t.Context(), abandoned, 1, data[:1000])
-	must(t, err)
+	rig.Must(t, err)
 	uploads, err := b.Uploads(t.Context())
 	if err != nil || len(uploads) != 1 || uploads[0].Name != "left/behind" {
 		t.Fatalf("unfinished: %v, %v", uploads, err)
 	}
-	must(t, b.AbortUpload(t.Context(), uploads[0]))
-	must(t, b.AbortUpload(t.Context(), uploads[0]))
+	rig.Must(t, b.AbortUpload(t.Context(), uploads[0]))
+	rig.Must(t, b.AbortUpload(t.Context(), uploads[0]))
 	if uploads, err = b.Uploads(t.Context()); err != nil || len(uploads) != 0 || len(listed(t, b, "", "")) != 2 {
 		t.Fatalf("after the abort: %v, %v", uploads, err)
 	}

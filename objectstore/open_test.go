@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/objectstore"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func refuses(t *testing.T, url string, options objectstore.Options, want string) {
@@ -70,14 +71,14 @@ func TestCustomAuthorityAndEncryption(t *testing.T) {
 	defer server.Close()
 	options := fakeKeys
 	options.CAFile, options.Encryption, options.KMSKeyID = filepath.Join(t.TempDir(), "ca.pem"), objectstore.SSEKMS, "key"
-	must(t, os.WriteFile(options.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	rig.Must(t, os.WriteFile(options.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
 
 	for _, url := range []string{"s3://bucket?endpoint=" + server.URL, "minio://" + server.Listener.Addr().String() + "/bucket"} {
 		refuses(t, url, fakeKeys, "certificate of the store's authority")
 		b := open(t, url, options)
-		must(t, b.Put(t.Context(), "whole", []byte("x")))
+		rig.Must(t, b.Put(t.Context(), "whole", []byte("x")))
 		_, err := b.StartUpload(t.Context(), "in-parts")
-		must(t, err)
+		rig.Must(t, err)
 		if n := encrypted.Swap(0); n != 2 {
 			t.Errorf("%s: %d of 2 writes asked for encryption", url, n)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/objectstore"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // once spoils the next request only.
@@ -40,7 +41,7 @@ func TestRetries(t *testing.T) {
 
 		for _, fault := range []objectstore.Fault{{Fail: true}, {CutBody: true}, {LandAndFail: true}, {Delay: time.Hour}} {
 			once(faulty, fault)
-			must(t, b.Put(t.Context(), "a", []byte("abc")))
+			rig.Must(t, b.Put(t.Context(), "a", []byte("abc")))
 			took("a spoilt put", 2)
 		}
 		if _, err := b.Get(t.Context(), "a", 1, objectstore.ToEnd); err != nil || received != 2 {
@@ -50,7 +51,7 @@ func TestRetries(t *testing.T) {
 		took("a get and a miss", 2)
 
 		once(faulty, objectstore.Fault{LandAndFail: true})
-		must(t, b.PutIfAbsent(t.Context(), "mine", []byte("me")))
+		rig.Must(t, b.PutIfAbsent(t.Context(), "mine", []byte("me")))
 		once(faulty, objectstore.Fault{Fail: true})
 		if err := b.PutIfAbsent(t.Context(), "mine", []byte("m")); !errors.Is(err, objectstore.ErrExists) {
 			t.Errorf("a rival's object was taken for ours: %v", err)
@@ -79,7 +80,7 @@ func TestCutBodyIsNeverShortData(t *testing.T) {
 	}))
 	for _, url := range httpURLs(addr, "bucket") {
 		b := open(t, url, fakeKeys)
-		must(t, b.Put(t.Context(), "a", []byte("abcdef")))
+		rig.Must(t, b.Put(t.Context(), "a", []byte("abcdef")))
 		cut.Store(true)
 		if got, err := b.Get(t.Context(), "a", 0, objectstore.ToEnd); err != nil || string(got) != "abcdef" {
 			t.Errorf("%s: got %q, %v", url, got, err)
@@ -110,6 +111,6 @@ func TestRetriesGoOnAfterALongOutage(t *testing.T) {
 		if left := failures.Load(); left != 1 {
 			t.Errorf("%s: %d puts made %d attempts", url, puts, puts*attempts+1-left)
 		}
-		must(t, b.Put(t.Context(), "a", nil))
+		rig.Must(t, b.Put(t.Context(), "a", nil))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 const (
@@ -21,14 +22,14 @@ func bare(b *testing.B, options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(broker.Addr()), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(5*time.Millisecond),
 		kgo.ProducerBatchMaxBytes(1_000_000), kgo.BrokerMaxWriteBytes(8<<20), kgo.MaxBufferedBytes(64<<20), kgo.MaxBufferedRecords(1<<30),
 		kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.FetchMaxPartitionBytes(4<<20), kgo.FetchMaxWait(500*time.Millisecond))...)
-	ok(b, err)
+	rig.Must(b, err)
 	b.Cleanup(client.Close)
 	return client
 }
 
 func benchFixture(b *testing.B) *fixture {
 	f := setupSerial(b, benchPartitions)
-	b.Cleanup(func() { ok(b, f.admin.DeleteTopic(context.Background(), f.topic)) })
+	b.Cleanup(func() { rig.Must(b, f.admin.DeleteTopic(context.Background(), f.topic)) })
 	b.SetBytes(benchValueBytes)
 	b.ReportAllocs()
 	return f
@@ -41,7 +42,7 @@ func produceBare(b *testing.B, f *fixture) {
 	for range b.N {
 		client.Produce(f.ctx, &kgo.Record{Topic: f.topic, Value: value}, done)
 	}
-	ok(b, client.Flush(f.ctx))
+	rig.Must(b, client.Flush(f.ctx))
 }
 
 func BenchmarkProduce(b *testing.B) {
@@ -49,13 +50,13 @@ func BenchmarkProduce(b *testing.B) {
 	b.Run("sdk", func(b *testing.B) {
 		f, value := benchFixture(b), make([]byte, benchValueBytes)
 		p, err := sdk.NewProducer(sdk.Bytes(), sdk.Bytes(), sdk.Brokers(broker.Addr()))
-		ok(b, err)
+		rig.Must(b, err)
 		done := func(_ sdk.Receipt, err error) { must(err) }
 		b.ResetTimer()
 		for range b.N {
 			p.SendAsync(f.ctx, sdk.Message[[]byte, []byte]{Topic: f.topic, Value: value}, done)
 		}
-		ok(b, p.Close())
+		rig.Must(b, p.Close())
 	})
 }
 
@@ -76,13 +77,13 @@ func BenchmarkConsume(b *testing.B) {
 		produceBare(b, f)
 		b.ResetTimer()
 		c, err := sdk.NewConsumer(sdk.Bytes(), sdk.Bytes(), sdk.Brokers(broker.Addr()), sdk.Topics(f.topic), sdk.StartAt(sdk.Earliest()))
-		ok(b, err)
+		rig.Must(b, err)
 		for n := 0; n < b.N; {
 			records, err := c.Poll(f.ctx)
 			must(err)
 			n += len(records)
 		}
 		b.StopTimer()
-		ok(b, c.Close())
+		rig.Must(b, c.Close())
 	})
 }

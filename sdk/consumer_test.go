@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestNamedPartitions(t *testing.T) {
@@ -20,10 +21,10 @@ func TestNamedPartitions(t *testing.T) {
 	for i, value := range numbers(0, 3) {
 		p.SendAsync(f.ctx, message{Topic: f.topic, Value: value, Partition: new(int32(i))}, nil)
 	}
-	ok(t, p.Close())
+	rig.Must(t, p.Close())
 	c := f.consumer(sdk.Partitions(f.topic, 0, 2), sdk.StartAt(sdk.Earliest()), sdk.UntilEnd())
-	equal(t, slices.Sorted(slices.Values(values(f.drain(c)))), []string{"0", "2"})
-	equal(t, c.Assigned(), []sdk.TopicPartition{f.tp(0), f.tp(2)})
+	rig.Same(t, []string{"0", "2"}, slices.Sorted(slices.Values(values(f.drain(c)))))
+	rig.Same(t, []sdk.TopicPartition{f.tp(0), f.tp(2)}, c.Assigned())
 	is(t, c.Commit(f.ctx), sdk.ErrConfig)
 	is(t, c.Seek(f.ctx, sdk.Earliest(), f.tp(1)), sdk.ErrNotFound)
 
@@ -36,9 +37,9 @@ func TestATopicMadeLaterIsReadFromItsStart(t *testing.T) {
 	f.topic += "-later"
 	c := f.consumer(sdk.Topics(f.topic))
 	_, err := c.Lag(f.ctx) // connects
-	ok(t, err)
+	rig.Must(t, err)
 	f.fill("first")
-	equal(t, f.take(c, 1), []string{"first"})
+	rig.Same(t, []string{"first"}, f.take(c, 1))
 }
 
 func TestSeekPauseAndLag(t *testing.T) {
@@ -49,33 +50,33 @@ func TestSeekPauseAndLag(t *testing.T) {
 			for i, value := range numbers(0, 10) {
 				p.SendAsync(f.ctx, message{Topic: f.topic, Value: value, Timestamp: base.Add(time.Duration(i) * time.Minute)}, nil)
 			}
-			ok(t, p.Close())
+			rig.Must(t, p.Close())
 
 			var c *consumer
 			if group == "" {
 				c = f.consumer(sdk.Topics(f.topic))
-				ok(t, c.Seek(f.ctx, sdk.AtOffset(2)))
+				rig.Must(t, c.Seek(f.ctx, sdk.AtOffset(2)))
 			} else {
 				c = f.member(sdk.OnAssigned(func(gained []sdk.TopicPartition) { must(c.Seek(f.ctx, sdk.AtOffset(2), gained...)) }))
 			}
-			equal(t, f.take(c, 2), []string{"2", "3"})
+			rig.Same(t, []string{"2", "3"}, f.take(c, 2))
 			lag, err := c.Lag(f.ctx)
-			ok(t, err)
-			equal(t, lag, map[sdk.TopicPartition]int64{f.tp(0): 6})
+			rig.Must(t, err)
+			rig.Same(t, map[sdk.TopicPartition]int64{f.tp(0): 6}, lag)
 
-			ok(t, c.Seek(f.ctx, sdk.AtTime(base.Add(450*time.Second))))
-			equal(t, f.take(c, 1), []string{"8"})
-			ok(t, c.Seek(f.ctx, sdk.Earliest()))
-			equal(t, f.take(c, 1), []string{"0"})
+			rig.Must(t, c.Seek(f.ctx, sdk.AtTime(base.Add(450*time.Second))))
+			rig.Same(t, []string{"8"}, f.take(c, 1))
+			rig.Must(t, c.Seek(f.ctx, sdk.Earliest()))
+			rig.Same(t, []string{"0"}, f.take(c, 1))
 
 			c.Pause(f.tp(0))
-			equal(t, f.pollBriefly(c), nil)
+			rig.Same(t, nil, f.pollBriefly(c))
 			c.Resume(f.tp(0))
-			equal(t, f.take(c, 1), []string{"1"})
+			rig.Same(t, []string{"1"}, f.take(c, 1))
 
-			ok(t, c.Seek(f.ctx, sdk.AtTime(time.Now().Add(time.Hour))))
+			rig.Must(t, c.Seek(f.ctx, sdk.AtTime(time.Now().Add(time.Hour))))
 			f.fill("new")
-			equal(t, f.take(c, 1), []string{"new"})
+			rig.Same(t, []string{"new"}, f.take(c, 1))
 		})
 	}
 }
@@ -86,43 +87,43 @@ func TestAutoOffsetReset(t *testing.T) {
 	inOwnGroup := func(policy sdk.ResetPolicy) *consumer {
 		return f.member(sdk.Group(f.topic+string(policy)), sdk.AutoOffsetReset(policy))
 	}
-	equal(t, f.take(inOwnGroup(sdk.ResetEarliest), 1), []string{"old"})
+	rig.Same(t, []string{"old"}, f.take(inOwnGroup(sdk.ResetEarliest), 1))
 
 	latest := inOwnGroup(sdk.ResetLatest)
 	f.eventually("it has a position", func() bool {
-		equal(t, f.pollBriefly(latest), nil)
+		rig.Same(t, nil, f.pollBriefly(latest))
 		lag, _ := latest.Lag(f.ctx)
 		return len(lag) == 1
 	})
 	f.fill("new")
-	equal(t, f.take(latest, 1), []string{"new"})
+	rig.Same(t, []string{"new"}, f.take(latest, 1))
 
 	none := inOwnGroup(sdk.ResetNone)
 	for range 2 {
 		_, err := none.Poll(f.ctx)
 		is(t, err, sdk.ErrNoOffset)
 	}
-	ok(t, none.Seek(f.ctx, sdk.Earliest()))
-	equal(t, f.take(none, 2), []string{"old", "new"})
+	rig.Must(t, none.Seek(f.ctx, sdk.Earliest()))
+	rig.Same(t, []string{"old", "new"}, f.take(none, 2))
 }
 
 func TestACommittedOffsetThatWasTrimmed(t *testing.T) {
 	f := setup(t, 1)
 	f.fill(numbers(0, 5)...)
-	ok(t, f.admin.ApplyReset(f.ctx, f.topic, []sdk.OffsetChange{{TopicPartition: f.tp(0), To: 1}}))
-	ok(t, f.admin.Trim(f.ctx, map[sdk.TopicPartition]int64{f.tp(0): 3}))
+	rig.Must(t, f.admin.ApplyReset(f.ctx, f.topic, []sdk.OffsetChange{{TopicPartition: f.tp(0), To: 1}}))
+	rig.Must(t, f.admin.Trim(f.ctx, map[sdk.TopicPartition]int64{f.tp(0): 3}))
 
 	none := f.member(sdk.AutoOffsetReset(sdk.ResetNone), sdk.AutoCommit(false))
 	_, err := none.Poll(f.ctx)
 	is(t, err, sdk.ErrNoOffset)
-	ok(t, none.Close())
+	rig.Must(t, none.Close())
 
 	// Nothing is ever delivered here, and it must end all the same.
 	latest := f.member(sdk.AutoOffsetReset(sdk.ResetLatest), sdk.AutoCommit(false), sdk.UntilEnd())
-	equal(t, f.drain(latest), nil)
-	ok(t, latest.Close())
+	rig.Same(t, nil, f.drain(latest))
+	rig.Must(t, latest.Close())
 
-	equal(t, values(f.drain(f.member(sdk.UntilEnd()))), []string{"3", "4"})
+	rig.Same(t, []string{"3", "4"}, values(f.drain(f.member(sdk.UntilEnd()))))
 }
 
 func TestCommits(t *testing.T) {
@@ -130,26 +131,26 @@ func TestCommits(t *testing.T) {
 	f.fill(numbers(0, 10)...)
 
 	manual := f.member(sdk.AutoCommit(false), sdk.AutoCommitInterval(0))
-	equal(t, f.take(manual, 2), numbers(0, 2))
-	equal(t, f.committed(), -1)
-	ok(t, manual.Commit(f.ctx))
-	equal(t, f.committed(), 2)
+	rig.Same(t, numbers(0, 2), f.take(manual, 2))
+	rig.Same(t, -1, f.committed())
+	rig.Must(t, manual.Commit(f.ctx))
+	rig.Same(t, 2, f.committed())
 	f.take(manual, 1)
 	outcome := make(chan error, 1)
 	manual.CommitAsync(func(err error) { outcome <- err })
-	ok(t, <-outcome)
+	rig.Must(t, <-outcome)
 	f.take(manual, 1)
-	ok(t, manual.Close())
-	equal(t, f.committed(), 3)
+	rig.Must(t, manual.Close())
+	rig.Same(t, 3, f.committed())
 
 	rarely := f.member(sdk.AutoCommitInterval(time.Hour))
-	equal(t, f.take(rarely, 3), numbers(3, 6))
-	equal(t, f.committed(), 3)
-	ok(t, rarely.Close())
-	equal(t, f.committed(), 6) // what the loop saw, not what was fetched
+	rig.Same(t, numbers(3, 6), f.take(rarely, 3))
+	rig.Same(t, 3, f.committed())
+	rig.Must(t, rarely.Close())
+	rig.Same(t, 6, f.committed()) // what the loop saw, not what was fetched
 
 	often := f.member(sdk.AutoCommitInterval(100 * time.Millisecond))
-	equal(t, f.take(often, 4), numbers(6, 10))
+	rig.Same(t, numbers(6, 10), f.take(often, 4))
 	f.eventually("it commits while it polls", func() bool { f.pollBriefly(often); return f.committed() == 10 })
 }
 
@@ -159,21 +160,21 @@ func TestMaxPollRecordsAndFetchSizes(t *testing.T) {
 	for range 12 {
 		p.SendAsync(f.ctx, message{Topic: f.topic, Value: strings.Repeat("x", 1000)}, nil)
 	}
-	ok(t, p.Close())
+	rig.Must(t, p.Close())
 	largestPoll := func(option sdk.Option) (largest int) {
 		c := f.consumer(sdk.Topics(f.topic), sdk.StartAt(sdk.Earliest()), option)
 		for total := 0; total < 12; {
 			records, err := c.Poll(f.ctx)
-			ok(t, err)
+			rig.Must(t, err)
 			total, largest = total+len(records), max(largest, len(records))
 		}
 		return largest
 	}
-	equal(t, largestPoll(sdk.MaxPollRecords(2)), 2)
+	rig.Same(t, 2, largestPoll(sdk.MaxPollRecords(2)))
 	// The first batch always comes whole, and holds at most three records.
-	equal(t, largestPoll(sdk.FetchMaxBytes(1)) <= 3, true)
-	equal(t, largestPoll(sdk.Settings(map[string]string{"max.partition.fetch.bytes": "1"})) <= 3, true)
-	equal(t, largestPoll(sdk.MaxPollRecords(100)) > 3, true)
+	rig.Same(t, true, largestPoll(sdk.FetchMaxBytes(1)) <= 3)
+	rig.Same(t, true, largestPoll(sdk.Settings(map[string]string{"max.partition.fetch.bytes": "1"})) <= 3)
+	rig.Same(t, true, largestPoll(sdk.MaxPollRecords(100)) > 3)
 }
 
 func TestARecordThatWillNotDecode(t *testing.T) {
@@ -182,21 +183,21 @@ func TestARecordThatWillNotDecode(t *testing.T) {
 	open := func(options ...sdk.Option) *sdk.Consumer[string, int] {
 		c, err := sdk.NewConsumer(sdk.String(), sdk.JSON[int](), append(options,
 			sdk.Brokers(broker.Addr()), sdk.Topics(f.topic), sdk.Group(f.topic), sdk.StartAt(sdk.Earliest()), sdk.UntilEnd())...)
-		ok(t, err)
+		rig.Must(t, err)
 		return c
 	}
 
 	c := open()
 	records, err := c.Poll(f.ctx)
-	ok(t, err)
-	equal(t, len(records), 1)
+	rig.Must(t, err)
+	rig.Same(t, 1, len(records))
 	_, err = c.Poll(f.ctx)
 	is(t, err, sdk.ErrSerialization)
 	bad, _ := errors.AsType[*sdk.DecodeError](err)
-	equal(t, string(bad.Record.Value), "two")
-	equal(t, strings.Contains(err.Error(), f.topic+" partition 0 offset 1"), true)
-	ok(t, c.Close())
-	equal(t, f.committed(), 1) // giving up does not skip it
+	rig.Same(t, "two", string(bad.Record.Value))
+	rig.Same(t, true, strings.Contains(err.Error(), f.topic+" partition 0 offset 1"))
+	rig.Must(t, c.Close())
+	rig.Same(t, 1, f.committed()) // giving up does not skip it
 
 	full := errors.New("the dead-letter box is full")
 	c = open(sdk.OnDecodeError(func(*sdk.DecodeError) error { return full }))
@@ -204,15 +205,15 @@ func TestARecordThatWillNotDecode(t *testing.T) {
 		_, err = c.Poll(f.ctx)
 		is(t, err, full)
 	}
-	ok(t, c.Close())
+	rig.Must(t, c.Close())
 
 	c = open()
 	var seen []any
 	for r, err := range c.Records(f.ctx) {
 		seen = append(seen, r.Value, err != nil)
 	}
-	equal(t, seen, []any{0, true, 3, false}) // going on does
-	ok(t, c.Close())
+	rig.Same(t, []any{0, true, 3, false}, seen) // going on does
+	rig.Must(t, c.Close())
 }
 
 func TestARebalanceNeitherLosesNorRepeats(t *testing.T) {
@@ -228,13 +229,13 @@ func TestARebalanceNeitherLosesNorRepeats(t *testing.T) {
 		seen = slices.Concat(seen, f.pollBriefly(first), f.pollBriefly(second))
 		return len(second.Assigned()) == 2
 	})
-	equal(t, []int32{gained.Load(), revoked.Load()}, []int32{4, 2})
-	ok(t, first.Close())
-	equal(t, revoked.Load(), 4)
+	rig.Same(t, []int32{4, 2}, []int32{gained.Load(), revoked.Load()})
+	rig.Must(t, first.Close())
+	rig.Same(t, 4, revoked.Load())
 
 	f.fill(numbers(400, 404)...)
 	seen = append(seen, f.take(second, 404-len(seen))...)
-	equal(t, slices.Sorted(slices.Values(seen)), slices.Sorted(slices.Values(numbers(0, 404))))
+	rig.Same(t, slices.Sorted(slices.Values(numbers(0, 404))), slices.Sorted(slices.Values(seen)))
 }
 
 func TestOverrunningMaxPollIntervalLeavesTheGroup(t *testing.T) {
@@ -248,8 +249,8 @@ func TestOverrunningMaxPollIntervalLeavesTheGroup(t *testing.T) {
 		return errors.Is(err, sdk.ErrNotFound) || err == nil && len(group.Members) == 0
 	})
 	is(t, slow.Commit(f.ctx), sdk.ErrRebalanced, sdk.ErrRetriable)
-	equal(t, f.take(slow, 2), []string{"a", "b"}) // it joins again, having committed nothing
-	equal(t, lost, []sdk.TopicPartition{f.tp(0)})
+	rig.Same(t, []string{"a", "b"}, f.take(slow, 2)) // it joins again, having committed nothing
+	rig.Same(t, []sdk.TopicPartition{f.tp(0)}, lost)
 }
 
 func TestSessionTimeoutAndHeartbeats(t *testing.T) {
@@ -261,10 +262,10 @@ func TestSessionTimeoutAndHeartbeats(t *testing.T) {
 	f.take(cutOff, 1)
 	// At the default of three seconds these would outlast the test's patience.
 	f.eventually("it has sent heartbeats", func() bool { return len(wire.sent(kmsg.Heartbeat)) > 31 })
-	equal(t, wire.sent(kmsg.JoinGroup)[0].Request.(*kmsg.JoinGroupRequest).SessionTimeoutMillis, 6000)
+	rig.Same(t, 6000, wire.sent(kmsg.JoinGroup)[0].Request.(*kmsg.JoinGroupRequest).SessionTimeoutMillis)
 
 	wire.dead.Store(true)
-	equal(t, f.take(f.member(), 1), []string{"a"})
+	rig.Same(t, []string{"a"}, f.take(f.member(), 1))
 	wire.dead.Store(false)
 	f.eventually("it learns of its loss", func() bool { f.pollBriefly(cutOff); return lost.Load() })
 }
@@ -275,6 +276,6 @@ func TestCloseEndsAWaitingPoll(t *testing.T) {
 	outcome := make(chan error)
 	go func() { _, err := c.Poll(context.Background()); outcome <- err }()
 	f.eventually("it has joined", func() bool { return len(c.Assigned()) == 1 })
-	ok(t, c.Close())
+	rig.Must(t, c.Close())
 	is(t, <-outcome, sdk.ErrClosed)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 // doomed is a group member whose tap can cut it off, so that it cleans nothing up.
@@ -35,9 +36,9 @@ func TestAtLeastOnceRepeatsWhatDidNotFinish(t *testing.T) {
 
 	failing := f.member()
 	is(t, failing.AtLeastOnce(f.ctx, collect(&seen, "1", func() error { return errBoom })), errBoom)
-	equal(t, f.committed(), 1)
+	rig.Same(t, 1, f.committed())
 	panics(t, func() error { return failing.AtLeastOnce(f.ctx, collect(&seen, "2", func() error { panic(errBoom) })) })
-	ok(t, failing.Close()) // as a deferred call would
+	rig.Must(t, failing.Close()) // as a deferred call would
 
 	// It is killed within a handler, while committing as eagerly as it can.
 	var wire tap
@@ -46,9 +47,9 @@ func TestAtLeastOnceRepeatsWhatDidNotFinish(t *testing.T) {
 		return killed.AtLeastOnce(f.ctx, collect(&seen, "2", func() error { wire.dead.Store(true); panic(errBoom) }))
 	})
 
-	ok(t, f.member(sdk.UntilEnd()).AtLeastOnce(f.ctx, collect(&seen, "", nil)))
-	equal(t, seen, []string{"0", "1", "1", "2", "2", "2", "3", "4", "5"})
-	equal(t, f.committed(), 6)
+	rig.Must(t, f.member(sdk.UntilEnd()).AtLeastOnce(f.ctx, collect(&seen, "", nil)))
+	rig.Same(t, []string{"0", "1", "1", "2", "2", "2", "3", "4", "5"}, seen)
+	rig.Same(t, 6, f.committed())
 }
 
 func TestAtLeastOnceFromLatestKeepsItsStart(t *testing.T) {
@@ -61,7 +62,7 @@ func TestAtLeastOnceFromLatestKeepsItsStart(t *testing.T) {
 	go func() { outcome <- c.AtLeastOnce(ctx, collect(new([]string), "", nil)) }()
 	f.eventually("the start is committed", func() bool { return f.committed() == 1 })
 	cancel()
-	ok(t, <-outcome)
+	rig.Must(t, <-outcome)
 }
 
 func TestAtMostOnceNeverRepeats(t *testing.T) {
@@ -71,8 +72,8 @@ func TestAtMostOnceNeverRepeats(t *testing.T) {
 
 	failing := f.member(sdk.MaxPollRecords(4))
 	is(t, failing.AtMostOnce(f.ctx, collect(&seen, "1", func() error { return errBoom })), errBoom)
-	ok(t, failing.Close())
-	equal(t, f.committed(), 2) // the untouched rest of the batch is given back
+	rig.Must(t, failing.Close())
+	rig.Same(t, 2, f.committed()) // the untouched rest of the batch is given back
 
 	var wire tap
 	killed := f.doomed(&wire, sdk.MaxPollRecords(4))
@@ -80,8 +81,8 @@ func TestAtMostOnceNeverRepeats(t *testing.T) {
 		return killed.AtMostOnce(f.ctx, collect(&seen, "2", func() error { wire.dead.Store(true); panic(errBoom) }))
 	})
 
-	ok(t, f.member(sdk.UntilEnd()).AtMostOnce(f.ctx, collect(&seen, "", nil)))
-	equal(t, seen, []string{"0", "1", "2", "6", "7", "8"})
+	rig.Must(t, f.member(sdk.UntilEnd()).AtMostOnce(f.ctx, collect(&seen, "", nil)))
+	rig.Same(t, []string{"0", "1", "2", "6", "7", "8"}, seen)
 }
 
 func copyTo(topic string, after func(record)) func(context.Context, record, *tx) error {
@@ -118,10 +119,10 @@ func TestExactlyOnceSurvivesACrashAtEachStep(t *testing.T) {
 			err := sdk.ExactlyOnce(f.ctx, f.doomed(wire, sdk.MaxPollRecords(3)),
 				f.producer(wire.option(), sdk.TransactionalID(f.topic), sdk.RequestTimeout(3*time.Second)),
 				copyTo(out, func(r record) { armed.Store(r.Offset >= 3) }))
-			equal(t, err != nil, true)
+			rig.Same(t, true, err != nil)
 
-			ok(t, sdk.ExactlyOnce(f.ctx, f.member(sdk.UntilEnd()), f.producer(sdk.TransactionalID(f.topic)), copyTo(out, func(record) {})))
-			equal(t, f.settled(out), numbers(0, 9))
+			rig.Must(t, sdk.ExactlyOnce(f.ctx, f.member(sdk.UntilEnd()), f.producer(sdk.TransactionalID(f.topic)), copyTo(out, func(record) {})))
+			rig.Same(t, numbers(0, 9), f.settled(out))
 		})
 	}
 }
@@ -132,16 +133,16 @@ func TestExactlyOnceAfterAPanicAndWithNothingToSend(t *testing.T) {
 	out := f.newTopic(1, nil)
 	c, p := f.member(sdk.UntilEnd(), sdk.MaxPollRecords(2)), f.producer(sdk.TransactionalID(f.topic))
 	panics(t, func() error {
-		return sdk.ExactlyOnce(f.ctx, c, p, copyTo(out, func(record) { ok(t, p.Flush(f.ctx)); panic(errBoom) }))
+		return sdk.ExactlyOnce(f.ctx, c, p, copyTo(out, func(record) { rig.Must(t, p.Flush(f.ctx)); panic(errBoom) }))
 	})
-	ok(t, sdk.ExactlyOnce(f.ctx, c, p, func(ctx context.Context, r record, tx *tx) error {
+	rig.Must(t, sdk.ExactlyOnce(f.ctx, c, p, func(ctx context.Context, r record, tx *tx) error {
 		if r.Offset >= 2 {
 			return nil
 		}
 		return tx.Send(ctx, message{Topic: out, Value: r.Value})
 	}))
-	equal(t, f.settled(out), numbers(0, 2))
-	equal(t, f.committed(), 4)
+	rig.Same(t, numbers(0, 2), f.settled(out))
+	rig.Same(t, 4, f.committed())
 
 	is(t, sdk.ExactlyOnce(f.ctx, f.member(sdk.Isolation(sdk.ReadUncommitted)), p, copyTo(out, nil)), sdk.ErrConfig)
 }
@@ -157,13 +158,13 @@ func TestExactlyOnceDiscardsTheWorkOfAMemberThatWasReplaced(t *testing.T) {
 			stall = false
 			wire.dead.Store(true)
 			successor := f.member(sdk.UntilEnd())
-			ok(t, sdk.ExactlyOnce(f.ctx, successor, f.producer(sdk.TransactionalID(f.topic)), copyTo(out, func(record) {})))
-			ok(t, successor.Close())
+			rig.Must(t, sdk.ExactlyOnce(f.ctx, successor, f.producer(sdk.TransactionalID(f.topic)), copyTo(out, func(record) {})))
+			rig.Must(t, successor.Close())
 			wire.dead.Store(false)
 		}
 	}))
-	ok(t, err)
-	equal(t, f.settled(out), numbers(0, 3))
+	rig.Must(t, err)
+	rig.Same(t, numbers(0, 3), f.settled(out))
 }
 
 // ledger is a real SQLite database with one row for each record that was handled.
@@ -175,12 +176,12 @@ type ledger struct {
 
 func (f *fixture) ledger() ledger {
 	db, err := sql.Open("sqlite", filepath.Join(f.TempDir(), "ledger.db")+"?_pragma=busy_timeout(60000)")
-	ok(f, err)
-	f.Cleanup(func() { ok(f, db.Close()) })
+	rig.Must(f, err)
+	f.Cleanup(func() { rig.Must(f, db.Close()) })
 	_, err = db.Exec("CREATE TABLE entries (value TEXT)")
-	ok(f, err)
+	rig.Must(f, err)
 	store, err := sdk.NewOffsetStore(f.ctx, db, "ledger")
-	ok(f, err)
+	rig.Must(f, err)
 	return ledger{f, db, store}
 }
 
@@ -194,7 +195,7 @@ func (l ledger) run(c *consumer, failAt string, fail func() error) error {
 }
 
 func (l ledger) entries() (all string) {
-	ok(l, l.db.QueryRow("SELECT COALESCE(GROUP_CONCAT(value, ''), '') FROM entries").Scan(&all))
+	rig.Must(l, l.db.QueryRow("SELECT COALESCE(GROUP_CONCAT(value, ''), '') FROM entries").Scan(&all))
 	return all
 }
 
@@ -207,17 +208,17 @@ func TestExactlyOnceSQLSurvivesACrash(t *testing.T) {
 	var wire tap
 	killed := f.doomed(&wire, sdk.MaxPollRecords(3), sdk.AutoCommitInterval(time.Hour))
 	panics(t, func() error { return l.run(killed, "5", func() error { wire.dead.Store(true); panic(errBoom) }) })
-	equal(t, l.entries(), "012")
-	equal(t, f.committed(), -1)
+	rig.Same(t, "012", l.entries())
+	rig.Same(t, -1, f.committed())
 
 	c := f.member(sdk.MaxPollRecords(3), sdk.UntilEnd())
 	is(t, l.run(c, "7", func() error { return errBoom }), errBoom)
-	equal(t, l.entries(), "012345")
-	ok(t, c.Seek(f.ctx, sdk.Earliest())) // records that come again are dropped
-	ok(t, l.run(c, "", nil))
-	ok(t, c.Close())
-	equal(t, l.entries(), "012345678")
-	equal(t, f.committed(), 9)
+	rig.Same(t, "012345", l.entries())
+	rig.Must(t, c.Seek(f.ctx, sdk.Earliest())) // records that come again are dropped
+	rig.Must(t, l.run(c, "", nil))
+	rig.Must(t, c.Close())
+	rig.Same(t, "012345678", l.entries())
+	rig.Same(t, 9, f.committed())
 }
 
 func TestExactlyOnceSQLWithTwoOwnersOfOnePartition(t *testing.T) {
@@ -229,9 +230,9 @@ func TestExactlyOnceSQLWithTwoOwnersOfOnePartition(t *testing.T) {
 		c := f.consumer(sdk.Topics(f.topic), sdk.StartAt(sdk.Earliest()), sdk.UntilEnd(), sdk.MaxPollRecords(batch))
 		go func() { outcomes <- l.run(c, "", nil) }()
 	}
-	ok(t, <-outcomes)
-	ok(t, <-outcomes)
-	equal(t, l.entries(), "0123456789")
+	rig.Must(t, <-outcomes)
+	rig.Must(t, <-outcomes)
+	rig.Same(t, "0123456789", l.entries())
 
 	_, err := sdk.NewOffsetStore(f.ctx, l.db, "x'; DROP TABLE entries; --")
 	is(t, err, sdk.ErrConfig)
@@ -241,8 +242,8 @@ func TestExactlyOnceSQLFromLatestKeepsItsStart(t *testing.T) {
 	f := setup(t, 1)
 	f.fill("0")
 	l := f.ledger()
-	ok(t, l.run(f.consumer(sdk.Topics(f.topic), sdk.UntilEnd()), "", nil))
+	rig.Must(t, l.run(f.consumer(sdk.Topics(f.topic), sdk.UntilEnd()), "", nil))
 	f.fill("1")
-	ok(t, l.run(f.consumer(sdk.Topics(f.topic), sdk.UntilEnd()), "", nil))
-	equal(t, l.entries(), "1")
+	rig.Must(t, l.run(f.consumer(sdk.Topics(f.topic), sdk.UntilEnd()), "", nil))
+	rig.Same(t, "1", l.entries())
 }

@@ -11,14 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/millrace/millrace/sdk"
 	"github.com/millrace/millrace/sdk/millracetest"
+	"github.com/millrace/millrace/test/rig"
 )
-
-// patience bounds every wait, generously, for loaded machines.
-const patience = 90 * time.Second
 
 var broker *millracetest.Broker
 
@@ -60,10 +56,9 @@ func setup(t *testing.T, partitions int32) *fixture {
 }
 
 func setupSerial(t testing.TB, partitions int32) *fixture {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
+	ctx := rig.Patiently(t)
 	admin, err := sdk.NewAdmin(sdk.Brokers(broker.Addr()))
-	ok(t, err)
+	rig.Must(t, err)
 	t.Cleanup(admin.Close)
 	f := &fixture{TB: t, ctx: ctx, admin: admin}
 	f.topic = f.newTopic(partitions, nil)
@@ -72,7 +67,7 @@ func setupSerial(t testing.TB, partitions int32) *fixture {
 
 func (f *fixture) newTopic(partitions int32, config map[string]string) string {
 	name := "t" + rand.Text()
-	ok(f, f.admin.CreateTopic(f.ctx, name, partitions, config))
+	rig.Must(f, f.admin.CreateTopic(f.ctx, name, partitions, config))
 	return name
 }
 
@@ -82,14 +77,14 @@ func (f *fixture) tp(partition int32) sdk.TopicPartition {
 
 func (f *fixture) producer(options ...sdk.Option) *producer {
 	p, err := sdk.NewProducer(sdk.String(), sdk.String(), append([]sdk.Option{sdk.Brokers(broker.Addr())}, options...)...)
-	ok(f, err)
+	rig.Must(f, err)
 	f.Cleanup(func() { _ = p.Shutdown(f.ctx) })
 	return p
 }
 
 func (f *fixture) consumer(options ...sdk.Option) *consumer {
 	c, err := sdk.NewConsumer(sdk.String(), sdk.String(), append([]sdk.Option{sdk.Brokers(broker.Addr())}, options...)...)
-	ok(f, err)
+	rig.Must(f, err)
 	f.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -107,17 +102,17 @@ func (f *fixture) fill(values ...string) {
 	for _, value := range values {
 		p.SendAsync(f.ctx, message{Topic: f.topic, Value: value}, nil)
 	}
-	ok(f, p.Close())
+	rig.Must(f, p.Close())
 }
 
 // drain reads a consumer made with UntilEnd.
 func (f *fixture) drain(c *consumer) (records []record) {
 	f.Helper()
 	for r, err := range c.Records(f.ctx) {
-		ok(f, err)
+		rig.Must(f, err)
 		records = append(records, r)
 	}
-	ok(f, f.ctx.Err())
+	rig.Must(f, f.ctx.Err())
 	return records
 }
 
@@ -130,7 +125,7 @@ func (f *fixture) read(topic string, options ...sdk.Option) []record {
 func (f *fixture) take(c *consumer, n int) (got []string) {
 	f.Helper()
 	for r, err := range c.Records(f.ctx) {
-		ok(f, err)
+		rig.Must(f, err)
 		if got = append(got, r.Value); len(got) == n {
 			return got
 		}
@@ -146,7 +141,7 @@ func (f *fixture) pollBriefly(c *consumer) []string {
 	defer cancel()
 	records, err := c.Poll(ctx)
 	if !errors.Is(err, context.DeadlineExceeded) {
-		ok(f, err)
+		rig.Must(f, err)
 	}
 	return values(records)
 }
@@ -155,7 +150,7 @@ func (f *fixture) pollBriefly(c *consumer) []string {
 func (f *fixture) committed() int64 {
 	f.Helper()
 	plan, err := f.admin.PlanReset(f.ctx, f.topic, sdk.Earliest(), f.topic)
-	ok(f, err)
+	rig.Must(f, err)
 	return plan[0].From
 }
 
@@ -183,20 +178,6 @@ func numbers(from, to int) (all []string) {
 		all = append(all, strconv.Itoa(i))
 	}
 	return all
-}
-
-func ok(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("-want +got:\n%s", diff)
-	}
 }
 
 // is checks that err matches exactly these of the two questions, besides the causes given.

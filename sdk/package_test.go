@@ -10,13 +10,14 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 const module = "github.com/millrace/millrace"
 
 func readFile(t *testing.T, path string) string {
 	content, err := os.ReadFile(path)
-	ok(t, err)
+	rig.Must(t, err)
 	return string(content)
 }
 
@@ -33,16 +34,16 @@ func goTool(t *testing.T, dir string, args ...string) string {
 func TestLinksNoServerCode(t *testing.T) {
 	t.Parallel()
 	deps := goTool(t, ".", "list", "-deps", ".")
-	equal(t, strings.Contains(deps, "franz-go"), true)
-	equal(t, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|`+module+`/[^s]).*`).FindAllString(deps, -1), nil)
+	rig.Same(t, true, strings.Contains(deps, "franz-go"))
+	rig.Same(t, nil, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|`+module+`/[^s]).*`).FindAllString(deps, -1))
 }
 
 func TestTheManualsProgramRunsInAnotherModule(t *testing.T) {
 	t.Parallel()
 	program := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindStringSubmatch(readFile(t, "../docs/sdk.md"))[1]
-	equal(t, strings.Count(program, "\n") < 25, true)
+	rig.Same(t, true, strings.Count(program, "\n") < 25)
 	root, err := filepath.Abs("..")
-	ok(t, err)
+	rig.Must(t, err)
 	dir := t.TempDir()
 	for name, content := range map[string]string{
 		"main.go": strings.ReplaceAll(program, "127.0.0.1:9092", broker.Addr()),
@@ -51,9 +52,9 @@ func TestTheManualsProgramRunsInAnotherModule(t *testing.T) {
 		"go.mod": strings.Replace(readFile(t, "../go.mod"), module, "example.com/hello", 1) +
 			"\nrequire " + module + " v0.0.0\nreplace " + module + " => \"" + root + "\"\n",
 	} {
-		ok(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+		rig.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
-	equal(t, strings.HasPrefix(goTool(t, dir, "run", "."), "ada hello <nil>\n"), true)
+	rig.Same(t, true, strings.HasPrefix(goTool(t, dir, "run", "."), "ada hello <nil>\n"))
 }
 
 func TestTheManualNamesEverySetting(t *testing.T) {
@@ -75,16 +76,16 @@ func TestNoGoroutineOutlivesClose(t *testing.T) {
 	p := f.producer(sdk.BatchSize(1000))
 	p.SendAsync(f.ctx, message{Topic: f.topic}, nil)
 	p.SendAsync(f.ctx, message{Topic: f.topic, Value: strings.Repeat("x", 5000)}, nil)
-	ok(t, p.Flush(f.ctx))
+	rig.Must(t, p.Flush(f.ctx))
 	member, alone := f.member(), f.consumer(sdk.Topics(f.topic), sdk.StartAt(sdk.Earliest()))
 	f.take(member, 1)
 	f.take(alone, 1)
 	member.CommitAsync(nil)
-	equal(t, clientStacks() > 0, true)
+	rig.Same(t, true, clientStacks() > 0)
 
-	ok(t, p.Close())
-	ok(t, member.Close())
-	ok(t, alone.Close())
+	rig.Must(t, p.Close())
+	rig.Must(t, member.Close())
+	rig.Must(t, alone.Close())
 	f.admin.Close()
 	f.eventually("every goroutine has ended", func() bool { return clientStacks() == 0 })
 }

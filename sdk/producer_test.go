@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestRecordsComeBackAsSent(t *testing.T) {
@@ -21,17 +22,18 @@ func TestRecordsComeBackAsSent(t *testing.T) {
 	p, when := f.producer(), time.Now().Add(-time.Hour).Truncate(time.Millisecond)
 	headers := []sdk.Header{{Key: "a", Value: []byte("1")}, {Key: "a"}, {Key: "b", Value: []byte{}}}
 	receipt, err := p.Send(f.ctx, message{Topic: f.topic, Key: "k", Value: "v", Headers: headers, Timestamp: when})
-	ok(t, err)
-	equal(t, receipt, sdk.Receipt{Topic: f.topic, Timestamp: when})
+	rig.Must(t, err)
+	rig.Same(t, sdk.Receipt{Topic: f.topic, Timestamp: when}, receipt)
 	p.SendAsync(f.ctx, message{Topic: f.topic, Timestamp: when}, nil)
 	p.SendAsync(f.ctx, message{Topic: f.topic, Key: "k", Value: "ignored", Tombstone: true, Timestamp: when}, nil)
-	ok(t, p.Flush(f.ctx))
+	rig.Must(t, p.Flush(f.ctx))
 
-	equal(t, f.read(f.topic), []record{
+	rig.Same(t, []record{
 		{Topic: f.topic, Key: "k", Value: "v", Headers: headers, Timestamp: when},
 		{Topic: f.topic, Offset: 1, NoKey: true, Timestamp: when},
 		{Topic: f.topic, Offset: 2, Key: "k", Tombstone: true, Timestamp: when},
-	})
+	}, f.read(f.topic))
+
 }
 
 func TestPartitioning(t *testing.T) {
@@ -42,21 +44,21 @@ func TestPartitioning(t *testing.T) {
 			m.Topic = f.topic
 			p.SendAsync(f.ctx, m, func(receipt sdk.Receipt, _ error) { partitions[i] = receipt.Partition })
 		}
-		ok(t, p.Flush(f.ctx))
+		rig.Must(t, p.Flush(f.ctx))
 		return partitions
 	}
 	roundRobin, sticky := f.producer(), f.producer(sdk.StickyPartitioning(), sdk.Linger(time.Minute))
 
 	for _, p := range []*producer{roundRobin, sticky} {
 		// Java's murmur2 gives -973932308, -790332482 and 479470107 for these keys.
-		equal(t, place(p, message{Key: "21"}, message{Key: "foobar"}, message{Key: "abc"}),
-			[]int32{(-973932308 & math.MaxInt32) % 7, (-790332482 & math.MaxInt32) % 7, 479470107 % 7})
-		equal(t, place(p, message{Key: "21", Partition: new(int32(0))}, message{Partition: new(int32(6))}), []int32{0, 6})
+		rig.Same(t, []int32{(-973932308 & math.MaxInt32) % 7, (-790332482 & math.MaxInt32) % 7, 479470107 % 7}, place(p, message{Key: "21"}, message{Key: "foobar"}, message{Key: "abc"}))
+
+		rig.Same(t, []int32{0, 6}, place(p, message{Key: "21", Partition: new(int32(0))}, message{Partition: new(int32(6))}))
 		_, err := p.Send(f.ctx, message{Topic: f.topic, Partition: new(int32(7))})
 		is(t, err, sdk.ErrNotFound)
 	}
-	equal(t, slices.Sorted(slices.Values(place(roundRobin, make([]message, 7)...))), []int32{0, 1, 2, 3, 4, 5, 6})
-	equal(t, len(slices.Compact(place(sticky, make([]message, 7)...))), 1)
+	rig.Same(t, []int32{0, 1, 2, 3, 4, 5, 6}, slices.Sorted(slices.Values(place(roundRobin, make([]message, 7)...))))
+	rig.Same(t, 1, len(slices.Compact(place(sticky, make([]message, 7)...))))
 }
 
 func TestManyGoroutinesKeepTheirOrder(t *testing.T) {
@@ -73,13 +75,13 @@ func TestManyGoroutinesKeepTheirOrder(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	ok(t, p.Close())
+	rig.Must(t, p.Close())
 	byKey := map[string][]string{}
 	for _, r := range f.read(f.topic) {
 		byKey[r.Key] = append(byKey[r.Key], r.Value)
 	}
 	for _, key := range numbers(0, 8) {
-		equal(t, byKey[key], numbers(0, 100))
+		rig.Same(t, numbers(0, 100), byKey[key])
 	}
 	_, err := p.Send(f.ctx, message{Topic: f.topic})
 	is(t, err, sdk.ErrClosed)
@@ -98,8 +100,8 @@ func TestAnEndedContextDoesNotDropQueuedRecords(t *testing.T) {
 	defer cancel()
 	_, err = p.Send(ctx, message{Topic: f.topic, Value: "lingering"})
 	is(t, err, sdk.ErrTimeout, sdk.ErrRetriable, sdk.ErrMaybeWritten)
-	ok(t, p.Close())
-	equal(t, values(f.read(f.topic)), []string{"queued", "lingering"})
+	rig.Must(t, p.Close())
+	rig.Same(t, []string{"queued", "lingering"}, values(f.read(f.topic)))
 }
 
 func TestSerializers(t *testing.T) {
@@ -107,22 +109,22 @@ func TestSerializers(t *testing.T) {
 	keys, vals := sdk.JSON[float64](), sdk.Protobuf[*wrapperspb.StringValue]()
 	type typed = sdk.Message[float64, *wrapperspb.StringValue]
 	p, err := sdk.NewProducer(keys, vals, sdk.Brokers(broker.Addr()))
-	ok(t, err)
+	rig.Must(t, err)
 	p.SendAsync(f.ctx, typed{Topic: f.topic, Key: 0, Value: wrapperspb.String("hello")}, nil)
 	p.SendAsync(f.ctx, typed{Topic: f.topic, NoKey: true, Value: wrapperspb.String("")}, nil)
 	p.SendAsync(f.ctx, typed{Topic: f.topic, Key: math.NaN()}, nil)
 	is(t, p.Flush(f.ctx), sdk.ErrSerialization) // it had no callback, and is not lost in silence
-	ok(t, p.Close())
+	rig.Must(t, p.Close())
 
 	c, err := sdk.NewConsumer(keys, vals, sdk.Brokers(broker.Addr()), sdk.Topics(f.topic), sdk.StartAt(sdk.Earliest()), sdk.UntilEnd())
-	ok(t, err)
+	rig.Must(t, err)
 	var got []any
 	for r, err := range c.Records(f.ctx) {
-		ok(t, err)
+		rig.Must(t, err)
 		got = append(got, r.NoKey, r.Tombstone, r.Value.GetValue())
 	}
-	ok(t, c.Close())
-	equal(t, got, []any{false, false, "hello", true, false, ""})
+	rig.Must(t, c.Close())
+	rig.Same(t, []any{false, false, "hello", true, false, ""}, got)
 }
 
 func TestAcks(t *testing.T) {
@@ -130,9 +132,9 @@ func TestAcks(t *testing.T) {
 	for i, level := range []sdk.AckLevel{sdk.AckAll, sdk.AckLeader, sdk.AckNone} {
 		var wire tap
 		receipt, err := f.producer(wire.option(), sdk.Acks(level)).Send(f.ctx, message{Topic: f.topic})
-		ok(t, err)
-		equal(t, receipt.Offset, []int64{0, 1, -1}[i])
-		equal(t, wire.sent(kmsg.Produce)[0].Request.(*kmsg.ProduceRequest).Acks, []int16{-1, 1, 0}[i])
+		rig.Must(t, err)
+		rig.Same(t, []int64{0, 1, -1}[i], receipt.Offset)
+		rig.Same(t, []int16{-1, 1, 0}[i], wire.sent(kmsg.Produce)[0].Request.(*kmsg.ProduceRequest).Acks)
 	}
 	f.eventually("the unacknowledged record is there", func() bool { return len(f.read(f.topic)) == 3 })
 }
@@ -143,10 +145,10 @@ func TestCompressionType(t *testing.T) {
 	for id, codec := range []sdk.Codec{sdk.Uncompressed, sdk.Gzip, sdk.Snappy, sdk.LZ4, sdk.Zstd} {
 		var wire tap
 		_, err := f.producer(wire.option(), sdk.Compression(codec)).Send(f.ctx, message{Topic: f.topic, Value: value})
-		ok(t, err)
-		equal(t, int(wire.batches()[0].Attributes&7), id)
+		rig.Must(t, err)
+		rig.Same(t, id, int(wire.batches()[0].Attributes&7))
 	}
-	equal(t, values(f.read(f.topic)), slices.Repeat([]string{value}, 5))
+	rig.Same(t, slices.Repeat([]string{value}, 5), values(f.read(f.topic)))
 }
 
 func TestLingerGathersABatch(t *testing.T) {
@@ -155,9 +157,9 @@ func TestLingerGathersABatch(t *testing.T) {
 	p, began := f.producer(wire.option(), sdk.Linger(2*time.Second)), time.Now()
 	p.SendAsync(f.ctx, message{Topic: f.topic}, nil)
 	_, err := p.Send(f.ctx, message{Topic: f.topic})
-	ok(t, err)
-	equal(t, time.Since(began) >= 2*time.Second, true)
-	equal(t, wire.batches()[0].NumRecords, 2)
+	rig.Must(t, err)
+	rig.Same(t, true, time.Since(began) >= 2*time.Second)
+	rig.Same(t, 2, wire.batches()[0].NumRecords)
 }
 
 func TestBatchSize(t *testing.T) {
@@ -170,15 +172,15 @@ func TestBatchSize(t *testing.T) {
 	}
 	f.eventually("full batches leave without lingering", func() bool { return len(wire.batches()) >= 3 })
 	for _, batch := range wire.batches() {
-		equal(t, batch.Length <= 1000, true)
+		rig.Same(t, true, batch.Length <= 1000)
 	}
 
 	want = append(want, strings.Repeat("large", 10_000), "small")
 	for _, value := range want[10:] {
 		p.SendAsync(f.ctx, message{Topic: f.topic, Value: value}, nil)
 	}
-	ok(t, p.Flush(f.ctx))
-	equal(t, values(f.read(f.topic)), want)
+	rig.Must(t, p.Flush(f.ctx))
+	rig.Same(t, want, values(f.read(f.topic)))
 }
 
 func TestARefusedRecordDoesNotSpoilLaterBatches(t *testing.T) {
@@ -190,8 +192,8 @@ func TestARefusedRecordDoesNotSpoilLaterBatches(t *testing.T) {
 	for range 20 {
 		p.SendAsync(f.ctx, message{Topic: topic, Value: strings.Repeat("x", 300)}, nil)
 	}
-	ok(t, p.Flush(f.ctx))
-	equal(t, len(f.read(topic)), 20)
+	rig.Must(t, p.Flush(f.ctx))
+	rig.Same(t, 20, len(f.read(topic)))
 }
 
 func TestMaxRequestSize(t *testing.T) {
@@ -203,10 +205,10 @@ func TestMaxRequestSize(t *testing.T) {
 	for range 8 {
 		p.SendAsync(f.ctx, message{Topic: f.topic, Value: strings.Repeat("x", 1000)}, nil)
 	}
-	ok(t, p.Flush(f.ctx))
-	equal(t, len(wire.sent(kmsg.Produce)) >= 4, true)
+	rig.Must(t, p.Flush(f.ctx))
+	rig.Same(t, true, len(wire.sent(kmsg.Produce)) >= 4)
 	for _, req := range wire.sent(kmsg.Produce) {
-		equal(t, req.bytes <= 3000, true)
+		rig.Same(t, true, req.bytes <= 3000)
 	}
 }
 
@@ -223,8 +225,8 @@ func TestBufferMemory(t *testing.T) {
 	_, err = p.Send(ctx, message{Topic: f.topic, Value: strings.Repeat("x", 1500)})
 	is(t, err, sdk.ErrTimeout, sdk.ErrRetriable) // it never got in, so it was not written
 
-	equal(t, p.Shutdown(ctx) != nil, true)
-	equal(t, errors.Is(<-stuck, sdk.ErrClosed), true)
+	rig.Same(t, true, p.Shutdown(ctx) != nil)
+	rig.Same(t, true, errors.Is(<-stuck, sdk.ErrClosed))
 }
 
 func TestIdempotenceDropsTheDuplicateOfALostAnswer(t *testing.T) {
@@ -232,34 +234,34 @@ func TestIdempotenceDropsTheDuplicateOfALostAnswer(t *testing.T) {
 	for _, idempotent := range []bool{true, false} {
 		p := f.producer(failFirst(1, kmsg.Produce, loseAnswer).option(), sdk.Idempotence(idempotent))
 		_, err := p.Send(f.ctx, message{Topic: f.topic, Value: map[bool]string{true: "once", false: "twice"}[idempotent]})
-		ok(t, err)
+		rig.Must(t, err)
 	}
-	equal(t, values(f.read(f.topic)), []string{"once", "twice", "twice"})
+	rig.Same(t, []string{"once", "twice", "twice"}, values(f.read(f.topic)))
 }
 
 func TestRetries(t *testing.T) {
 	f := setup(t, 1)
 	_, err := f.producer(failFirst(2, kmsg.Produce, loseAnswer).option(), sdk.Retries(2)).Send(f.ctx, message{Topic: f.topic, Value: "a"})
-	ok(t, err)
+	rig.Must(t, err)
 
 	wire := failFirst(2, kmsg.Produce, loseAnswer)
 	p := f.producer(wire.option(), sdk.Retries(1))
 	_, err = p.Send(f.ctx, message{Topic: f.topic, Value: "b"})
 	is(t, err, sdk.ErrNetwork, sdk.ErrRetriable, sdk.ErrMaybeWritten)
-	equal(t, len(wire.sent(kmsg.Produce)), 2)
+	rig.Same(t, 2, len(wire.sent(kmsg.Produce)))
 
 	// The next record must not be taken for a duplicate of the one in doubt.
 	_, err = p.Send(f.ctx, message{Topic: f.topic, Value: "c"})
-	ok(t, err)
-	equal(t, values(f.read(f.topic)), []string{"a", "b", "c"})
+	rig.Must(t, err)
+	rig.Same(t, []string{"a", "b", "c"}, values(f.read(f.topic)))
 }
 
 func TestRequestAndDeliveryTimeouts(t *testing.T) {
 	f := setup(t, 1)
 	wire := failFirst(1, kmsg.Produce, swallow)
 	_, err := f.producer(wire.option(), sdk.RequestTimeout(time.Second)).Send(f.ctx, message{Topic: f.topic})
-	ok(t, err)
-	equal(t, wire.sent(kmsg.Produce)[1].Request.(*kmsg.ProduceRequest).TimeoutMillis, 1000)
+	rig.Must(t, err)
+	rig.Same(t, 1000, wire.sent(kmsg.Produce)[1].Request.(*kmsg.ProduceRequest).TimeoutMillis)
 
 	never := failFirst(math.MaxInt32, kmsg.Metadata, swallow)
 	_, err = f.producer(never.option(), sdk.RequestTimeout(200*time.Millisecond), sdk.DeliveryTimeout(time.Second)).Send(f.ctx, message{Topic: f.topic})
@@ -272,8 +274,8 @@ func TestClientIDZoneAndIdleConnections(t *testing.T) {
 	p := f.producer(wire.option(), sdk.ClientID("billing"), sdk.Zone("eu-1a"), sdk.ConnectionsMaxIdle(500*time.Millisecond))
 	for range 2 {
 		_, err := p.Send(f.ctx, message{Topic: f.topic})
-		ok(t, err)
+		rig.Must(t, err)
 		f.eventually("idle connections are closed", func() bool { return wire.open.Load() == 0 })
 	}
-	equal(t, wire.sent(kmsg.Produce)[0].clientID, "billing,az=eu-1a")
+	rig.Same(t, "billing,az=eu-1a", wire.sent(kmsg.Produce)[0].clientID)
 }

@@ -1,7 +1,6 @@
 package sdk_test
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"strings"
@@ -9,12 +8,12 @@ import (
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestAgainstASecuredAgent(t *testing.T) {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
+	ctx := rig.Patiently(t)
 	serverCert, serverKey := sdk.SelfSigned(t, "broker.test")
 	clientCert, clientKey := sdk.SelfSigned(t, "operator")
 	cfg := agent.DevConfig(t.TempDir())
@@ -24,8 +23,8 @@ func TestAgainstASecuredAgent(t *testing.T) {
 		SASL: true, Superusers: []string{"root", "CN=operator"}, SuperuserPassword: "root's password",
 	}
 	secured, err := agent.Start(ctx, cfg)
-	ok(t, err)
-	defer func() { ok(t, secured.Close()) }()
+	rig.Must(t, err)
+	defer func() { rig.Must(t, secured.Close()) }()
 
 	brokers, authorities := sdk.Brokers(secured.Addr()), x509.NewCertPool()
 	authorities.AppendCertsFromPEM([]byte(serverCert))
@@ -33,27 +32,27 @@ func TestAgainstASecuredAgent(t *testing.T) {
 	admin, err := sdk.NewAdmin(brokers, sdk.Settings(map[string]string{
 		"security.protocol": "SSL", "ssl.truststore.certificates": serverCert, "ssl.keystore.certificate.chain": clientCert, "ssl.keystore.key": clientKey,
 	}))
-	ok(t, err)
+	rig.Must(t, err)
 	defer admin.Close()
-	ok(t, admin.CreateTopic(ctx, "open", 1, nil))
-	ok(t, admin.CreateTopic(ctx, "read-only", 1, nil))
-	ok(t, admin.SetPassword(ctx, "ada", "hunter2"))
-	ok(t, admin.CreateACLs(ctx,
+	rig.Must(t, admin.CreateTopic(ctx, "open", 1, nil))
+	rig.Must(t, admin.CreateTopic(ctx, "read-only", 1, nil))
+	rig.Must(t, admin.SetPassword(ctx, "ada", "hunter2"))
+	rig.Must(t, admin.CreateACLs(ctx,
 		sdk.ACL{Principal: "User:ada", Resource: "topic", Name: "open", Operation: "write"},
 		sdk.ACL{Principal: "User:ada", Resource: "topic", Name: "read-only", Operation: "read"}))
 
 	send := func(topic string, options ...sdk.Option) error {
 		p, err := sdk.NewProducer(sdk.String(), sdk.String(), append(options, brokers)...)
-		ok(t, err)
-		defer func() { ok(t, p.Close()) }()
+		rig.Must(t, err)
+		defer func() { rig.Must(t, p.Close()) }()
 		_, err = p.Send(ctx, message{Topic: topic})
 		return err
 	}
 	for _, mechanism := range []sdk.Mechanism{sdk.Plain, sdk.ScramSHA256, sdk.ScramSHA512} {
-		ok(t, send("open", trust, sdk.SASL(mechanism, "ada", "hunter2")))
+		rig.Must(t, send("open", trust, sdk.SASL(mechanism, "ada", "hunter2")))
 		err := send("open", trust, sdk.SASL(mechanism, "ada", "hunter3"))
 		is(t, err, sdk.ErrNotAuthorized)
-		equal(t, strings.Contains(err.Error(), "hunter"), false)
+		rig.Same(t, false, strings.Contains(err.Error(), "hunter"))
 	}
 	ada := sdk.SASL(sdk.ScramSHA256, "ada", "hunter2")
 	is(t, send("read-only", trust, ada), sdk.ErrNotAuthorized)
@@ -61,19 +60,19 @@ func TestAgainstASecuredAgent(t *testing.T) {
 
 	for _, group := range []string{"", "forbidden"} {
 		c, err := sdk.NewConsumer(sdk.String(), sdk.String(), brokers, trust, ada, sdk.Topics("open"), sdk.Group(group), sdk.StartAt(sdk.Earliest()))
-		ok(t, err)
+		rig.Must(t, err)
 		_, err = c.Poll(ctx)
 		is(t, err, sdk.ErrNotAuthorized)
-		ok(t, c.Close())
+		rig.Must(t, c.Close())
 	}
 
 	// A consumer whose user is deleted hears of it, instead of waiting for ever.
 	c, err := sdk.NewConsumer(sdk.String(), sdk.String(), brokers, trust, ada, sdk.Topics("read-only"))
-	ok(t, err)
-	defer func() { ok(t, c.Close()) }()
+	rig.Must(t, err)
+	defer func() { rig.Must(t, c.Close()) }()
 	_, err = c.Lag(ctx)
-	ok(t, err)
-	ok(t, admin.DeleteUser(ctx, "ada"))
+	rig.Must(t, err)
+	rig.Must(t, admin.DeleteUser(ctx, "ada"))
 	_, err = c.Poll(ctx)
 	is(t, err, sdk.ErrNotAuthorized)
 

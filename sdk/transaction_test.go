@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 var errBoom = errors.New("boom")
@@ -17,7 +18,7 @@ var errBoom = errors.New("boom")
 // panics runs fn, which must panic with errBoom.
 func panics(t *testing.T, fn func() error) {
 	t.Helper()
-	defer func() { equal(t, recover() == errBoom, true) }()
+	defer func() { rig.Same(t, true, recover() == errBoom) }()
 	t.Fatalf("no panic; returned %v", fn())
 }
 
@@ -34,13 +35,13 @@ func succeed() error { return nil }
 func (f *fixture) settled(topic string) []string {
 	f.Helper()
 	committed, err := sdk.NewAdmin(sdk.Brokers(broker.Addr()), sdk.Isolation(sdk.ReadCommitted))
-	ok(f, err)
+	rig.Must(f, err)
 	defer committed.Close()
 	f.eventually("no transaction is open", func() bool {
 		stable, err := committed.Partitions(f.ctx, topic)
-		ok(f, err)
+		rig.Must(f, err)
 		all, err := f.admin.Partitions(f.ctx, topic)
-		ok(f, err)
+		rig.Must(f, err)
 		return stable[0].End == all[0].End
 	})
 	return values(f.read(topic, sdk.Isolation(sdk.ReadCommitted)))
@@ -49,7 +50,7 @@ func (f *fixture) settled(topic string) []string {
 func TestTransactCommitsOnNilAlone(t *testing.T) {
 	f := setup(t, 1)
 	p := f.producer(sdk.TransactionalID(f.topic))
-	ok(t, f.transact(p, "first", succeed))
+	rig.Must(t, f.transact(p, "first", succeed))
 	is(t, f.transact(p, "failed", func() error { return errBoom }), errBoom)
 	panics(t, func() error { return f.transact(p, "panicked", func() error { panic(errBoom) }) })
 
@@ -61,13 +62,13 @@ func TestTransactCommitsOnNilAlone(t *testing.T) {
 		return nil
 	})
 	is(t, err, sdk.ErrRecordTooLarge)
-	ok(t, f.transact(p, "last", func() error {
+	rig.Must(t, f.transact(p, "last", func() error {
 		is(t, leaked.Send(f.ctx, message{Topic: f.topic}), sdk.ErrClosed)
 		return nil
 	}))
 
-	equal(t, f.settled(f.topic), []string{"first", "last"})
-	equal(t, values(f.read(f.topic))[:3], []string{"first", "failed", "panicked"})
+	rig.Same(t, []string{"first", "last"}, f.settled(f.topic))
+	rig.Same(t, []string{"first", "failed", "panicked"}, values(f.read(f.topic))[:3])
 	_, err = p.Send(f.ctx, message{Topic: f.topic})
 	is(t, err, sdk.ErrConfig)
 	is(t, f.transact(f.producer(), "", succeed), sdk.ErrConfig)
@@ -77,10 +78,10 @@ func TestAFencedProducerStaysFenced(t *testing.T) {
 	f := setup(t, 1)
 	old, current := f.producer(sdk.TransactionalID(f.topic)), f.producer(sdk.TransactionalID(f.topic))
 	err := f.transact(old, "zombie", func() error { return f.transact(current, "a", succeed) })
-	equal(t, errors.Is(err, sdk.ErrFenced), true)
+	rig.Same(t, true, errors.Is(err, sdk.ErrFenced))
 	is(t, f.transact(old, "zombie again", succeed), sdk.ErrFenced)
-	ok(t, f.transact(current, "b", succeed))
-	equal(t, f.settled(f.topic), []string{"a", "b"})
+	rig.Must(t, f.transact(current, "b", succeed))
+	rig.Same(t, []string{"a", "b"}, f.settled(f.topic))
 }
 
 func TestACommitWhoseAnswerIsLostSaysSo(t *testing.T) {
@@ -88,14 +89,14 @@ func TestACommitWhoseAnswerIsLostSaysSo(t *testing.T) {
 	wire := failFirst(math.MaxInt32, kmsg.EndTxn, loseAnswer)
 	p := f.producer(wire.option(), sdk.TransactionalID(f.topic), sdk.RequestTimeout(3*time.Second))
 	is(t, f.transact(p, "landed", succeed), sdk.ErrMaybeWritten, sdk.ErrRetriable)
-	equal(t, f.settled(f.topic), []string{"landed"})
+	rig.Same(t, []string{"landed"}, f.settled(f.topic))
 }
 
 func TestTransactionTimeout(t *testing.T) {
 	f := setup(t, 1)
 	p := f.producer(sdk.TransactionalID(f.topic), sdk.TransactionTimeout(2*time.Second))
-	err := f.transact(p, "slow", func() error { equal(t, f.settled(f.topic), nil); return nil })
-	equal(t, errors.Is(err, sdk.ErrFenced), true)
+	err := f.transact(p, "slow", func() error { rig.Same(t, nil, f.settled(f.topic)); return nil })
+	rig.Same(t, true, errors.Is(err, sdk.ErrFenced))
 }
 
 func TestUntilEndStopsBeforeAnOpenTransaction(t *testing.T) {
@@ -108,18 +109,18 @@ func TestUntilEndStopsBeforeAnOpenTransaction(t *testing.T) {
 		finished <- f.transact(aborted, "aborted", func() error { close(written); <-abortedNow; return errBoom })
 	}()
 	<-written
-	ok(t, f.transact(open, "open", func() error {
+	rig.Must(t, f.transact(open, "open", func() error {
 		close(abortedNow)
 		is(t, <-finished, errBoom)
-		equal(t, values(f.read(f.topic, sdk.Isolation(sdk.ReadCommitted))), []string{"plain"})
+		rig.Same(t, []string{"plain"}, values(f.read(f.topic, sdk.Isolation(sdk.ReadCommitted))))
 
 		transactions, err := f.admin.OpenTransactions(f.ctx)
-		ok(t, err)
+		rig.Must(t, err)
 		found := map[string][]sdk.TopicPartition{}
 		for _, transaction := range transactions {
 			found[transaction.ID] = transaction.Partitions
 		}
-		equal(t, found[f.topic+"b"], []sdk.TopicPartition{f.tp(0)})
+		rig.Same(t, []sdk.TopicPartition{f.tp(0)}, found[f.topic+"b"])
 		return nil
 	}))
 }

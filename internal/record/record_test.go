@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"reflect"
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 const now = 1_700_000_000_000
@@ -75,16 +75,9 @@ func consumed(t *testing.T, data []byte) (out []plainRecord) {
 	return out
 }
 
-func same(t *testing.T, want, got any) {
-	t.Helper()
-	if !reflect.DeepEqual(want, got) { // cmp takes seconds over large values
-		t.Fatalf("(-want +got)\n%.2000s", cmp.Diff(want, got))
-	}
-}
-
 func TestEveryCodecRecompressesToEveryOther(t *testing.T) {
 	want := consumed(t, build(t, None, sample()...))
-	same(t, []string{"a=1", "="}, want[0].Headers)
+	rig.Same(t, []string{"a=1", "="}, want[0].Headers)
 	for _, from := range allCodecs {
 		for _, to := range allCodecs {
 			for _, levels := range []Levels{{}, {Gzip: 1, LZ4: 17, Zstd: 1}} {
@@ -94,8 +87,8 @@ func TestEveryCodecRecompressesToEveryOther(t *testing.T) {
 				if err != nil || b.Codec() != to {
 					t.Fatalf("%s to %s: %v", from, to, err)
 				}
-				same(t, want, consumed(t, b))
-				same(t, want, walked(t, b))
+				rig.Same(t, want, consumed(t, b))
+				rig.Same(t, want, walked(t, b))
 			}
 		}
 	}
@@ -105,7 +98,7 @@ func TestBareSnappyBlockIsRead(t *testing.T) {
 	plain := build(t, None, sample()...)
 	b := append(Batch(bytes.Clone(plain[:HeaderSize])), s2.EncodeSnappy(nil, plain[HeaderSize:])...)
 	b.setAttributes(uint16(Snappy))
-	same(t, walked(t, plain), walked(t, b.finish()))
+	rig.Same(t, walked(t, plain), walked(t, b.finish()))
 }
 
 func TestPrepareNeitherCopiesNorAllocates(t *testing.T) {
@@ -115,7 +108,7 @@ func TestPrepareNeitherCopiesNorAllocates(t *testing.T) {
 			t.Fatalf("copied, or failed: %v", err)
 		}
 	})
-	same(t, 0.0, allocs)
+	rig.Same(t, 0.0, allocs)
 }
 
 func TestPrepareRefusals(t *testing.T) {
@@ -237,8 +230,8 @@ func TestTimestampsAreMendedOrStamped(t *testing.T) {
 	if b, err = Prepare(b, rules); err != nil {
 		t.Fatal(err)
 	}
-	same(t, consumed(t, b), walked(t, b))
-	same(t, int64(now+77), walked(t, b)[2].Timestamp)
+	rig.Same(t, consumed(t, b), walked(t, b))
+	rig.Same(t, int64(now+77), walked(t, b)[2].Timestamp)
 }
 
 func legacySet(t testing.TB, magic byte, codec Codec) []byte {
@@ -262,7 +255,7 @@ func legacySet(t testing.TB, magic byte, codec Codec) []byte {
 func TestLegacyMessagesConvertBothWays(t *testing.T) {
 	want := walked(t, build(t, None, sample()...))
 	want[0].Headers = nil
-	same(t, want, consumed(t, legacySet(t, 1, None)))
+	rig.Same(t, want, consumed(t, legacySet(t, 1, None)))
 	for _, magic := range []byte{1, 0} {
 		for i := range want {
 			if magic == 0 {
@@ -275,7 +268,7 @@ func TestLegacyMessagesConvertBothWays(t *testing.T) {
 			if err != nil || b.Codec() != codec {
 				t.Fatalf("magic %d, %s: %v", magic, codec, err)
 			}
-			same(t, want, walked(t, b))
+			rig.Same(t, want, walked(t, b))
 			set[len(set)-9] ^= 1
 			if _, err := Prepare(set, DefaultRules(2, now)); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("magic %d, %s, damaged: %v", magic, codec, err)
@@ -288,7 +281,7 @@ func TestMarkersAndEmptyBatchesCarryReadersOn(t *testing.T) {
 	data := build(t, None, Record{Timestamp: now, Value: []byte("x")})
 	data.SetBaseOffset(12)
 	run := bytes.Join([][]byte{Marker(0, 7, 1, true, now), Marker(1, 7, 2, false, now), Empty(2, 12), data}, nil)
-	same(t, walked(t, data), consumed(t, run))
+	rig.Same(t, walked(t, data), consumed(t, run))
 	var ends []int64
 	var commits []bool
 	for b, err := range Split(run) {
@@ -300,8 +293,8 @@ func TestMarkersAndEmptyBatchesCarryReadersOn(t *testing.T) {
 			commits = append(commits, commit)
 		}
 	}
-	same(t, []int64{1, 2, 12, 13}, ends)
-	same(t, []bool{true, false}, commits)
+	rig.Same(t, []int64{1, 2, 12, 13}, ends)
+	rig.Same(t, []bool{true, false}, commits)
 }
 
 func TestFirstAtOrAfter(t *testing.T) {
@@ -322,8 +315,8 @@ func TestFilterKeepsOffsetsAndTimesTombstones(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	same(t, all[:2], consumed(t, thinned))
-	same(t, int64(103), thinned.EndOffset())
+	rig.Same(t, all[:2], consumed(t, thinned))
+	rig.Same(t, int64(103), thinned.EndOffset())
 	again, _ := thinned.Filter(func(r Record) bool { return r.Offset == 101 }, now+900)
 	if horizon, ok := again.DeleteHorizon(); !ok || horizon != now+500 {
 		t.Fatalf("horizon %d, %v", horizon, ok)
@@ -347,7 +340,7 @@ func FuzzPrepare(f *testing.F) {
 			version = 9
 		}
 		if b, err := Prepare(data, DefaultRules(version, now)); err == nil {
-			same(t, int(b.Span()), len(walked(t, b)))
+			rig.Same(t, int(b.Span()), len(walked(t, b)))
 		}
 	})
 }

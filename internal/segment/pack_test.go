@@ -12,9 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/test/rig"
 )
 
 var writeGolden = flag.Bool("golden", false, "write the golden files of a new format version; never rewrite an old one")
@@ -23,20 +22,6 @@ const now = 1_700_000_000_000
 
 var orders = Topic{Name: "orders-eu.v1", ID: [16]byte{1, 2, 3}, Partitions: 4, Configs: map[string]string{"retention.ms": "-1"}}
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same(t testing.TB, want, got any) {
-	t.Helper()
-	if !cmp.Equal(want, got) {
-		t.Fatalf("(-want +got)\n%.2000s", cmp.Diff(want, got))
-	}
-}
-
 // batchOf returns n uncompressed records of about size bytes each.
 func batchOf(t testing.TB, n, size int, timestamp int64) record.Batch {
 	records := make([]record.Record, n)
@@ -44,7 +29,7 @@ func batchOf(t testing.TB, n, size int, timestamp int64) record.Batch {
 		records[i] = record.Record{Timestamp: timestamp + int64(i), Value: bytes.Repeat(fmt.Appendf(nil, "%9d,", timestamp%1e6+int64(i)), size/10)}
 	}
 	b, err := record.Build(record.Anonymous, record.None, records...)
-	must(t, err)
+	rig.Must(t, err)
 	return b
 }
 
@@ -87,13 +72,13 @@ func decodeAll(object []byte) (Directory, map[int32]string, error) {
 func checkObject(t *testing.T, object []byte, runs []Run) Directory {
 	t.Helper()
 	d, got, err := decodeAll(object)
-	must(t, err)
+	rig.Must(t, err)
 	want := map[int32]string{}
 	for _, run := range runs {
 		want[run.Partition] += string(appendBatches(nil, run.Batches))
 	}
-	same(t, want, got)
-	same(t, []Topic{orders}, d.Topics)
+	rig.Same(t, want, got)
+	rig.Same(t, []Topic{orders}, d.Topics)
 	return d
 }
 
@@ -101,20 +86,20 @@ func TestEncodeCutsLargeRunsAndSkipsFutileCompression(t *testing.T) {
 	noise := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	incompressible, err := record.Build(record.Anonymous, record.None, record.Record{Value: noise})
-	must(t, err)
+	rig.Must(t, err)
 	runs := append(smallRuns(t),
 		Run{orders.ID, 1, slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
 		Run{orders.ID, 2, []record.Batch{incompressible}})
 	object, chunks := Encode(now, []Topic{orders}, runs)
-	same(t, chunks, checkObject(t, object, runs).Chunks)
+	rig.Same(t, chunks, checkObject(t, object, runs).Chunks)
 
 	var batches []int32
 	for _, c := range chunks {
 		batches = append(batches, c.Batches)
 	}
-	same(t, []int32{2, 1, 4, 4, 1, 1}, batches)
-	same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingZstd, encodingZstd, encodingPlain}, encodings(object, chunks))
-	same(t, []int64{5, now + 2}, []int64{chunks[0].Span, chunks[0].MaxTimestamp})
+	rig.Same(t, []int32{2, 1, 4, 4, 1, 1}, batches)
+	rig.Same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingZstd, encodingZstd, encodingPlain}, encodings(object, chunks))
+	rig.Same(t, []int64{5, now + 2}, []int64{chunks[0].Span, chunks[0].MaxTimestamp})
 }
 
 func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
@@ -129,7 +114,7 @@ func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
 					_, _ = rand.NewChaCha8([32]byte{byte(len(runs)), byte(len(run.Batches))}).Read(value)
 				}
 				batch, err := record.Build(record.Anonymous, record.None, record.Record{Value: value})
-				must(t, err)
+				rig.Must(t, err)
 				run.Batches = append(run.Batches, batch)
 			}
 			runs = append(runs, run)
@@ -190,19 +175,19 @@ func TestPlace(t *testing.T) {
 		}
 		return bases
 	}
-	same(t, []int64{10, 13}, place(0, 10, 15))
-	same(t, []int64{10, 12}, place(1, 10, 16))
-	same(t, []int64{10, -1}, place(0, 10, 14)) // ends inside a batch
-	same(t, []int64{10, -1}, place(2, 10, 15)) // ends past the chunk
+	rig.Same(t, []int64{10, 13}, place(0, 10, 15))
+	rig.Same(t, []int64{10, 12}, place(1, 10, 16))
+	rig.Same(t, []int64{10, -1}, place(0, 10, 14)) // ends inside a batch
+	rig.Same(t, []int64{10, -1}, place(2, 10, 15)) // ends past the chunk
 }
 
 func golden(t *testing.T, name string, current []byte) []byte {
 	path := filepath.Join("testdata", name)
 	if *writeGolden {
-		must(t, os.WriteFile(path, current, 0o644))
+		rig.Must(t, os.WriteFile(path, current, 0o644))
 	}
 	stored, err := os.ReadFile(path)
-	must(t, err)
+	rig.Must(t, err)
 	return stored
 }
 
@@ -210,8 +195,8 @@ func TestPackV1StaysReadable(t *testing.T) {
 	object, _ := Encode(now, []Topic{orders}, everyEncoding(t))
 	stored := golden(t, "v1.pack", object)
 	d := checkObject(t, stored, everyEncoding(t))
-	same(t, int64(now), d.WrittenMs)
-	same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingPlain}, encodings(stored, d.Chunks))
+	rig.Same(t, int64(now), d.WrittenMs)
+	rig.Same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingPlain}, encodings(stored, d.Chunks))
 
 	footer := object[len(object)-FooterSize:]
 	footer[8]++
@@ -224,9 +209,9 @@ func TestPackV1StaysReadable(t *testing.T) {
 
 func TestNames(t *testing.T) {
 	id := ID{Intake, 1, 42, 255}
-	same(t, "intake/00000001-000000000000002a-00000000000000ff", id.Name())
+	rig.Same(t, "intake/00000001-000000000000002a-00000000000000ff", id.Name())
 	log := sealedAt.Name(LogFile)
-	same(t, "topics/orders-eu.v1-01020300000000000000000000000000/3/"+
+	rig.Same(t, "topics/orders-eu.v1-01020300000000000000000000000000/3/"+
 		"00000000000000000100-00000001-0000000000000002-0000000000000003/00000000000000000100.log.zst", log)
 	for name, want := range map[string]Location{id.Name(): {ID: id}, log: sealedAt, sealedAt.Name(TxnIndexFile): sealedAt} {
 		if got, _, ok := ParseName(name); !ok || got != want {

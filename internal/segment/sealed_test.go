@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objectstore"
+	"github.com/millrace/millrace/test/rig"
 )
 
 var (
@@ -38,14 +39,14 @@ func (f files) Get(_ context.Context, name string, offset, length int64) ([]byte
 
 func seal(t testing.TB, batches []record.Batch, end int64, aborted []AbortedTxn) (*objectstore.Faulty, Summary) {
 	bucket, err := objectstore.Open(t.Context(), "file://"+t.TempDir(), objectstore.Options{})
-	must(t, err)
+	rig.Must(t, err)
 	w := NewWriter(t.Context(), bucket, sealedAt)
 	defer w.Abort()
 	for _, b := range batches {
-		must(t, w.Append(Numbered{b.BaseOffset(), b}, 0))
+		rig.Must(t, w.Append(Numbered{b.BaseOffset(), b}, 0))
 	}
 	summary, err := w.Close(end, aborted)
-	must(t, err)
+	rig.Must(t, err)
 	return objectstore.NewFaulty(bucket), summary
 }
 
@@ -56,7 +57,7 @@ func smallSegment(t testing.TB) (files, []record.Batch) {
 	f := files{}
 	for _, file := range Files {
 		data, err := bucket.Get(t.Context(), sealedAt.Name(file), 0, objectstore.ToEnd)
-		must(t, err)
+		rig.Must(t, err)
 		f[sealedAt.Name(file)] = data
 	}
 	return f, batches
@@ -91,13 +92,13 @@ func TestSealedSegmentFindsOffsetsAndTimesInFewReads(t *testing.T) {
 	}
 	bucket, summary := seal(t, batches, end+5, nil)
 	r, err := Open(t.Context(), bucket, sealedAt.Name(LogFile))
-	must(t, err)
-	same(t, summary, r.Summary)
+	rig.Must(t, err)
+	rig.Same(t, summary, r.Summary)
 
 	var whole []byte
 	for block := range r.Blocks() {
 		run, err := r.ReadBlock(t.Context(), block)
-		must(t, err)
+		rig.Must(t, err)
 		whole = append(whole, run...)
 	}
 	if !bytes.Equal(whole, appendBatches(nil, batches)) || bucket.Count(objectstore.OpGet) != 2+3 {
@@ -105,9 +106,9 @@ func TestSealedSegmentFindsOffsetsAndTimesInFewReads(t *testing.T) {
 	}
 
 	stored, err := bucket.Get(t.Context(), sealedAt.Name(LogFile), 0, objectstore.ToEnd)
-	must(t, err)
+	rig.Must(t, err)
 	stream, err := zstd.NewReader(bytes.NewReader(stored))
-	must(t, err)
+	rig.Must(t, err)
 	defer stream.Close()
 	if plain, err := io.ReadAll(stream); err != nil || !bytes.Equal(plain, whole) || int64(len(stored)) != summary.Stored {
 		t.Fatalf("as one zstd stream: %d bytes, %v", len(plain), err)
@@ -116,8 +117,8 @@ func TestSealedSegmentFindsOffsetsAndTimesInFewReads(t *testing.T) {
 	for range 25 {
 		i := random.IntN(len(batches))
 		for b, err := range r.Batches(t.Context(), batches[i].BaseOffset()+random.Int64N(batches[i].Span())) {
-			must(t, err)
-			same(t, batches[i].BaseOffset(), b.BaseOffset())
+			rig.Must(t, err)
+			rig.Same(t, batches[i].BaseOffset(), b.BaseOffset())
 			break
 		}
 		ms := now + random.Int64N(34000)
@@ -131,8 +132,8 @@ func TestSealedSegmentFindsOffsetsAndTimesInFewReads(t *testing.T) {
 			}
 			before := bucket.Count(objectstore.OpGet)
 			offset, timestamp, _, err := r.FirstAtOrAfter(t.Context(), ms, from)
-			must(t, err)
-			same(t, want, [2]int64{offset, timestamp})
+			rig.Must(t, err)
+			rig.Same(t, want, [2]int64{offset, timestamp})
 			if gets := bucket.Count(objectstore.OpGet) - before; from == 0 && gets > 2 {
 				t.Fatalf("a search by time took %d GETs", gets)
 			}
@@ -175,9 +176,9 @@ func TestSegmentV1StaysReadable(t *testing.T) {
 		f[sealedAt.Name(file)] = golden(t, "v1"+string(file), f[sealedAt.Name(file)])
 	}
 	batches, aborted, err := readAll(t.Context(), f)
-	must(t, err)
-	same(t, want, batches)
-	same(t, smallAborted, aborted)
+	rig.Must(t, err)
+	rig.Same(t, want, batches)
+	rig.Same(t, smallAborted, aborted)
 }
 
 func FuzzSealed(f *testing.F) {

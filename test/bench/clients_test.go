@@ -29,7 +29,7 @@ func jsonLines(t *testing.T, count int) (path string, mib float64) {
 		lines.WriteString("]\n")
 	}
 	path = filepath.Join(t.TempDir(), "records.jsonl")
-	must(t, os.WriteFile(path, lines.Bytes(), 0o600))
+	rig.Must(t, os.WriteFile(path, lines.Bytes(), 0o600))
 	return path, float64(lines.Len()) / (1 << 20)
 }
 

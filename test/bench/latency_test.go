@@ -57,7 +57,7 @@ func TestLatency(t *testing.T) {
 	dev := rig.StartDev(t, t.TempDir())
 	measure(&system{T: t, addr: dev.Addr, replicas: 1, agent: dev}, "`dev`'s directory", 2, true)
 	if os.Getenv("REWRITE_DOCS") != "" && !t.Failed() {
-		must(t, os.WriteFile("../../docs/latency.svg", []byte(plot(curves)), 0o600))
+		rig.Must(t, os.WriteFile("../../docs/latency.svg", []byte(plot(curves)), 0o600))
 	}
 }
 
@@ -105,7 +105,9 @@ func TestALoneRequest(t *testing.T) {
 	s.withTopic(1, func(topic string) {
 		client := s.client(kgo.DefaultProduceTopic(topic), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()))
 		defer client.Close()
-		send := func() { must(t, client.ProduceSync(t.Context(), &kgo.Record{Value: make([]byte, 1024)}).FirstErr()) }
+		send := func() {
+			rig.Must(t, client.ProduceSync(t.Context(), &kgo.Record{Value: make([]byte, 1024)}).FirstErr())
+		}
 		spent := func() (put, commit float64) {
 			return s.metric(`millrace_write_stage_seconds_sum{stage="upload"}`), s.metric(`millrace_write_stage_seconds_sum{stage="commit"}`)
 		}

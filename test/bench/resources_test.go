@@ -26,7 +26,7 @@ func (s *system) profile(work func()) (all, besidesZstd float64) {
 	profiler.Go(func() {
 		for dir := s.TempDir(); working.Err() == nil; {
 			files = append(files, filepath.Join(dir, fmt.Sprint(len(files), ".pprof")))
-			must(s.T, os.WriteFile(files[len(files)-1], []byte(s.get("/debug/pprof/profile?seconds=4")), 0o600))
+			rig.Must(s.T, os.WriteFile(files[len(files)-1], []byte(s.get("/debug/pprof/profile?seconds=4")), 0o600))
 		}
 	})
 	before := s.metric("process_cpu_seconds_total")

@@ -23,13 +23,6 @@ import (
 // runs is how many a median is taken of.
 const runs = 5
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // system is a broker under load. agent is nil for Kafka.
 type system struct {
 	*testing.T
@@ -63,7 +56,7 @@ func kafka(t *testing.T, nodes int, compresses bool) *system {
 
 func (s *system) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.addr))...)
-	must(s.T, err)
+	rig.Must(s.T, err)
 	return client
 }
 
@@ -106,7 +99,7 @@ func (s *system) bench(args ...any) (r report) {
 	for _, arg := range args {
 		words = append(words, fmt.Sprint(arg))
 	}
-	must(s.T, json.Unmarshal([]byte(rig.Run(s, rig.Millrace(s, words...))), &r))
+	rig.Must(s.T, json.Unmarshal([]byte(rig.Run(s, rig.Millrace(s, words...))), &r))
 	return r
 }
 
@@ -119,10 +112,10 @@ func numberAfter(text, label string) float64 {
 
 func (s *system) get(path string) string {
 	response, err := http.Get("http://" + s.agent.HTTP + path)
-	must(s.T, err)
+	rig.Must(s.T, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(s.T, err)
+	rig.Must(s.T, err)
 	return string(text)
 }
 
@@ -135,7 +128,7 @@ func (s *system) puts() float64 { return s.metric(`millrace_bucket_requests_tota
 // peakMiB is the most memory that the agent has had resident since it started.
 func (s *system) peakMiB() float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.agent.PID()))
-	must(s.T, err)
+	rig.Must(s.T, err)
 	return numberAfter(string(status), "VmHWM:") / 1024
 }
 

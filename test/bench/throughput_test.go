@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 // records of 1 KiB make one run.
@@ -19,7 +21,7 @@ func (s *system) consume(topic string, count int) float64 {
 	defer client.Close()
 	for read := 0; read < count; {
 		fetches := client.PollFetches(s.Context())
-		must(s.T, fetches.Err())
+		rig.Must(s.T, fetches.Err())
 		read += fetches.NumRecords()
 	}
 	return float64(count) / 1024 / time.Since(began).Seconds()

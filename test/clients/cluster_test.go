@@ -3,7 +3,6 @@
 package clients
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -12,8 +11,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -82,7 +79,7 @@ func startSecured(t *testing.T) (brokers []string) {
 				return err
 			}
 			defer response.Body.Close()
-			return differs(response.StatusCode, http.StatusOK)
+			return rig.Differs(http.StatusOK, response.StatusCode)
 		})
 		brokers = append(brokers, address)
 	}
@@ -91,7 +88,7 @@ func startSecured(t *testing.T) (brokers []string) {
 
 func (c *cluster) connect(t *testing.T, opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(c.brokers...))...)
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -109,13 +106,13 @@ func (c *cluster) create(t *testing.T, topic string, partitions int32, configs .
 		name, value, _ := strings.Cut(config, "=")
 		set[name] = &value
 	}
-	_, err := c.admin.CreateTopic(patiently(t), partitions, -1, set, topic)
-	must(t, err)
+	_, err := c.admin.CreateTopic(rig.Patiently(t), partitions, -1, set, topic)
+	rig.Must(t, err)
 }
 
 func (c *cluster) write(t *testing.T, topic string, records []record) {
 	t.Helper()
-	must(t, c.client.ProduceSync(patiently(t), each(records, func(x record) *kgo.Record {
+	rig.Must(t, c.client.ProduceSync(rig.Patiently(t), each(records, func(x record) *kgo.Record {
 		return &kgo.Record{Topic: topic, Partition: x.Partition, Key: []byte(x.Key), Value: []byte(x.Value)}
 	})...).FirstErr())
 }
@@ -123,11 +120,11 @@ func (c *cluster) write(t *testing.T, topic string, records []record) {
 // readUntil reads a topic from its start, as far as the first record with that key.
 func (c *cluster) readUntil(t *testing.T, topic, key string) (records []*kgo.Record) {
 	t.Helper()
-	reader, ctx := c.connect(t, kgo.ConsumeTopics(topic)), patiently(t)
+	reader, ctx := c.connect(t, kgo.ConsumeTopics(topic)), rig.Patiently(t)
 	defer reader.Close()
 	for len(records) == 0 || string(records[len(records)-1].Key) != key {
 		fetches := reader.PollRecords(ctx, 1)
-		must(t, fetches.Err())
+		rig.Must(t, fetches.Err())
 		records = append(records, fetches.Records()...)
 	}
 	return records
@@ -138,31 +135,11 @@ func (c *cluster) commits(t *testing.T, group string) (sum int64) {
 	t.Helper()
 	var offsets kadm.OffsetResponses
 	rig.Eventually(t, "the coordinator", func() (err error) { // which may just have been killed
-		offsets, err = c.admin.FetchOffsets(patiently(t), group)
+		offsets, err = c.admin.FetchOffsets(rig.Patiently(t), group)
 		return errors.Join(err, offsets.Error())
 	})
 	offsets.Each(func(o kadm.OffsetResponse) { sum += o.At })
 	return sum
-}
-
-func patiently(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func must(t rig.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-func differs[T any](got, want T) error {
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		return fmt.Errorf("-want +got:\n%.3000s", diff)
-	}
-	return nil
 }
 
 func each[A, B any](in []A, f func(A) B) (out []B) {

@@ -86,12 +86,12 @@ type program struct {
 
 func startProgram(t rig.T, name string, cmd *exec.Cmd) *program {
 	stdin, input, err := os.Pipe()
-	must(t, err)
+	rig.Must(t, err)
 	output, stdout, err := os.Pipe()
-	must(t, err)
+	rig.Must(t, err)
 	cmd.Stdin, cmd.Stdout = stdin, stdout
 	p := &program{process: rig.Start(t, name, cmd, nil), input: input}
-	must(t, errors.Join(stdin.Close(), stdout.Close()))
+	rig.Must(t, errors.Join(stdin.Close(), stdout.Close()))
 	go func() {
 		defer output.Close()
 		for lines := bufio.NewReader(output); ; {

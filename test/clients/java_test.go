@@ -20,7 +20,7 @@ import (
 func TestIdleJava3OutlivesEveryAgent(t *testing.T) {
 	name, hosts := unique("cluster"), filepath.Join(t.TempDir(), "hosts")
 	_, port, err := net.SplitHostPort(rig.FreeAddr(t))
-	must(t, err)
+	rig.Must(t, err)
 	deploy := func(ips ...string) (agents []*rig.Agent) {
 		var names []byte
 		for i, ip := range ips {
@@ -29,7 +29,7 @@ func TestIdleJava3OutlivesEveryAgent(t *testing.T) {
 			agents = append(agents, rig.StartAgentAt(t, net.JoinHostPort(ip, port), etcd.URLs(), minio.StoreURL(name), flags...))
 			names = fmt.Appendln(names, ip, host)
 		}
-		must(t, os.WriteFile(hosts, names, 0o600))
+		rig.Must(t, os.WriteFile(hosts, names, 0o600))
 		return agents
 	}
 	old := deploy("127.0.0.2", "127.0.0.3")
@@ -46,13 +46,13 @@ func TestIdleJava3OutlivesEveryAgent(t *testing.T) {
 	t.Cleanup(jvm.process.Resume) // so that its sessions can close after a failure
 	successors := deploy("127.0.0.4", "127.0.0.5")
 	for _, agent := range old {
-		must(t, differs(agent.Terminate(), 0))
+		rig.Must(t, rig.Differs(0, agent.Terminate()))
 	}
 	jvm.process.Resume()
 
 	p.send(round("after"))
-	rig.Eventually(t, "the consumer to carry on", func() error { return differs(reader.has("after"), partitions) })
-	must(t, errors.Join(p.close(), reader.leave())) // while there are agents, or this takes 30 s
+	rig.Eventually(t, "the consumer to carry on", func() error { return rig.Differs(partitions, reader.has("after")) })
+	rig.Must(t, errors.Join(p.close(), reader.leave())) // while there are agents, or this takes 30 s
 	s.Brokers, s.Group = []string{successors[0].Addr}, unique("group")
 	u.consumer(s).awaitRounds("before", "after")
 }
@@ -62,9 +62,9 @@ func TestJavaFloodsANewTopic(t *testing.T) {
 	c := startCluster(t)
 	p := user{T: t, open: java(rig.Kafka4)(t)}.producer(settings{Brokers: c.brokers, Topic: "flooded"})
 	p.call("flood", sends)
-	ends, err := c.admin.ListEndOffsets(patiently(t), p.Topic)
-	must(t, err)
+	ends, err := c.admin.ListEndOffsets(rig.Patiently(t), p.Topic)
+	rig.Must(t, err)
 	var stored int64
 	ends.Each(func(o kadm.ListedOffset) { stored += o.Offset })
-	must(t, differs(stored, sends))
+	rig.Must(t, rig.Differs(sends, stored))
 }

@@ -134,13 +134,13 @@ func (h *handle) try(r request) error {
 func (h *handle) call(verb string, number int64) int64 {
 	h.t.Helper()
 	out, err := h.ask(request{Verb: verb, Number: number})
-	must(h.t, err)
+	rig.Must(h.t, err)
 	return out.Number
 }
 
 func (h *handle) send(records []record) {
 	h.t.Helper()
-	must(h.t, h.try(request{Verb: "send", Records: records}))
+	rig.Must(h.t, h.try(request{Verb: "send", Records: records}))
 }
 
 // consumer polls in the background, as an application would.
@@ -193,7 +193,7 @@ func (c *consumer) read() []record {
 
 func (c *consumer) await(count int) []record {
 	c.t.Helper()
-	rig.Eventually(c.t, fmt.Sprint(count, " records"), func() error { return differs(min(len(c.read()), count), count) })
+	rig.Eventually(c.t, fmt.Sprint(count, " records"), func() error { return rig.Differs(count, min(len(c.read()), count)) })
 	return c.read()
 }
 
@@ -217,5 +217,5 @@ func round(key string) (records []record) {
 func (c *consumer) awaitRounds(keys ...string) {
 	c.t.Helper()
 	got := each(c.await(len(keys)*partitions), func(r record) string { return r.Key })
-	must(c.t, differs(got, slices.Repeat(keys, partitions)))
+	rig.Must(c.t, rig.Differs(slices.Repeat(keys, partitions), got))
 }

@@ -73,14 +73,14 @@ func TestLibraries(t *testing.T) {
 		for _, r := range written {
 			r.Topic = converted.Topic
 		}
-		must(t, w.connect(t, kgo.ProducerBatchCompression(kgo.ZstdCompression())).ProduceSync(patiently(t), written...).FirstErr())
+		rig.Must(t, w.connect(t, kgo.ProducerBatchCompression(kgo.ZstdCompression())).ProduceSync(rig.Patiently(t), written...).FirstErr())
 		together(t, users, len(users), func(u user) {
 			s := w.mixed
 			if len(u.codecs()) < len(codecs) {
 				s = converted
 			}
 			s.Group = unique("group")
-			must(u, differs(u.consumer(s).await(len(want)), want))
+			rig.Must(u, rig.Differs(want, u.consumer(s).await(len(want))))
 		})
 	})
 }
@@ -139,12 +139,12 @@ func writesEveryCodec(u user, w *world) {
 		var got []record
 		for _, r := range w.readUntil(u.T, s.Topic, sent[2].Key) {
 			if strings.HasPrefix(string(r.Key), key+"-") {
-				must(u, differs(int(r.Attrs.CompressionType()), slices.Index(codecs, codec)+1))
+				rig.Must(u, rig.Differs(slices.Index(codecs, codec)+1, int(r.Attrs.CompressionType())))
 				r.Offset = 0
 				got = append(got, fromFranz(r))
 			}
 		}
-		must(u, differs(got, sent))
+		rig.Must(u, rig.Differs(sent, got))
 	}
 }
 
@@ -155,7 +155,7 @@ func writesIdempotently(u user, w *world) {
 	p := u.producer(s)
 	p.send(round("a")[:1])
 	p.send(round("b")[:1])
-	must(u, differs(each(w.readUntil(u.T, s.Topic, "b"), func(r *kgo.Record) bool { return r.ProducerID >= 0 }), []bool{true, true}))
+	rig.Must(u, rig.Differs([]bool{true, true}, each(w.readUntil(u.T, s.Topic, "b"), func(r *kgo.Record) bool { return r.ProducerID >= 0 })))
 }
 
 func sharesAndCommits(u user, w *world, modern bool) {
@@ -172,22 +172,22 @@ func sharesAndCommits(u user, w *world, modern bool) {
 	second := u.consumer(s)
 	rig.Eventually(u, "the members to share the partitions", func() error {
 		key := write()
-		rig.Eventually(u, "the round to be read", func() error { return differs(first.has(key)+second.has(key) >= partitions, true) })
+		rig.Eventually(u, "the round to be read", func() error { return rig.Differs(true, first.has(key)+second.has(key) >= partitions) })
 		time.Sleep(pollWait) // which keeps the rounds few
-		return differs([]int{first.has(key), second.has(key)}, []int{partitions / 2, partitions / 2})
+		return rig.Differs([]int{partitions / 2, partitions / 2}, []int{first.has(key), second.has(key)})
 	})
-	groups, err := w.admin.ListGroupsByType(patiently(u.T), []string{"consumer"})
-	must(u, err)
-	must(u, differs(slices.Contains(groups.Groups(), s.Group), modern))
+	groups, err := w.admin.ListGroupsByType(rig.Patiently(u.T), []string{"consumer"})
+	rig.Must(u, err)
+	rig.Must(u, rig.Differs(modern, slices.Contains(groups.Groups(), s.Group)))
 
-	must(u, first.leave())
+	rig.Must(u, first.leave())
 	key := write()
-	rig.Eventually(u, "the second member to take over", func() error { return differs(second.has(key), partitions) })
+	rig.Eventually(u, "the second member to take over", func() error { return rig.Differs(partitions, second.has(key)) })
 	for _, key := range keys {
-		must(u, differs(first.has(key)+second.has(key) >= partitions, true))
+		rig.Must(u, rig.Differs(true, first.has(key)+second.has(key) >= partitions))
 	}
-	rig.Eventually(u, "the commits", func() error { return differs(w.commits(u.T, s.Group), int64(len(keys)*partitions)) })
-	must(u, second.leave())
+	rig.Eventually(u, "the commits", func() error { return rig.Differs(int64(len(keys)*partitions), w.commits(u.T, s.Group)) })
+	rig.Must(u, second.leave())
 	u.consumer(s).awaitRounds(write())
 }
 
@@ -197,8 +197,8 @@ func seeksByTime(u user, w *world) {
 	for i := range 10 {
 		records = append(records, &kgo.Record{Topic: s.Topic, Timestamp: start.Add(time.Duration(i) * time.Second)})
 	}
-	must(u, w.client.ProduceSync(patiently(u.T), records...).FirstErr())
-	must(u, differs(u.session(s).call("offset-at", start.UnixMilli()+6500), 7))
+	rig.Must(u, w.client.ProduceSync(rig.Patiently(u.T), records...).FirstErr())
+	rig.Must(u, rig.Differs(7, u.session(s).call("offset-at", start.UnixMilli()+6500)))
 }
 
 // compact makes a topic with the gaps that upset clients: compressed batches that lost their first,
@@ -209,7 +209,7 @@ func (w *world) compact(t *testing.T) {
 	w.compacted = w.dev.topic(t, 1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")
 	for _, keys := range []string{"x a y b z", "x", "y", "z x", "c y", "x y z", "end"} {
 		writer := w.dev.connect(t, kgo.ProducerBatchCompression(kgo.GzipCompression()), kgo.DefaultProduceTopic(w.compacted.Topic))
-		must(t, writer.ProduceSync(patiently(t), each(strings.Fields(keys), func(key string) *kgo.Record {
+		rig.Must(t, writer.ProduceSync(rig.Patiently(t), each(strings.Fields(keys), func(key string) *kgo.Record {
 			return kgo.KeyStringRecord(key, strings.Repeat(key, 100))
 		})...).FirstErr())
 	}
@@ -220,11 +220,11 @@ func readsACompactedTopic(u user, w *world) {
 	rig.Eventually(u, "compaction", func() error {
 		want = each(w.dev.readUntil(u.T, w.compacted.Topic, "end"), fromFranz)
 		time.Sleep(pollWait)
-		return differs(each(want, func(r record) int64 { return r.Offset }), []int64{1, 3, 9, 11, 12, 13, 14})
+		return rig.Differs([]int64{1, 3, 9, 11, 12, 13, 14}, each(want, func(r record) int64 { return r.Offset }))
 	})
 	s := w.compacted
 	s.Group = unique("group")
-	must(u, differs(u.consumer(s).await(len(want)), want))
+	rig.Must(u, rig.Differs(want, u.consumer(s).await(len(want))))
 }
 
 func transacts(u user, w *world) {
@@ -240,7 +240,7 @@ func transacts(u user, w *world) {
 	}
 	offsetIs := func(want int64) {
 		u.Helper()
-		must(u, differs(w.commits(u.T, s.Group), want))
+		rig.Must(u, rig.Differs(want, w.commits(u.T, s.Group)))
 	}
 
 	old := u.producer(s)
@@ -285,21 +285,21 @@ func transacts(u user, w *world) {
 func administers(u user, w *world) {
 	const retention = 123456789
 	admin := u.session(settings{Brokers: w.brokers, Topic: unique("topic")})
-	must(u, differs(admin.call("create", retention), retention))
-	ends, err := w.admin.ListEndOffsets(patiently(u.T), admin.Topic)
-	must(u, err)
-	must(u, differs(len(ends[admin.Topic]), 3))
+	rig.Must(u, rig.Differs(retention, admin.call("create", retention)))
+	ends, err := w.admin.ListEndOffsets(rig.Patiently(u.T), admin.Topic)
+	rig.Must(u, err)
+	rig.Must(u, rig.Differs(3, len(ends[admin.Topic])))
 	admin.call("delete", 0)
-	described, err := w.admin.DescribeTopicConfigs(patiently(u.T), admin.Topic)
-	must(u, err)
-	must(u, differs(kerr.UnknownTopicOrPartition == described[0].Err, true))
+	described, err := w.admin.DescribeTopicConfigs(rig.Patiently(u.T), admin.Topic)
+	rig.Must(u, err)
+	rig.Must(u, rig.Differs(true, kerr.UnknownTopicOrPartition == described[0].Err))
 }
 
 func logsIn(u user, w *world) {
 	s := settings{Brokers: w.secured, Topic: unique("topic"), Group: unique("group"), CA: authority.File, Password: password}
 	user{u.T, library{}, func() session { return &franz{} }}.session(s).call("create", time.Hour.Milliseconds())
 	u.producer(s).send(round("secret")[:1])
-	must(u, differs(u.consumer(s).await(1), []record{{Key: "secret", Value: round("secret")[0].Value, Header: "v"}}))
+	rig.Must(u, rig.Differs([]record{{Key: "secret", Value: round("secret")[0].Value, Header: "v"}}, u.consumer(s).await(1)))
 }
 
 // The agent that goes is the group's coordinator.
@@ -309,8 +309,8 @@ func outlivesAnAgent(u user, _ *world) {
 	p, reader := u.producer(s), u.consumer(s)
 	p.send(round("before"))
 	reader.awaitRounds("before")
-	coordinator := c.admin.FindGroupCoordinators(patiently(u.T), s.Group)[s.Group]
-	must(u, coordinator.Err)
+	coordinator := c.admin.FindGroupCoordinators(rig.Patiently(u.T), s.Group)[s.Group]
+	rig.Must(u, coordinator.Err)
 	c.agents[slices.Index(c.brokers, fmt.Sprint(coordinator.Host, ":", coordinator.Port))].Kill()
 
 	// Some clients give up after a few tries by default, and leave the next to the application.
@@ -318,6 +318,6 @@ func outlivesAnAgent(u user, _ *world) {
 	for one := range slices.Chunk(round("after"), 1) {
 		rig.Eventually(u, "a send", func() error { return p.try(request{Verb: "send", Records: one}) })
 	}
-	rig.Eventually(u, "the records", func() error { return differs(reader.has("after"), partitions) })
-	rig.Eventually(u, "a commit", func() error { return differs(c.commits(u.T, s.Group) > partitions, true) })
+	rig.Eventually(u, "the records", func() error { return rig.Differs(partitions, reader.has("after")) })
+	rig.Eventually(u, "a commit", func() error { return rig.Differs(true, c.commits(u.T, s.Group) > partitions) })
 }

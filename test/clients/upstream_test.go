@@ -23,7 +23,7 @@ const (
 
 func TestFranzGosOwnTests(t *testing.T) {
 	c := startCluster(t, "--linger-ms", "2") // many of them write one record at a time
-	must(t, differs(runUpstream(t, c.brokers, upstreamLight)+runUpstream(t, c.brokers, upstreamHeavy), upstreamPasses))
+	rig.Must(t, rig.Differs(upstreamPasses, runUpstream(t, c.brokers, upstreamLight)+runUpstream(t, c.brokers, upstreamHeavy)))
 }
 
 // runUpstream returns how many tests passed.
@@ -35,7 +35,7 @@ func runUpstream(t *testing.T, brokers []string, tests string) int {
 	output, passed := map[string]string{}, 0
 	for line := range strings.Lines(string(events)) {
 		var e struct{ Action, Test, Output string }
-		must(t, json.Unmarshal([]byte(line), &e))
+		rig.Must(t, json.Unmarshal([]byte(line), &e))
 		output[e.Test] += e.Output
 		// A case skips itself if the broker lacks its feature. The second of these skips on Kafka too.
 		maySkip := strings.Contains(e.Test, "Share") || e.Test == "TestIssueProduceBrokerTooOldFailsRecords"
@@ -46,6 +46,6 @@ func runUpstream(t *testing.T, brokers []string, tests string) int {
 			passed++
 		}
 	}
-	must(t, runErr)
+	rig.Must(t, runErr)
 	return passed
 }

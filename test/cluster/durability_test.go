@@ -18,13 +18,6 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestKcatReadsBackAFileAfterAKill(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
@@ -58,7 +51,7 @@ func TestEveryAcknowledgedRecordOutlivesItsAgent(t *testing.T) {
 	defer cancel()
 	producer, err := kgo.NewClient(kgo.SeedBrokers(agents[0].Addr, agents[1].Addr, agents[2].Addr), kgo.AllowAutoTopicCreation(),
 		kgo.DefaultProduceTopic("orders"), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.MetadataMinAge(200*time.Millisecond))
-	must(t, err)
+	rig.Must(t, err)
 	defer producer.Close()
 
 	type place struct {
@@ -89,17 +82,17 @@ func TestEveryAcknowledgedRecordOutlivesItsAgent(t *testing.T) {
 		})
 		time.Sleep(100 * time.Microsecond)
 	}
-	must(t, producer.Flush(ctx))
+	rig.Must(t, producer.Flush(ctx))
 
 	fresh := start(minio.StoreURL("c"))
 	agents[2].Terminate()
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(fresh.Addr), kgo.ConsumeTopics("orders"), kgo.MetadataMinAge(200*time.Millisecond))
-	must(t, err)
+	rig.Must(t, err)
 	defer consumer.Close()
 	last := map[int32]string{}
 	for read := 0; read < total; {
 		fetches := consumer.PollFetches(ctx)
-		must(t, fetches.Err())
+		rig.Must(t, fetches.Err())
 		for _, r := range fetches.Records() {
 			if value := string(r.Value); told[place{r.Partition, r.Offset}] != value || value <= last[r.Partition] {
 				t.Fatalf("partition %d offset %d holds %s, after %s", r.Partition, r.Offset, value, last[r.Partition])

@@ -67,7 +67,7 @@ func TestKcatLogsInEveryWay(t *testing.T) {
 		"certificate": {"security.protocol=SSL", "ssl.ca.location=" + ca.File, "ssl.certificate.location=" + robot.CertFile, "ssl.key.location=" + robot.KeyFile},
 	} {
 		_, err := kcat(t, address, settings, "-P", "-t", topic)
-		must(t, err)
+		rig.Must(t, err)
 		if got, err := kcat(t, address, settings, "-C", "-e", "-t", topic); err != nil || got != "hello\n" {
 			t.Errorf("%s: read %q, %v", topic, got, err)
 		}
@@ -82,14 +82,14 @@ func TestTheManualsSecuredCluster(t *testing.T) {
 	ca, dir := rig.NewAuthority(t), t.TempDir()
 	address, blocks := startSecured(t, ca), testedCommands(t, "docs/security.md")
 	properties := strings.NewReplacer("agent-1.example.com:9092", address, "ca.pem", ca.File, "...", password).Replace(blocks[0])
-	must(t, os.WriteFile(filepath.Join(dir, "admin.properties"), []byte(properties), 0o600))
+	rig.Must(t, os.WriteFile(filepath.Join(dir, "admin.properties"), []byte(properties), 0o600))
 	cmd := shell(t, dir, blocks[1])
 	cmd.Stdin = strings.NewReader("billing's-password\n")
 	rig.Run(t, cmd)
 
 	billing := kcatLogin(ca, "SCRAM-SHA-512", "billing", "billing's-password")
 	_, err := kcat(t, address, billing, "-P", "-t", "invoices")
-	must(t, err)
+	rig.Must(t, err)
 	if got, err := kcat(t, address, append(billing, "auto.offset.reset=earliest"), "-c", "1", "-G", "billing", "invoices"); err != nil || got != "hello\n" {
 		t.Errorf("billing read %q, %v", got, err)
 	}
@@ -99,7 +99,7 @@ func TestTheManualsSecuredCluster(t *testing.T) {
 
 	java := fmt.Sprintf("security.protocol=SASL_SSL\nssl.truststore.type=PEM\nssl.truststore.location=%s\nsasl.mechanism=SCRAM-SHA-512\n"+
 		"sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=\"admin\" password=%q;\n", ca.File, password)
-	must(t, os.WriteFile(filepath.Join(dir, "java.properties"), []byte(java), 0o600))
+	rig.Must(t, os.WriteFile(filepath.Join(dir, "java.properties"), []byte(java), 0o600))
 	tool := func(name string, args ...string) string {
 		return rig.Run(t, rig.Kafka4.Tool(t, name, append(args, "--bootstrap-server", address, "--command-config", filepath.Join(dir, "java.properties"))...))
 	}
@@ -125,25 +125,25 @@ func TestEtcdWithTLSAndAPassword(t *testing.T) {
 		return conn.Close()
 	})
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{url}, TLS: ca.ClientTLS(t, agent), Logger: zap.NewNop()})
-	must(t, err)
+	rig.Must(t, err)
 	defer etcd.Close()
 	secret := rand.Text()
 	_, added := etcd.UserAdd(t.Context(), "root", secret)
 	_, granted := etcd.UserGrantRole(t.Context(), "root", "root")
 	_, enabled := etcd.AuthEnable(t.Context())
-	must(t, errors.Join(added, granted, enabled))
+	rig.Must(t, errors.Join(added, granted, enabled))
 
 	file, store := filepath.Join(t.TempDir(), "password"), "file://"+t.TempDir()
 	flags := []string{"--etcd-ca", ca.File, "--etcd-cert", agent.CertFile, "--etcd-key", agent.KeyFile, "--etcd-user", "root", "--etcd-password-file", file}
-	must(t, os.WriteFile(file, []byte("wrong-"+secret), 0o600))
+	rig.Must(t, os.WriteFile(file, []byte("wrong-"+secret), 0o600))
 	for want, flags := range map[string][]string{"--etcd-user": flags, "certificate": nil} {
 		_, stderr, err := rig.Try(rig.Millrace(t, append([]string{"agent", "--etcd", url, "--store", store, "--listen=127.0.0.1:0", "--http="}, flags...)...))
 		if err == nil || !strings.Contains(stderr, want) || strings.Contains(stderr, secret) {
 			t.Errorf("a start that should name %s gave %q", want, stderr)
 		}
 	}
-	must(t, os.WriteFile(file, []byte(secret), 0o600))
+	rig.Must(t, os.WriteFile(file, []byte(secret), 0o600))
 	address := rig.StartAgent(t, url, store, flags...).Addr
 	_, err = kcat(t, address, nil, "-P", "-t", "orders")
-	must(t, err)
+	rig.Must(t, err)
 }

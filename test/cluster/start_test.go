@@ -36,8 +36,8 @@ func TestABadStartExitsWithOneLine(t *testing.T) {
 
 // shell runs a page's commands in dir, with this tree's program as millrace and as bin/millrace.
 func shell(t *testing.T, dir, script string) *exec.Cmd {
-	must(t, os.MkdirAll(filepath.Join(dir, "bin"), 0o700))
-	must(t, os.Symlink(rig.Millrace(t).Path, filepath.Join(dir, "bin", "millrace")))
+	rig.Must(t, os.MkdirAll(filepath.Join(dir, "bin"), 0o700))
+	rig.Must(t, os.Symlink(rig.Millrace(t).Path, filepath.Join(dir, "bin", "millrace")))
 	cmd := rig.Command(t, "bash", "-euo", "pipefail", "-c", `PATH="$PWD/bin:$PATH"`+"\n"+script)
 	cmd.Dir = dir
 	return cmd
@@ -46,7 +46,7 @@ func shell(t *testing.T, dir, script string) *exec.Cmd {
 // testedCommands returns a page's blocks that are marked as tested.
 func testedCommands(t *testing.T, page string) (blocks []string) {
 	text, err := os.ReadFile(filepath.Join("..", "..", page))
-	must(t, err)
+	rig.Must(t, err)
 	for _, match := range regexp.MustCompile("(?s)<!-- tested -->\n```\\w+\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 		blocks = append(blocks, match[1])
 	}

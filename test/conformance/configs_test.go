@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 type resource struct {
@@ -40,7 +42,7 @@ func (c conn) alter(r resource, validateOnly bool, changes ...string) kmsg.Incre
 	c.Helper()
 	configs := each(changes, func(change string) (config kmsg.IncrementalAlterConfigsRequestResourceConfig) {
 		op, setting, _ := strings.Cut(change, " ")
-		c.must(config.Op.UnmarshalText([]byte(op)))
+		rig.Must(c, config.Op.UnmarshalText([]byte(op)))
 		name, value, hasValue := strings.Cut(setting, "=")
 		if config.Name = name; hasValue {
 			config.Value = &value

@@ -121,28 +121,28 @@ func (c conn) send(reqs ...kmsg.Request) {
 		frames = append(frames, c.frame(req)...)
 	}
 	_, err := c.wire.Write(frames)
-	c.must(err)
+	rig.Must(c, err)
 }
 
 // receive reads the next answer, which must be to the oldest unanswered request, req.
 func receive[R kmsg.Response](c conn, req kmsg.Request) R {
 	c.Helper()
 	resp := req.ResponseKind()
-	c.must(c.wire.SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(c, c.wire.SetReadDeadline(time.Now().Add(rig.Patience)))
 	var size uint32
 	if err := binary.Read(c.wire, binary.BigEndian, &size); err != nil {
 		c.Fatalf("no answer to %s v%d: %v", kmsg.NameForKey(req.Key()), req.GetVersion(), err)
 	}
 	body := make([]byte, size)
 	_, err := io.ReadFull(c.wire, body)
-	c.must(err)
+	rig.Must(c, err)
 	c.received++
 	equal(c, "correlation id", int32(binary.BigEndian.Uint32(body)), c.received)
 	body = body[4:]
 	if resp.IsFlexible() && kmsg.Key(req.Key()) != kmsg.ApiVersions {
 		body = body[1:] // the header's empty list of tagged fields
 	}
-	c.must(resp.ReadFrom(body))
+	rig.Must(c, resp.ReadFrom(body))
 	return resp.(R)
 }
 
@@ -155,16 +155,9 @@ func call[R kmsg.Response](c conn, req kmsg.Request) R {
 // expectHangUp checks that the broker closes the connection without another word.
 func (c conn) expectHangUp() {
 	c.Helper()
-	c.must(c.wire.SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(c, c.wire.SetReadDeadline(time.Now().Add(rig.Patience)))
 	if n, err := c.wire.Read(make([]byte, 1)); n > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 		c.Fatalf("the connection stayed open: read %d bytes, %v", n, err)
-	}
-}
-
-func (c conn) must(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
 	}
 }
 
@@ -228,11 +221,9 @@ func (c conn) settled(request func() int16) (code int16) {
 func (c conn) client(opts ...kgo.Opt) (*kgo.Client, context.Context) {
 	c.Helper()
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(broker), kgo.MetadataMinAge(100*time.Millisecond))...)
-	c.must(err)
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	rig.Must(c, err)
 	c.Cleanup(client.Close)
-	c.Cleanup(cancel)
-	return client, ctx
+	return client, rig.Patiently(c)
 }
 
 // unique returns a name for a topic, group or transaction that no other test has used, now or earlier.

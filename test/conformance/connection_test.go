@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 func (c conn) apiVersions() *kmsg.ApiVersionsResponse {
@@ -89,7 +91,7 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 	} {
 		c.run(name, func(c conn) {
 			_, err := c.wire.Write(frame(c))
-			c.must(err)
+			rig.Must(c, err)
 			c.expectHangUp()
 		})
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 func (c conn) firstOffsets(answer kmsg.FetchResponseTopicPartition) []int64 {
@@ -223,7 +225,7 @@ func TestClientReadsWhatItWroteInOrder(t *testing.T) {
 	const count = 5000
 	client, ctx := c.client(kgo.ConsumeTopics(c.topic(8).topic), kgo.ProducerBatchMaxBytes(4096), kgo.FetchMaxBytes(10_000))
 	sent, got := map[string][]string{}, map[string][]string{}
-	c.must(client.ProduceSync(ctx, each(make([]int, count), func(int) *kgo.Record {
+	rig.Must(c, client.ProduceSync(ctx, each(make([]int, count), func(int) *kgo.Record {
 		value := rand.Text()
 		sent[value[:1]] = append(sent[value[:1]], value)
 		return &kgo.Record{Topic: client.GetConsumeTopics()[0], Key: []byte(value[:1]), Value: []byte(value)}

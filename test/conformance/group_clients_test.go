@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 // eachBalancer runs a test with franz-go's options for each way of rebalancing.
@@ -64,7 +66,7 @@ func TestClientsStartWhereTheyShould(t *testing.T) {
 		client, ctx := open(group, kgo.NewOffset().AtStart())
 		first := c.poll(ctx, client, 1)[0]
 		equal(c, "earliest", first.Offset, 0)
-		c.must(client.CommitRecords(ctx, first))
+		rig.Must(c, client.CommitRecords(ctx, first))
 		client.Close()
 
 		client, ctx = open(group, kgo.NewOffset().AtEnd())
@@ -76,7 +78,7 @@ func TestClientsStartWhereTheyShould(t *testing.T) {
 		client, ctx = open(c.newGroup(), kgo.NewOffset().AtEnd())
 		var fresh []*kgo.Record
 		for len(fresh) == 0 { // until a write comes after the client has found the end
-			c.must(ctx.Err())
+			rig.Must(c, ctx.Err())
 			c.write(p, values("fresh"))
 			soon, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 			fresh = client.PollFetches(soon).Records()

@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 // Helpers that write to and read from partitions.
@@ -177,7 +179,7 @@ func (c conn) consume(p partition, offset int64, level int8) (all []*kgo.Record)
 	for {
 		answer := c.fetch(p, opts.Offset, isolation(level))
 		fetched, next := kgo.ProcessFetchPartition(opts, &answer, kgo.DefaultDecompressor(), nil)
-		c.must(fetched.Err)
+		rig.Must(c, fetched.Err)
 		if next == opts.Offset {
 			return all
 		}
@@ -212,7 +214,7 @@ func (c conn) poll(ctx context.Context, client *kgo.Client, count int) (all []*k
 	c.Helper()
 	for len(all) < count {
 		fetches := client.PollFetches(ctx)
-		c.must(fetches.Err())
+		rig.Must(c, fetches.Err())
 		all = append(all, fetches.Records()...)
 	}
 	return all

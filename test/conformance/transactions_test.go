@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestTransactionVersionIsAdvertised(t *testing.T) {
@@ -95,7 +97,7 @@ func (x *transactor) markerIs(p partition, offset int64, outcome bool) {
 	equal(x.conn, "marker", []any{b.FirstOffset, b.Attributes, b.NumRecords, b.ProducerID, b.ProducerEpoch, b.FirstSequence},
 		[]any{offset, int16(controlFlag | transactionalFlag), int32(1), x.id, x.epoch, int32(-1)})
 	var r kmsg.Record
-	x.must(r.ReadFrom(b.Records))
+	rig.Must(x, r.ReadFrom(b.Records))
 	equal(x.conn, "marker's key", r.Key, []byte{0, 0, 0, map[bool]byte{abort: 0, commit: 1}[outcome]})
 	equal(x.conn, "length of its value", len(r.Value), 6)
 }
@@ -161,7 +163,7 @@ func TestVersionsOfTransactionRequests(t *testing.T) {
 func TestAnotherProcessCommitsAnOpenTransaction(t *testing.T) {
 	bothVersions(t, func(x *transactor, p partition) {
 		x.put(p, "a")
-		x.must(x.wire.Close())
+		rig.Must(x, x.wire.Close())
 		x.conn = x.redial()
 		x.end(commit)
 		x.holds(p, readCommitted, "0:a")
@@ -328,9 +330,9 @@ func TestClientSeesOnlyCommittedRecords(t *testing.T) {
 			client, ctx := c.client(kgo.MaxVersions(versions), kgo.TransactionalID(unique()), kgo.DefaultProduceTopic(topic),
 				kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 			for _, value := range []string{"kept", "dropped", "dropped", "kept"} {
-				c.must(client.BeginTransaction())
-				c.must(client.ProduceSync(ctx, kgo.StringRecord(value), kgo.StringRecord(value)).FirstErr())
-				c.must(client.EndTransaction(ctx, value == "kept"))
+				rig.Must(c, client.BeginTransaction())
+				rig.Must(c, client.ProduceSync(ctx, kgo.StringRecord(value), kgo.StringRecord(value)).FirstErr())
+				rig.Must(c, client.EndTransaction(ctx, value == "kept"))
 			}
 			equal(c, "offsets", each(c.poll(ctx, client, 4), func(r *kgo.Record) int64 { return r.Offset }), []int64{0, 1, 9, 10})
 		})

@@ -16,13 +16,6 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // tab is a Chromium tab that can reach nothing but loopback.
 type tab struct {
 	*testing.T
@@ -41,14 +34,14 @@ func openTab(t *testing.T, address string) tab {
 	t.Cleanup(stop)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	t.Cleanup(closeTab)
-	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 760)))
+	rig.Must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 760)))
 	return tab{t, ctx, "http://" + address + "/#/"}
 }
 
 func (b tab) eval(script string) string {
 	b.Helper()
 	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")"))
-	must(b.T, err)
+	rig.Must(b.T, err)
 	return result
 }
 
@@ -57,7 +50,7 @@ func (b tab) visit(page string, words ...string) {
 	if b.eval("location.protocol") == "http:" {
 		b.eval(fmt.Sprintf("location.href = %q", b.base+page))
 	} else {
-		must(b.T, chromedp.Do(b.ctx, chromedp.Navigate(b.base+page)))
+		rig.Must(b.T, chromedp.Do(b.ctx, chromedp.Navigate(b.base+page)))
 	}
 	b.shows(words...)
 }
@@ -78,7 +71,7 @@ func (b tab) shows(words ...string) {
 
 func (b tab) press(keys string) {
 	b.Helper()
-	must(b.T, chromedp.Do(b.ctx, chromedp.KeyEvent(keys)))
+	rig.Must(b.T, chromedp.Do(b.ctx, chromedp.KeyEvent(keys)))
 }
 
 // tabTo presses Tab until the focus is on something with this text or label.
@@ -100,9 +93,9 @@ func (b tab) picture(name string) {
 	}
 	for _, scheme := range []string{"dark", "light"} {
 		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
-		must(b.T, err)
+		rig.Must(b.T, err)
 		png, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
-		must(b.T, err)
-		must(b.T, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), png, 0o600))
+		rig.Must(b.T, err)
+		rig.Must(b.T, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), png, 0o600))
 	}
 }

@@ -32,16 +32,16 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 
 	client := func(options ...kgo.Opt) *kgo.Client {
 		c, err := kgo.NewClient(append(options, kgo.SeedBrokers(dev.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.DefaultProduceTopic("orders"))...)
-		must(t, err)
+		rig.Must(t, err)
 		t.Cleanup(c.Close)
 		return c
 	}
 	producer := client()
 	write := func(c *kgo.Client, records ...*kgo.Record) {
-		must(t, c.ProduceSync(t.Context(), records...).FirstErr())
+		rig.Must(t, c.ProduceSync(t.Context(), records...).FirstErr())
 	}
 	_, err := kadm.NewClient(producer).CreateTopics(t.Context(), 3, 1, map[string]*string{"segment.ms": new("1000")}, "orders", "payments", "quiet")
-	must(t, err)
+	rig.Must(t, err)
 	b.visit("records?name=quiet", "No records here")
 	b.picture("empty-records")
 
@@ -49,13 +49,13 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 		write(producer, &kgo.Record{Partition: int32(i % 2), Key: fmt.Append(nil, "order-", i), Value: fmt.Appendf(nil, `{"id":9007199254740993,"item":%d}`, i), Timestamp: time.Now().Add(time.Duration(i-200) * time.Minute)})
 	}
 	transactional := client(kgo.TransactionalID(markup), kgo.TransactionTimeout(10*time.Minute))
-	must(t, transactional.BeginTransaction())
+	rig.Must(t, transactional.BeginTransaction())
 	write(transactional, kgo.StringRecord("withdrawn"))
-	must(t, errors.Join(transactional.EndTransaction(t.Context(), kgo.TryAbort), transactional.BeginTransaction()))
+	rig.Must(t, errors.Join(transactional.EndTransaction(t.Context(), kgo.TryAbort), transactional.BeginTransaction()))
 	write(transactional, &kgo.Record{Topic: "payments"})
 	write(producer, &kgo.Record{Key: []byte(markup), Value: []byte(markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}}, &kgo.Record{Value: []byte{0, 0xca, 0xfe}})
 	consumer := client(kgo.ConsumerGroup(markup), kgo.ClientID(markup), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit())
-	must(t, consumer.CommitRecords(t.Context(), consumer.PollRecords(t.Context(), 5).Records()...))
+	rig.Must(t, consumer.CommitRecords(t.Context(), consumer.PollRecords(t.Context(), 5).Records()...))
 
 	for name, page := range map[string][]string{
 		"topics":       {"topics", "payments"},
@@ -114,7 +114,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 
 func TestLoggingInAndOut(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "password")
-	must(t, os.WriteFile(file, []byte("sesame\n"), 0o600))
+	rig.Must(t, os.WriteFile(file, []byte("sesame\n"), 0o600))
 	b := openTab(t, rig.StartDev(t, t.TempDir(), "--sasl", "--superuser", "admin", "--superuser-password-file", file).HTTP)
 	b.visit("topics", "Log in")
 	b.press("admin\tguess\r")
@@ -130,7 +130,7 @@ func TestPromtoolAcceptsTheRulesAndTheMetrics(t *testing.T) {
 	rig.Run(t, rig.Command(t, "promtool", "check", "rules", "../../monitoring/alerts.yml"))
 	scrape := fmt.Sprintf("http://%s/metrics", rig.StartDev(t, t.TempDir()).HTTP)
 	response, err := http.Get(scrape)
-	must(t, err)
+	rig.Must(t, err)
 	defer response.Body.Close()
 	lint := rig.Command(t, "promtool", "check", "metrics")
 	lint.Stdin = response.Body

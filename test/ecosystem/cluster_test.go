@@ -3,7 +3,6 @@
 package ecosystem
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -57,27 +55,21 @@ func reach(t *testing.T, brokers string) *cluster {
 
 func (c *cluster) connect(opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(strings.Split(c.brokers, ",")...))...)
-	must(c, err)
+	rig.Must(c, err)
 	c.Cleanup(client.Close)
 	return client
 }
 
-func (c *cluster) patiently() context.Context {
-	ctx, cancel := context.WithTimeout(c.Context(), rig.Patience)
-	c.Cleanup(cancel)
-	return ctx
-}
-
 func (c *cluster) create(topic string, partitions int32, configs map[string]*string) {
 	c.Helper()
-	_, err := c.admin.CreateTopic(c.patiently(), partitions, -1, configs, topic)
-	must(c, err)
+	_, err := c.admin.CreateTopic(rig.Patiently(c), partitions, -1, configs, topic)
+	rig.Must(c, err)
 }
 
 // has tells that an application is up, by a topic that it creates.
 func (c *cluster) has(topic string) error {
 	time.Sleep(time.Second / 4) // leaves the CPU to the JVM that is starting
-	topics, err := c.admin.ListTopics(c.patiently())
+	topics, err := c.admin.ListTopics(rig.Patiently(c))
 	if err == nil && !topics.Has(topic) {
 		err = fmt.Errorf("%s is not among %v", topic, topics.Names())
 	}
@@ -86,7 +78,7 @@ func (c *cluster) has(topic string) error {
 
 func (c *cluster) write(records ...*kgo.Record) {
 	c.Helper()
-	must(c, c.client.ProduceSync(c.patiently(), records...).FirstErr())
+	rig.Must(c, c.client.ProduceSync(rig.Patiently(c), records...).FirstErr())
 }
 
 // follow reads a topic's committed records in the background, and returns what gives those so far.
@@ -112,7 +104,7 @@ func (c *cluster) follow(topic string) func() []*kgo.Record {
 // file writes a file that lasts as long as the test, and returns its path.
 func file(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	rig.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -129,18 +121,4 @@ func values(records []*kgo.Record) (out []string) {
 		out = append(out, string(r.Value))
 	}
 	return out
-}
-
-func must(t rig.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-func differs[T any](got, want T) error {
-	if diff := cmp.Diff(want, got); diff != "" {
-		return fmt.Errorf("-want +got:\n%.2000s", diff)
-	}
-	return nil
 }

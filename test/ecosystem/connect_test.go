@@ -49,19 +49,19 @@ func TestConnectCopiesAFileAcrossARestart(t *testing.T) {
 		rig.Eventually(t, "Connect to take the "+name, func() error { return put(c, "http://"+rest+"/connectors/"+name+"/config", config) })
 	}
 	source, err := os.OpenFile(in, os.O_APPEND|os.O_WRONLY, 0)
-	must(t, err)
+	rig.Must(t, err)
 	defer source.Close()
 	add := func(from, to int) {
 		_, err := source.WriteString(strings.Join(numbers(from, to), "\n") + "\n")
-		must(t, err)
+		rig.Must(t, err)
 	}
 	topic := c.follow("lines")
 	copied := func(count int) {
-		rig.Eventually(t, "each line to be in the topic once", func() error { return differs(values(topic()), numbers(0, count)) })
+		rig.Eventually(t, "each line to be in the topic once", func() error { return rig.Differs(numbers(0, count), values(topic())) })
 		rig.Eventually(t, "each line to be in the sink", func() error { // which is at-least-once
 			text, err := os.ReadFile(out)
-			must(t, err)
-			return differs(slices.Compact(slices.Sorted(strings.FieldsSeq(string(text)))), slices.Sorted(slices.Values(numbers(0, count))))
+			rig.Must(t, err)
+			return rig.Differs(slices.Sorted(slices.Values(numbers(0, count))), slices.Compact(slices.Sorted(strings.FieldsSeq(string(text)))))
 		})
 	}
 	add(0, 1000)
@@ -73,8 +73,8 @@ func TestConnectCopiesAFileAcrossARestart(t *testing.T) {
 }
 
 func put(c *cluster, url, body string) error {
-	request, err := http.NewRequestWithContext(c.patiently(), http.MethodPut, url, strings.NewReader(body))
-	must(c, err)
+	request, err := http.NewRequestWithContext(rig.Patiently(c), http.MethodPut, url, strings.NewReader(body))
+	rig.Must(c, err)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {

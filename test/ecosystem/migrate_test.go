@@ -17,7 +17,7 @@ import (
 // mirror runs MirrorMaker 2 with the settings in docs/migrate.md.
 func mirror(t *testing.T, from, to *cluster) *rig.Process {
 	page, err := os.ReadFile("../../docs/migrate.md")
-	must(t, err)
+	rig.Must(t, err)
 	_, rest, _ := strings.Cut(string(page), "```properties\n")
 	settings, _, _ := strings.Cut(rest, "```")
 	settings = strings.NewReplacer("kafka-1.example.com:9092", from.brokers, "agent-1.example.com:9092", to.brokers).Replace(settings)
@@ -40,11 +40,11 @@ func (c *cluster) order(from, to int) {
 
 // bill reads that many orders as the group "billing", commits and leaves.
 func (c *cluster) bill(count int) (read []string) {
-	member, ctx := c.connect(kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit()), c.patiently()
+	member, ctx := c.connect(kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit()), rig.Patiently(c)
 	defer member.Close()
 	for len(read) < count {
 		fetches := member.PollRecords(ctx, count-len(read))
-		must(c, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
+		rig.Must(c, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
 		read = append(read, values(fetches.Records())...)
 	}
 	return read
@@ -52,8 +52,8 @@ func (c *cluster) bill(count int) (read []string) {
 
 func (c *cluster) awaitOffset(want int64) {
 	rig.Eventually(c, "the group's offset", func() error {
-		offsets, err := c.admin.FetchOffsets(c.patiently(), "billing")
-		return cmp.Or(err, differs(offsets["orders"][0].At, want))
+		offsets, err := c.admin.FetchOffsets(rig.Patiently(c), "billing")
+		return cmp.Or(err, rig.Differs(want, offsets["orders"][0].At))
 	})
 }
 
@@ -64,38 +64,38 @@ func TestMirrorMakerMovesATopicAndItsGroup(t *testing.T) {
 	kafka.order(0, 400)
 	var trim kadm.Offsets
 	trim.AddOffset("orders", 0, 100, -1)
-	_, err := kafka.admin.DeleteRecords(kafka.patiently(), trim)
-	must(t, err)
-	must(t, differs(kafka.bill(200), numbers(100, 300)))
+	_, err := kafka.admin.DeleteRecords(rig.Patiently(kafka), trim)
+	rig.Must(t, err)
+	rig.Must(t, rig.Differs(numbers(100, 300), kafka.bill(200)))
 
 	mover, copied := mirror(t, kafka, millrace), millrace.follow("orders")
-	rig.Eventually(t, "the copy", func() error { return differs(values(copied()), numbers(100, 400)) })
+	rig.Eventually(t, "the copy", func() error { return rig.Differs(numbers(100, 400), values(copied())) })
 	kafka.order(400, 500)
-	must(t, differs(kafka.bill(200), numbers(300, 500)))
-	rig.Eventually(t, "the copy", func() error { return differs(values(copied()), numbers(100, 500)) })
+	rig.Must(t, rig.Differs(numbers(300, 500), kafka.bill(200)))
+	rig.Eventually(t, "the copy", func() error { return rig.Differs(numbers(100, 500), values(copied())) })
 	millrace.awaitOffset(400)
 	kafka.order(500, 600) // which the consumers on Kafka never saw
-	must(t, differs(millrace.bill(100), numbers(500, 600)))
+	rig.Must(t, rig.Differs(numbers(500, 600), millrace.bill(100)))
 	mover.Kill()
 	millrace.order(600, 700)
-	must(t, differs(millrace.bill(100), numbers(600, 700)))
+	rig.Must(t, rig.Differs(numbers(600, 700), millrace.bill(100)))
 
-	configs, err := millrace.admin.DescribeTopicConfigs(millrace.patiently(), "orders")
-	must(t, err)
+	configs, err := millrace.admin.DescribeTopicConfigs(rig.Patiently(millrace), "orders")
+	rig.Must(t, err)
 	for _, config := range configs[0].Configs {
 		if config.Key == "retention.ms" {
-			must(t, differs(config.MaybeValue(), "123456789"))
+			rig.Must(t, rig.Differs("123456789", config.MaybeValue()))
 		}
 	}
 
 	// The way back is the same move, into a Kafka that does not have the topic.
-	_, err = kafka.admin.DeleteTopic(kafka.patiently(), "orders")
-	must(t, err)
+	_, err = kafka.admin.DeleteTopic(rig.Patiently(kafka), "orders")
+	rig.Must(t, err)
 	mirror(t, millrace, kafka)
 	returned := reach(t, kafka.brokers)
 	copied = returned.follow("orders")
-	rig.Eventually(t, "the copy back", func() error { return differs(values(copied()), numbers(100, 700)) })
+	rig.Eventually(t, "the copy back", func() error { return rig.Differs(numbers(100, 700), values(copied())) })
 	returned.awaitOffset(600)
 	millrace.order(700, 800)
-	must(t, differs(returned.bill(100), numbers(700, 800)))
+	rig.Must(t, rig.Differs(numbers(700, 800), returned.bill(100)))
 }

@@ -44,14 +44,14 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 				}
 				got[string(r.Key)] = count
 			}
-			return differs(got, want)
+			return rig.Differs(want, got)
 		})
 	}
 	round()
 	exact("at first")
 
-	coordinator := c.admin.FindGroupCoordinators(c.patiently(), "counter")["counter"]
-	must(t, coordinator.Err)
+	coordinator := c.admin.FindGroupCoordinators(rig.Patiently(c), "counter")["counter"]
+	rig.Must(t, coordinator.Err)
 	victim := c.agents[slices.IndexFunc(c.agents, func(a *rig.Agent) bool { return a.Addr == fmt.Sprint(coordinator.Host, ":", coordinator.Port) })]
 	for i := range 10 {
 		if round(); i == 4 {
@@ -63,7 +63,7 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 	round()
 	round()
 	app.Kill()
-	must(t, os.RemoveAll(state))
+	rig.Must(t, os.RemoveAll(state))
 	app.Restart()
 	round()
 	exact("after the local state was lost")

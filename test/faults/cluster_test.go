@@ -26,13 +26,6 @@ const (
 	etcdQuota   = 8 << 20
 )
 
-func must(t rig.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
 var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("FAULTS_BINARY"); path != "" {
 		return path, nil
@@ -46,7 +39,7 @@ var binary = sync.OnceValues(func() (string, error) {
 
 func millrace(t *testing.T, args ...string) *exec.Cmd {
 	path, err := binary()
-	must(t, err)
+	rig.Must(t, err)
 	return rig.Command(t, path, args...)
 }
 
@@ -121,7 +114,7 @@ func (c *cluster) startEtcd() {
 	}
 	var err error
 	c.etcd, err = clientv3.New(clientv3.Config{Endpoints: c.etcdURLs, Logger: zap.NewNop()})
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = c.etcd.Close() })
 }
 

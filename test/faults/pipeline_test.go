@@ -25,7 +25,7 @@ func pipelineGroup(d dialect) string { return "pipeline-" + d.name }
 
 func (r *run) startPipeline(d dialect) {
 	self, err := os.Executable()
-	must(r.t, err)
+	rig.Must(r.t, err)
 	var processes []*rig.Process
 	for i := range 2 {
 		name, cmd := fmt.Sprint(pipelineGroup(d), "-", i), rig.Command(r.t, self)

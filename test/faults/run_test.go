@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 func TestFaults(t *testing.T) {
 	number := func(text string) uint64 {
 		n, err := strconv.ParseUint(text, 10, 32)
-		must(t, err)
+		rig.Must(t, err)
 		return n
 	}
 	first, last, _ := strings.Cut(cmp.Or(os.Getenv("FAULTS_SEEDS"), "1-2"), "-")
@@ -269,7 +269,7 @@ func (r *run) keepEvidence() {
 		return
 	}
 	dir, err := os.MkdirTemp("", fmt.Sprintf("millrace-faults-%d-", r.seed))
-	must(r.t, err)
+	rig.Must(r.t, err)
 	files := map[string]string{}
 	r.locked(func() {
 		history, _ := json.Marshal(r.history)
@@ -279,7 +279,7 @@ func (r *run) keepEvidence() {
 		files[name+".log"] = process.Log()
 	}
 	for name, text := range files {
-		must(r.t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		rig.Must(r.t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	r.t.Logf("The history and logs of seed %d are in %s. Run it again with: FAULTS_SEEDS=%[1]d make test-faults", r.seed, dir)
 }

@@ -112,7 +112,7 @@ func faults() []fault {
 		{"skew a clock", "clock", 10 * time.Second, func(r *run, s step) {
 			skew := []string{"-48h", "-20s", "20s", "48h"}[s.variant%4]
 			set := func(to string) func(*agent) {
-				return func(a *agent) { must(r.t, os.WriteFile(a.skewFile, []byte(to), 0o600)) }
+				return func(a *agent) { rig.Must(r.t, os.WriteFile(a.skewFile, []byte(to), 0o600)) }
 			}
 			during(s, r.agents[s.target:s.target+1], set(skew), set("0s"))
 		}},

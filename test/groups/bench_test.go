@@ -25,19 +25,19 @@ func startAgent(b *testing.B) *agent.Agent {
 	config := agent.DevConfig(b.TempDir())
 	config.Listen, config.HTTP, config.InitialRebalanceDelay = []string{"127.0.0.1:0"}, "127.0.0.1:0", agent.DefaultConfig().InitialRebalanceDelay
 	a, err := agent.Start(b.Context(), config)
-	must(b, err)
-	b.Cleanup(func() { must(b, a.Close()) })
+	rig.Must(b, err)
+	b.Cleanup(func() { rig.Must(b, a.Close()) })
 	return a
 }
 
 func etcdWrites(b *testing.B, a *agent.Agent) float64 {
 	resp, err := http.Get("http://" + a.HTTPAddr() + "/metrics")
-	must(b, err)
+	rig.Must(b, err)
 	defer resp.Body.Close()
 	page, err := io.ReadAll(resp.Body)
-	must(b, err)
+	rig.Must(b, err)
 	writes, err := strconv.ParseFloat(string(regexp.MustCompile(`(?m)^millrace_journal_appends_total (\S+)`).FindSubmatch(page)[1]), 64)
-	must(b, err)
+	rig.Must(b, err)
 	return writes
 }
 

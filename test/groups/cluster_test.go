@@ -13,17 +13,10 @@ import (
 
 const topic = "orders"
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 func connect(tb testing.TB, opts ...kgo.Opt) (*kgo.Client, context.Context) {
 	tb.Helper()
 	client, err := kgo.NewClient(append(opts, kgo.MetadataMinAge(100*time.Millisecond))...)
-	must(tb, err)
+	rig.Must(tb, err)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Patience)
 	tb.Cleanup(client.Close)
 	tb.Cleanup(cancel)
@@ -35,6 +28,6 @@ func withTopic(tb testing.TB, partitions int32, brokers ...string) (*kgo.Client,
 	tb.Helper()
 	client, ctx := connect(tb, kgo.SeedBrokers(brokers...), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	_, err := kadm.NewClient(client).CreateTopic(ctx, partitions, 1, nil, topic)
-	must(tb, err)
+	rig.Must(tb, err)
 	return client, ctx
 }

@@ -74,11 +74,11 @@ func TestLosingTheCoordinatorCausesNoRebalance(t *testing.T) {
 				return all
 			}
 			commitOneEach := func() {
-				must(t, producer.ProduceSync(ctx, &kgo.Record{Partition: 0}, &kgo.Record{Partition: 1}).FirstErr())
+				rig.Must(t, producer.ProduceSync(ctx, &kgo.Record{Partition: 0}, &kgo.Record{Partition: 1}).FirstErr())
 				for _, member := range members {
 					var records []*kgo.Record
 					for len(records) == 0 {
-						must(t, ctx.Err())
+						rig.Must(t, ctx.Err())
 						records = member.PollFetches(ctx).Records()
 					}
 					rig.Eventually(t, "a commit", func() error { return member.CommitRecords(ctx, records...) })

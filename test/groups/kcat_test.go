@@ -50,7 +50,7 @@ func TestKcatMembersTakeOver(t *testing.T) {
 				return kcat(t, broker, strategy, append(flags, "-X", "client.id="+name, "-X", "partition.assignment.strategy="+strategy, "-X", "auto.offset.reset=earliest")...)
 			}
 			unread, pipe, err := os.Pipe()
-			must(t, err)
+			rig.Must(t, err)
 			t.Cleanup(func() { _, _ = unread.Close(), pipe.Close() })
 			stuck := member("stuck", "-X", "max.poll.interval.ms=7000", "-f", strings.Repeat("%s", 100))
 			stuck.Stdout = pipe
@@ -67,7 +67,7 @@ func TestKcatMembersTakeOver(t *testing.T) {
 			rig.Start(t, "kcat that gets stuck", stuck, nil)
 			awaitShares(ctx, t, client, strategy, "stays=6 stuck=6")
 			for partition := range int32(12) {
-				must(t, client.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: make([]byte, 20_000)}).FirstErr())
+				rig.Must(t, client.ProduceSync(ctx, &kgo.Record{Partition: partition, Value: make([]byte, 20_000)}).FirstErr())
 			}
 			awaitShares(ctx, t, client, strategy, "stays=12")
 		})
@@ -83,10 +83,10 @@ func TestKcatStartsWhereItShould(t *testing.T) {
 			t.Errorf("group %s with reset %s read %q, want %q", group, reset, got, want)
 		}
 	}
-	must(t, client.ProduceSync(ctx, kgo.StringRecord("a"), kgo.StringRecord("b")).FirstErr())
+	rig.Must(t, client.ProduceSync(ctx, kgo.StringRecord("a"), kgo.StringRecord("b")).FirstErr())
 	reads("first", "earliest", "ab")
 	reads("second", "latest", "")
-	must(t, client.ProduceSync(ctx, kgo.StringRecord("c")).FirstErr())
+	rig.Must(t, client.ProduceSync(ctx, kgo.StringRecord("c")).FirstErr())
 	reads("first", "latest", "c")
 	reads("third", "earliest", "abc")
 	if stdout, stderr, _ := rig.Try(kcat(t, broker, "fourth", "-e", "-X", "auto.offset.reset=error")); stdout != "" || !strings.Contains(stderr, "No offset stored") {

@@ -60,13 +60,13 @@ func TestKafkaConsumerGroups(t *testing.T) {
 	broker := startBroker(t)
 	producer, ctx := withTopic(t, 1, broker)
 	for range 10 {
-		must(t, producer.ProduceSync(ctx, kgo.StringRecord("a")).FirstErr())
+		rig.Must(t, producer.ProduceSync(ctx, kgo.StringRecord("a")).FirstErr())
 	}
 	var members []*kgo.Client
 	for group, protocol := range map[string]kgo.Opt{"classic": kgo.Balancers(kgo.RangeBalancer()), "modern": kgo.ServerSideBalancer()} {
 		member, ctx := connect(t, kgo.SeedBrokers(broker), kgo.ClientID("app"), kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), protocol)
 		fetches := member.PollRecords(ctx, 1)
-		must(t, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
+		rig.Must(t, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
 		members = append(members, member)
 	}
 	both := func(pattern string) []string {

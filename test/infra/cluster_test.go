@@ -29,7 +29,7 @@ func TestTheLocalClusterServesStopsAndKeepsItsData(t *testing.T) {
 	run := func(use func()) {
 		cluster := rig.Start(t, "cluster.sh", script(), nil)
 		defer func() { // also after a failure, since killing the script would leave its servers behind
-			must(t, syscall.Kill(cluster.PID(), syscall.SIGTERM))
+			rig.Must(t, syscall.Kill(cluster.PID(), syscall.SIGTERM))
 			if code := cluster.Wait(); code != 0 {
 				t.Errorf("exit code %d", code)
 			}

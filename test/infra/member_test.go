@@ -29,7 +29,7 @@ func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
 	issue := func() string {
 		own := authority.Issue(t, "member")
 		text, err := json.Marshal(map[string]string{"ca": read(t, authority.File), "cert": read(t, own.CertFile), "key": read(t, own.KeyFile)})
-		must(t, err)
+		rig.Must(t, err)
 		write(t, secret, string(text))
 		return read(t, own.CertFile)
 	}
@@ -94,7 +94,7 @@ func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
 	}
 
 	members[1].Kill()
-	must(t, os.RemoveAll(volume(1)))
+	rig.Must(t, os.RemoveAll(volume(1)))
 	start(1) // a new volume
 	await(1, "kept", "get", "key")
 	if id(1) == first {
@@ -104,7 +104,7 @@ func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
 	renewed := issue()
 	rig.Run(t, script(0, "certificates"))
 	conn, err := tls.Dial("tcp", strings.TrimPrefix(clients[0], "https://"), withName(authority.ClientTLS(t, client)))
-	must(t, err)
+	rig.Must(t, err)
 	defer conn.Close()
 	if block, _ := pem.Decode([]byte(renewed)); !bytes.Equal(conn.ConnectionState().PeerCertificates[0].Raw, block.Bytes) {
 		t.Error("the renewed certificate is not served")

@@ -37,20 +37,20 @@ func startMoto(t *testing.T) moto {
 func (m moto) call(t *testing.T, service, target string, in, out any) {
 	t.Helper()
 	body, err := json.Marshal(in)
-	must(t, err)
+	rig.Must(t, err)
 	req, err := http.NewRequest(http.MethodPost, string(m), strings.NewReader(string(body)))
-	must(t, err)
+	rig.Must(t, err)
 	req.Header.Set("Content-Type", "application/x-amz-json-1.1")
 	req.Header.Set("X-Amz-Target", target)
 	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/eu-west-1/"+service+"/aws4_request")
 	resp, err := http.DefaultClient.Do(req)
-	must(t, err)
+	rig.Must(t, err)
 	defer resp.Body.Close()
 	body, err = io.ReadAll(resp.Body)
 	if err != nil || resp.StatusCode != http.StatusOK {
 		t.Fatalf("%s: %s %v %s", target, resp.Status, err, body)
 	}
-	must(t, json.Unmarshal(body, out))
+	rig.Must(t, json.Unmarshal(body, out))
 }
 
 // secret returns the fields of a version of a secret, or of its latest.
@@ -62,7 +62,7 @@ func (m moto) secret(t *testing.T, arn, version string) (fields map[string]strin
 	}
 	var out struct{ SecretString string }
 	m.call(t, "secretsmanager", "secretsmanager.GetSecretValue", in, &out)
-	must(t, json.Unmarshal([]byte(out.SecretString), &fields))
+	rig.Must(t, json.Unmarshal([]byte(out.SecretString), &fields))
 	return fields
 }
 
@@ -127,7 +127,7 @@ func TestTheExampleOnMoto(t *testing.T) {
 	}
 
 	// moto speaks plain HTTP here, and the bucket's TLS-only policy makes it refuse the agent.
-	must(t, aws.s3(t).SetBucketPolicy(t.Context(), "records", ""))
+	rig.Must(t, aws.s3(t).SetBucketPolicy(t.Context(), "records", ""))
 	t.Run("an agent runs as its task definition says", func(t *testing.T) { runTask(t, aws, w) })
 
 	// An upgrade touches no member by itself, and replacing one keeps its volume.
@@ -152,18 +152,18 @@ func TestTheExampleOnMoto(t *testing.T) {
 func (m moto) s3(t *testing.T) *minio.Client {
 	client, err := minio.New(strings.TrimPrefix(string(m), "http://"),
 		&minio.Options{Creds: credentials.NewStaticV4("test", "test", ""), Region: "eu-west-1"})
-	must(t, err)
+	rig.Must(t, err)
 	return client
 }
 
 func (m moto) emptyBucket(t *testing.T, name string) {
 	client := m.s3(t)
 	for object := range client.ListObjects(t.Context(), name, minio.ListObjectsOptions{Recursive: true}) {
-		must(t, object.Err)
+		rig.Must(t, object.Err)
 		if !strings.HasPrefix(object.Key, "millrace/") {
 			t.Errorf("%s lies outside the prefix that the agents' role may write", object.Key)
 		}
-		must(t, client.RemoveObject(t.Context(), name, object.Key, minio.RemoveObjectOptions{}))
+		rig.Must(t, client.RemoveObject(t.Context(), name, object.Key, minio.RemoveObjectOptions{}))
 	}
 }
 
@@ -182,9 +182,9 @@ func runTask(t *testing.T, aws moto, w *workspace) {
 	advertised, _, _ := net.SplitHostPort(command[slices.Index(command, "--advertise")+1])
 	bootstrap, _, _ := net.SplitHostPort(w.run("output", "-raw", "bootstrap"))
 	served, err := tls.X509KeyPair([]byte(value("MILLRACE_TLS_CERT_PEM")), []byte(value("MILLRACE_TLS_KEY_PEM")))
-	must(t, err)
-	must(t, served.Leaf.VerifyHostname(advertised))
-	must(t, served.Leaf.VerifyHostname(bootstrap))
+	rig.Must(t, err)
+	rig.Must(t, served.Leaf.VerifyHostname(advertised))
+	rig.Must(t, served.Leaf.VerifyHostname(bootstrap))
 
 	// This etcd demands the task's client certificate. Its own is for loopback, so the agent trusts one more authority.
 	dir, authority := t.TempDir(), rig.NewAuthority(t)

@@ -15,22 +15,15 @@ import (
 
 const root = "../.."
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0o700))
+	rig.Must(t, os.WriteFile(path, []byte(text), 0o700))
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	rig.Must(t, err)
 	return string(text)
 }
 
@@ -58,13 +51,13 @@ func newWorkspace(t *testing.T, path string) *workspace {
 	// Only sources are copied: a developer's state, beside them, may describe a real cluster.
 	for _, pattern := range []string{"infra/modules/*/*.*", "infra/modules/*/tests/*.*", "infra/example/*.tf", "localstack/terraform/*.tf"} {
 		files, err := filepath.Glob(filepath.Join(root, pattern))
-		must(t, err)
+		rig.Must(t, err)
 		for _, file := range files {
 			if filepath.Base(file)[0] == '.' {
 				continue
 			}
 			target := filepath.Join(top, file[len(root):])
-			must(t, os.MkdirAll(filepath.Dir(target), 0o700))
+			rig.Must(t, os.MkdirAll(filepath.Dir(target), 0o700))
 			write(t, target, read(t, file))
 		}
 	}

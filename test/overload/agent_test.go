@@ -37,13 +37,6 @@ const (
 	quietTopic = "quiet"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // agent is one process on real etcd and MinIO.
 type agent struct {
 	*rig.Agent
@@ -56,7 +49,7 @@ func startAgent(t *testing.T, bucketRate rate.Limit) *agent {
 	a := &agent{rig.StartAgent(t, rig.StartEtcd(t, 1).URLs(), store, "--buffer-memory", fmt.Sprint(bufferBytes), "--cache-size", fmt.Sprint(cacheBytes)), t}
 	for _, topic := range []string{busyTopic, quietTopic} {
 		_, err := kadm.NewClient(a.client()).CreateTopic(t.Context(), 1, 1, nil, topic)
-		must(t, err)
+		rig.Must(t, err)
 	}
 	return a
 }
@@ -74,7 +67,7 @@ func (r throttled) Read(p []byte) (int, error) {
 
 func throttle(t *testing.T, target string, bytesPerSecond rate.Limit) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	limiter := rate.NewLimiter(bytesPerSecond, mib)
 	pipe := func(to net.Conn, from io.Reader) {
@@ -101,14 +94,14 @@ func throttle(t *testing.T, target string, bytesPerSecond rate.Limit) string {
 
 func (a *agent) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(a.Addr), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
-	must(a.t, err)
+	rig.Must(a.t, err)
 	a.t.Cleanup(client.Close)
 	return client
 }
 
 func (a *agent) dial() *net.TCPConn {
 	conn, err := net.DialTimeout("tcp", a.Addr, rig.Patience)
-	must(a.t, err)
+	rig.Must(a.t, err)
 	a.t.Cleanup(func() { _ = conn.Close() })
 	return conn.(*net.TCPConn)
 }
@@ -130,7 +123,7 @@ func (a *agent) awaitMetric(name string, least float64) {
 		}
 		defer response.Body.Close()
 		page, err := io.ReadAll(response.Body)
-		must(a.t, err)
+		rig.Must(a.t, err)
 		if n := number(`(?m)^`+name+` (\S+)`, page); n < least {
 			return fmt.Errorf("it is %v", n)
 		}
@@ -141,12 +134,11 @@ func (a *agent) awaitMetric(name string, least float64) {
 // serveBystander has a new client write a record and read it back.
 func (a *agent) serveBystander() {
 	began := time.Now()
-	ctx, cancel := context.WithTimeout(a.t.Context(), rig.Patience)
-	defer cancel()
+	ctx := rig.Patiently(a.t)
 	client := a.client(kgo.ConsumeTopics(quietTopic))
-	must(a.t, client.ProduceSync(ctx, &kgo.Record{Topic: quietTopic, Value: []byte("still here")}).FirstErr())
+	rig.Must(a.t, client.ProduceSync(ctx, &kgo.Record{Topic: quietTopic, Value: []byte("still here")}).FirstErr())
 	fetches := client.PollFetches(ctx)
-	must(a.t, fetches.Err())
+	rig.Must(a.t, fetches.Err())
 	if records := fetches.Records(); len(records) == 0 || string(records[0].Value) != "still here" {
 		a.t.Fatalf("the bystander read %v", records)
 	}
@@ -156,7 +148,7 @@ func (a *agent) serveBystander() {
 // checkMemory holds the most that the process has ever had resident against the stated bound.
 func (a *agent) checkMemory(connections int) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", a.PID()))
-	must(a.t, err)
+	rig.Must(a.t, err)
 	peak, bound := int(number(`VmHWM:\s*(\d+) kB`, status))<<10, bufferBytes+cacheBytes+overheadBytes+connections*perConnectionBytes
 	if a.t.Logf("peak RSS %d MiB, of %d allowed", peak/mib, bound/mib); peak == 0 || peak > bound {
 		a.t.Fail()
@@ -169,7 +161,7 @@ func frame(request kmsg.Request) []byte {
 
 func batchOf(t *testing.T, value []byte) record.Batch {
 	batch, err := record.Build(record.Anonymous, record.None, record.Record{Value: value})
-	must(t, err)
+	rig.Must(t, err)
 	return batch
 }
 

@@ -70,24 +70,24 @@ func TestFiveThousandConnections(t *testing.T) {
 	for range connections {
 		conn := a.dial()
 		_, err := conn.Write(request)
-		must(t, err)
+		rig.Must(t, err)
 		conns = append(conns, conn)
 	}
 	for _, conn := range conns {
 		code, err := produceAnswer(conn)
-		must(t, errors.Join(err, kerr.ErrorForCode(code)))
+		rig.Must(t, errors.Join(err, kerr.ErrorForCode(code)))
 	}
 	for _, conn := range conns {
 		_, err := conn.Write(fetchFrame(connections))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	a.awaitMetric(`millrace_requests_total\{api="Fetch"\}`, connections)
 	a.serveBystander()
 	// One record wakes them all.
-	must(t, a.client().ProduceSync(t.Context(), &kgo.Record{Topic: busyTopic, Value: make([]byte, 10_000)}).FirstErr())
+	rig.Must(t, a.client().ProduceSync(t.Context(), &kgo.Record{Topic: busyTopic, Value: make([]byte, 10_000)}).FirstErr())
 	for _, conn := range conns {
 		_, err := io.ReadFull(conn, make([]byte, 10_000))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	a.checkMemory(connections)
 }
@@ -100,12 +100,12 @@ func TestConsumersThatNeverRead(t *testing.T) {
 	for range records {
 		all = append(all, &kgo.Record{Topic: busyTopic, Value: noise()})
 	}
-	must(t, client.ProduceSync(t.Context(), all...).FirstErr())
+	rig.Must(t, client.ProduceSync(t.Context(), all...).FirstErr())
 	for i := range int64(consumers) {
 		conn := a.dial()
-		must(t, conn.SetReadBuffer(4096))
+		rig.Must(t, conn.SetReadBuffer(4096))
 		_, err := conn.Write(bytes.Repeat(fetchFrame(i%records), 20))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	a.awaitMetric(`millrace_requests_total\{api="Fetch"\}`, consumers)
 	a.serveBystander()
@@ -128,11 +128,11 @@ func TestBatchesThatInflateToGigabytes(t *testing.T) {
 	a := startAgent(t, rate.Inf)
 	zeros := make([]byte, 4*mib)
 	encoder, err := zstd.NewWriter(nil)
-	must(t, err)
+	rig.Must(t, err)
 	var zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)
 	_, err = zipper.Write(zeros)
-	must(t, errors.Join(err, zipper.Close()))
+	rig.Must(t, errors.Join(err, zipper.Close()))
 	// 8 GiB, and 0.9 GiB, which is as far as gzip gets within max.message.bytes.
 	bombs := [][]byte{bomb(record.Zstd, encoder.EncodeAll(zeros, nil), 2048), bomb(record.Gzip, zipped.Bytes(), 230)}
 
@@ -143,7 +143,7 @@ func TestBatchesThatInflateToGigabytes(t *testing.T) {
 		}
 		conns = append(conns, a.dial())
 		_, err := conns[i].Write(produceFrame(bombs[i%2]))
-		must(t, err)
+		rig.Must(t, err)
 	}
 	a.serveBystander()
 	for _, conn := range conns {

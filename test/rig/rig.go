@@ -21,8 +21,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
-
-	"github.com/google/go-cmp/cmp"
 )
 
 // Patience bounds every wait. It is generous because tests share a loaded machine, and only a
@@ -124,21 +122,5 @@ func answers200(url string) func() error {
 			return fmt.Errorf("%s answers %s", url, resp.Status)
 		}
 		return nil
-	}
-}
-
-// Must ends the test if there is an error.
-func Must(t T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-// Same ends the test unless the two are equal. A nil slice or map is not an empty one.
-func Same(t T, want, got any) {
-	t.Helper()
-	if !cmp.Equal(want, got) {
-		t.Fatalf("(-want +got)\n%.3000s", cmp.Diff(want, got))
 	}
 }

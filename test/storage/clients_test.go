@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -10,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,26 +17,6 @@ import (
 	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same(t testing.TB, want, got any) {
-	t.Helper()
-	if !cmp.Equal(want, got) {
-		t.Fatalf("(-want +got)\n%.3000s", cmp.Diff(want, got))
-	}
-}
-
-func patiently(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
 
 // dev is `millrace dev` in this process, with its requests to the bucket counted.
 type dev struct {
@@ -62,7 +40,7 @@ func tryDev(t testing.TB, dir string) (d dev, err error) {
 func startDev(t testing.TB, dir string) dev {
 	t.Helper()
 	d, err := tryDev(t, dir)
-	must(t, err)
+	rig.Must(t, err)
 	return d
 }
 
@@ -92,7 +70,7 @@ func connect(t testing.TB, addr string, options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(strings.Split(addr, ",")...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MetadataMinAge(100 * time.Millisecond),
 	}, options...)...)
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -104,8 +82,8 @@ func createTopic(t testing.TB, addr, topic string, partitions int32, configs ...
 		name, value, _ := strings.Cut(config, "=")
 		settings[name] = &value
 	}
-	_, err := kadm.NewClient(connect(t, addr)).CreateTopic(patiently(t), partitions, 1, settings, topic)
-	must(t, err)
+	_, err := kadm.NewClient(connect(t, addr)).CreateTopic(rig.Patiently(t), partitions, 1, settings, topic)
+	rig.Must(t, err)
 }
 
 // jsonValue returns about 1 KiB that compresses as JSON does, and begins with a label.
@@ -131,7 +109,7 @@ func see(r *kgo.Record) seen {
 // readAll returns a partition's committed records.
 func readAll(t testing.TB, addr, topic string, partition int32) (records []seen) {
 	t.Helper()
-	ctx := patiently(t)
+	ctx := rig.Patiently(t)
 	client := connect(t, addr, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().AtStart()}}))
 	defer client.Close()
@@ -148,7 +126,7 @@ func readAll(t testing.TB, addr, topic string, partition int32) (records []seen)
 	})
 	for next := int64(0); next < end.Offset; {
 		fetches := client.PollFetches(ctx)
-		must(t, fetches.Err())
+		rig.Must(t, fetches.Err())
 		for r := range fetches.RecordsAll() {
 			if next = r.Offset + 1; !r.Attrs.IsControl() && r.Offset < end.Offset {
 				records = append(records, see(r))
@@ -161,7 +139,7 @@ func readAll(t testing.TB, addr, topic string, partition int32) (records []seen)
 // writeTransactions has two producers interleave transactions of some 300 KiB in partition 0, of which
 // every third aborts. It calls between while both are open, and returns the committed records.
 func writeTransactions(t testing.TB, addr, topic string, rounds int, between func()) (committed []seen) {
-	ctx := patiently(t)
+	ctx := rig.Patiently(t)
 	producers := []*kgo.Client{
 		connect(t, addr, kgo.TransactionalID(topic+"-a"), kgo.TransactionTimeout(rig.Patience)),
 		connect(t, addr, kgo.TransactionalID(topic+"-b"), kgo.TransactionTimeout(rig.Patience), kgo.ProducerBatchCompression(kgo.Lz4Compression())),
@@ -170,7 +148,7 @@ func writeTransactions(t testing.TB, addr, topic string, rounds int, between fun
 	start := time.Now().Add(30 * time.Minute) // ahead of the markers' times, which a search by time would find too
 	for round := range rounds {
 		for p, producer := range producers {
-			must(t, producer.BeginTransaction())
+			rig.Must(t, producer.BeginTransaction())
 			var records []*kgo.Record
 			for i := range 300 {
 				serial := (2*round+p)*300 + i
@@ -178,7 +156,7 @@ func writeTransactions(t testing.TB, addr, topic string, rounds int, between fun
 					Topic: topic, Key: fmt.Append(nil, i), Value: jsonValue(fmt.Sprint(serial)), Timestamp: start.Add(time.Duration(serial) * time.Millisecond),
 				})
 			}
-			must(t, producer.ProduceSync(ctx, records...).FirstErr())
+			rig.Must(t, producer.ProduceSync(ctx, records...).FirstErr())
 			for _, r := range records {
 				if !aborts(round, p) {
 					committed = append(committed, see(r))
@@ -187,7 +165,7 @@ func writeTransactions(t testing.TB, addr, topic string, rounds int, between fun
 		}
 		between()
 		for p, producer := range producers {
-			must(t, producer.EndTransaction(ctx, kgo.TransactionEndTry(!aborts(round, p))))
+			rig.Must(t, producer.EndTransaction(ctx, kgo.TransactionEndTry(!aborts(round, p))))
 		}
 	}
 	return committed
@@ -195,12 +173,12 @@ func writeTransactions(t testing.TB, addr, topic string, rounds int, between fun
 
 // fetchOnce returns the batches that one fetch from partition 0 of topic t gives.
 func fetchOnce(t testing.TB, client *kgo.Client, offset int64) []byte {
-	topics, err := kadm.NewClient(client).ListTopics(patiently(t), "t")
-	must(t, err)
+	topics, err := kadm.NewClient(client).ListTopics(rig.Patiently(t), "t")
+	rig.Must(t, err)
 	request, from := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	from.FetchOffset, from.PartitionMaxBytes = offset, 1<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: "t", TopicID: topics["t"].ID, Partitions: []kmsg.FetchRequestTopicPartition{from}}}
-	response, err := request.RequestWith(patiently(t), client.SeedBrokers()[0])
-	must(t, err)
+	response, err := request.RequestWith(rig.Patiently(t), client.SeedBrokers()[0])
+	rig.Must(t, err)
 	return response.Topics[0].Partitions[0].RecordBatches
 }

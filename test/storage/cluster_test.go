@@ -56,7 +56,7 @@ func (l *load) records(partition int32) []seen {
 
 func objectsUnder(t testing.TB, store *rig.MinIO, prefix string) (last string, count int) {
 	for object := range store.Client.ListObjectsIter(t.Context(), rig.Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
-		must(t, object.Err)
+		rig.Must(t, object.Err)
 		last, count = object.Key, count+1
 	}
 	return last, count
@@ -87,7 +87,7 @@ func TestAgentsKilledWhileTheySeal(t *testing.T) {
 	l.stop()
 	for partition := range int32(loadPartitions) {
 		want, got := l.records(partition), readAll(t, agents[1].Addr, "t", partition)
-		same(t, want, got[:min(len(want), len(got))])
+		rig.Same(t, want, got[:min(len(want), len(got))])
 	}
 	if out := rig.Run(t, rig.Millrace(t, "verify", "--etcd", etcd.URLs(), "--store", store.StoreURL("c"))); !strings.Contains(out, " 0 problems") {
 		t.Error(out)
@@ -96,14 +96,14 @@ func TestAgentsKilledWhileTheySeal(t *testing.T) {
 
 func TestRecoveryAfterEtcdIsLostUnderLoad(t *testing.T) {
 	t.Parallel()
-	ctx, etcd, store := patiently(t), rig.StartEtcd(t, 1), rig.StartMinIO(t)
+	ctx, etcd, store := rig.Patiently(t), rig.StartEtcd(t, 1), rig.StartMinIO(t)
 	url := store.StoreURL("c")
 	agents := []*rig.Agent{rig.StartAgent(t, etcd.URLs(), url), rig.StartAgent(t, etcd.URLs(), url)}
 	createTopic(t, agents[0].Addr, "t", loadPartitions, "segment.bytes=1048576", "retention.ms=-1")
 	createTopic(t, agents[0].Addr, "quiet", 2, "cleanup.policy=compact")
 	var offsets kadm.Offsets
 	offsets.AddOffset("t", 1, 42, -1)
-	must(t, kadm.NewClient(connect(t, agents[0].Addr)).CommitAllOffsets(ctx, "group", offsets))
+	rig.Must(t, kadm.NewClient(connect(t, agents[0].Addr)).CommitAllOffsets(ctx, "group", offsets))
 	l := startLoad(t, agents[0].Addr, agents[1].Addr)
 	awaitMoreSegments(t, store)
 	for range 2 { // the first may have begun before the commit
@@ -122,7 +122,7 @@ func TestRecoveryAfterEtcdIsLostUnderLoad(t *testing.T) {
 	}
 	createTopic(t, agents[0].Addr, "late", 1, "retention.bytes=123456789")
 	late := &kgo.Record{Topic: "late", Value: []byte("just-in-time")}
-	must(t, connect(t, agents[0].Addr).ProduceSync(ctx, late).FirstErr())
+	rig.Must(t, connect(t, agents[0].Addr).ProduceSync(ctx, late).FirstErr())
 	for _, process := range []*rig.Process{etcd.Members[0].Process, agents[0].Process, agents[1].Process} {
 		process.Kill()
 	}
@@ -138,22 +138,22 @@ func TestRecoveryAfterEtcdIsLostUnderLoad(t *testing.T) {
 	for partition := range int32(loadPartitions) {
 		// One idempotent producer wrote them all, so they even keep their offsets.
 		want, got := l.records(partition), readAll(t, addr, "t", partition)
-		same(t, want, got[:min(len(want), len(got))])
+		rig.Same(t, want, got[:min(len(want), len(got))])
 	}
-	same(t, []seen{see(late)}, readAll(t, addr, "late", 0))
+	rig.Same(t, []seen{see(late)}, readAll(t, addr, "late", 0))
 	admin := kadm.NewClient(connect(t, addr))
-	committed, err := admin.FetchOffsets(patiently(t), "group")
-	must(t, err)
-	same(t, int64(42), committed["t"][1].At)
-	described, err := admin.DescribeTopicConfigs(patiently(t), "quiet", "late")
-	must(t, err)
+	committed, err := admin.FetchOffsets(rig.Patiently(t), "group")
+	rig.Must(t, err)
+	rig.Same(t, int64(42), committed["t"][1].At)
+	described, err := admin.DescribeTopicConfigs(rig.Patiently(t), "quiet", "late")
+	rig.Must(t, err)
 	configs := map[string]string{}
 	for _, topic := range described {
 		for _, config := range topic.Configs {
 			configs[topic.Name+" "+config.Key] = config.MaybeValue()
 		}
 	}
-	same(t, []string{"compact", "123456789"}, []string{configs["quiet cleanup.policy"], configs["late retention.bytes"]})
-	must(t, connect(t, addr).ProduceSync(patiently(t), &kgo.Record{Topic: "t"}).FirstErr())
+	rig.Same(t, []string{"compact", "123456789"}, []string{configs["quiet cleanup.policy"], configs["late retention.bytes"]})
+	rig.Must(t, connect(t, addr).ProduceSync(rig.Patiently(t), &kgo.Record{Topic: "t"}).FirstErr())
 	rig.Run(t, rig.Millrace(t, "verify", "--etcd", empty.URLs(), "--store", url))
 }

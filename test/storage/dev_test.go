@@ -24,21 +24,21 @@ func TestConsumersSeeTheSameBeforeDuringAndAfterSealing(t *testing.T) {
 	var during [][]seen
 	want := writeTransactions(t, d.Addr(), "t", 12, func() { during = append(during, readAll(t, d.Addr(), "t", 0)) })
 	for _, got := range during[1:] {
-		same(t, want[:len(got)], got)
+		rig.Same(t, want[:len(got)], got)
 	}
 	awaitAllSealed(t, dir)
-	must(t, d.Close())
+	rig.Must(t, d.Close())
 
 	d = startDev(t, dir) // with a cold cache
 	admin := kadm.NewClient(connect(t, d.Addr()))
 	target := want[len(want)/2]
-	found, err := admin.ListOffsetsAfterMilli(patiently(t), target.Timestamp, "t")
-	must(t, err)
-	same(t, target.Offset, found["t"][0].Offset)
-	same(t, want, readAll(t, d.Addr(), "t", 0))
+	found, err := admin.ListOffsetsAfterMilli(rig.Patiently(t), target.Timestamp, "t")
+	rig.Must(t, err)
+	rig.Same(t, target.Offset, found["t"][0].Offset)
+	rig.Same(t, want, readAll(t, d.Addr(), "t", 0))
 
-	_, err = admin.DeleteTopic(patiently(t), "t")
-	must(t, err)
+	_, err = admin.DeleteTopic(rig.Patiently(t), "t")
+	rig.Must(t, err)
 	rig.Eventually(t, "the bucket to be freed", func() error {
 		if left := stored(dir, "/topics/"); len(left) > 0 {
 			return errors.New(left[0])
@@ -53,7 +53,7 @@ func TestReaderGetsPastATailThatCompactionEmptied(t *testing.T) {
 	createTopic(t, d.Addr(), "t", 1, "cleanup.policy=compact", "segment.ms=1", "delete.retention.ms=0", "min.cleanable.dirty.ratio=0")
 	producer := connect(t, d.Addr(), kgo.DefaultProduceTopic("t"))
 	for _, r := range []*kgo.Record{kgo.KeyStringRecord("kept", "v"), kgo.KeyStringRecord("gone", "v"), {Key: []byte("gone")}} {
-		must(t, producer.ProduceSync(patiently(t), r).FirstErr())
+		rig.Must(t, producer.ProduceSync(rig.Patiently(t), r).FirstErr())
 	}
 	rig.Eventually(t, "the tombstone to go", func() error {
 		if batches := fetchOnce(t, producer, 1); len(batches) != 61 { // one batch without records
@@ -62,28 +62,28 @@ func TestReaderGetsPastATailThatCompactionEmptied(t *testing.T) {
 		return nil
 	})
 	last := kgo.KeyStringRecord("last", "v")
-	must(t, producer.ProduceSync(patiently(t), last).FirstErr())
+	rig.Must(t, producer.ProduceSync(rig.Patiently(t), last).FirstErr())
 	got := readAll(t, d.Addr(), "t", 0)
-	same(t, []seen{see(last)}, got[1:])
+	rig.Same(t, []seen{see(last)}, got[1:])
 }
 
 func TestEtcdFromAnOldSnapshotIsRefused(t *testing.T) {
 	t.Parallel()
 	dir, snapshot := t.TempDir(), t.TempDir()
 	etcd := filepath.Join(dir, "etcd")
-	must(t, startDev(t, dir).Close())
-	must(t, os.CopyFS(snapshot, os.DirFS(etcd)))
+	rig.Must(t, startDev(t, dir).Close())
+	rig.Must(t, os.CopyFS(snapshot, os.DirFS(etcd)))
 	d := startDev(t, dir)
 	createTopic(t, d.Addr(), "t", 1)
-	must(t, connect(t, d.Addr()).ProduceSync(patiently(t), &kgo.Record{Topic: "t"}).FirstErr())
-	must(t, d.Close())
+	rig.Must(t, connect(t, d.Addr()).ProduceSync(rig.Patiently(t), &kgo.Record{Topic: "t"}).FirstErr())
+	rig.Must(t, d.Close())
 
-	must(t, errors.Join(os.RemoveAll(etcd), os.CopyFS(etcd, os.DirFS(snapshot))))
+	rig.Must(t, errors.Join(os.RemoveAll(etcd), os.CopyFS(etcd, os.DirFS(snapshot))))
 	before := stored(dir, "/")
 	if _, err := tryDev(t, dir); err == nil || !strings.Contains(err.Error(), "millrace recover") {
 		t.Fatalf("got %v", err)
 	}
-	same(t, before, stored(dir, "/"))
+	rig.Same(t, before, stored(dir, "/"))
 }
 
 // BenchmarkColdRead reads 1 GiB of one partition through an agent that has just started.
@@ -96,7 +96,7 @@ func BenchmarkColdRead(b *testing.B) {
 	for range records {
 		producer.Produce(b.Context(), kgo.SliceRecord(slices.Grow(jsonValue(""), 1024)[:1024]), nil)
 	}
-	must(b, producer.Flush(b.Context()))
+	rig.Must(b, producer.Flush(b.Context()))
 	rig.Eventually(b, "the full segments", func() error {
 		if len(stored(dir, ".timeindex")) < 7 { // each runs a little over 128 MiB, so the eighth stays unsealed
 			return errors.New("fewer are sealed")
@@ -105,10 +105,10 @@ func BenchmarkColdRead(b *testing.B) {
 	})
 	for b.Loop() {
 		b.StopTimer()
-		must(b, d.Close())
+		rig.Must(b, d.Close())
 		d = startDev(b, dir)
 		b.StartTimer()
-		same(b, records, len(readAll(b, d.Addr(), "t", 0)))
+		rig.Same(b, records, len(readAll(b, d.Addr(), "t", 0)))
 	}
 	b.SetBytes(records << 10)
 	gets := d.bucket.Count(objectstore.OpGet)

@@ -27,7 +27,7 @@ func dumpLog(t *testing.T, compacted bool, dirs ...string) string {
 	for _, dir := range dirs {
 		for _, pattern := range []string{"*.log", "*index"} {
 			matches, err := filepath.Glob(filepath.Join(dir, pattern))
-			must(t, err)
+			rig.Must(t, err)
 			files = append(files, matches...)
 		}
 	}
@@ -52,13 +52,13 @@ func TestKafkaReadsOurSegmentsAndExports(t *testing.T) {
 	awaitAllSealed(t, dir)
 	createTopic(t, d.Addr(), "young", 1)
 	young := writeTransactions(t, d.Addr(), "young", 2, func() {})
-	must(t, d.Close())
+	rig.Must(t, d.Close())
 
 	segments := map[bool][]string{} // by whether they are compacted
 	for _, log := range stored(dir, ".log.zst") {
 		if len(stored(dir, strings.TrimSuffix(log[len(dir):], ".log.zst")+".timeindex")) == 1 { // not one that the stop cut short
 			copied := t.TempDir()
-			must(t, os.CopyFS(copied, os.DirFS(filepath.Dir(log))))
+			rig.Must(t, os.CopyFS(copied, os.DirFS(filepath.Dir(log))))
 			rig.Run(t, rig.Command(t, "zstd", "-q", "-d", filepath.Join(copied, filepath.Base(log))))
 			compacted := strings.Contains(log[len(dir):], "keyed")
 			segments[compacted] = append(segments[compacted], copied)
@@ -87,18 +87,18 @@ func TestKafkaReadsOurSegmentsAndExports(t *testing.T) {
 	for topic, export := range exports {
 		rig.Run(t, rig.Millrace(t, "segment", "export", topic, "0", export, "--store", "file://"+filepath.Join(dir, "bucket")))
 		empty, err := filepath.Glob(filepath.Join(logs, topic+"-0", "0*"))
-		must(t, err)
+		rig.Must(t, err)
 		for _, path := range empty {
-			must(t, os.Remove(path))
+			rig.Must(t, os.Remove(path))
 		}
-		must(t, os.CopyFS(filepath.Join(logs, topic+"-0"), os.DirFS(export)))
+		rig.Must(t, os.CopyFS(filepath.Join(logs, topic+"-0"), os.DirFS(export)))
 	}
 	dumpLog(t, false, exports["t"], exports["young"])
 	kafka.Restart()
-	same(t, want, readAll(t, kafka.Addr, "t", 0))
-	same(t, young, readAll(t, kafka.Addr, "young", 0))
+	rig.Same(t, want, readAll(t, kafka.Addr, "t", 0))
+	rig.Same(t, young, readAll(t, kafka.Addr, "young", 0))
 	target := want[len(want)/2]
-	found, err := kadm.NewClient(connect(t, kafka.Addr)).ListOffsetsAfterMilli(patiently(t), target.Timestamp, "t")
-	must(t, err)
-	same(t, target.Offset, found["t"][0].Offset)
+	found, err := kadm.NewClient(connect(t, kafka.Addr)).ListOffsetsAfterMilli(rig.Patiently(t), target.Timestamp, "t")
+	rig.Must(t, err)
+	rig.Same(t, target.Offset, found["t"][0].Offset)
 }

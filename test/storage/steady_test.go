@@ -67,11 +67,11 @@ func BenchmarkSteadyCluster(b *testing.B) {
 
 func scrape(b *testing.B, a *rig.Agent) map[string]float64 {
 	response, err := http.Get("http://" + a.HTTP + "/metrics")
-	must(b, err)
+	rig.Must(b, err)
 	defer func() { _ = response.Body.Close() }()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
-	must(b, err)
+	rig.Must(b, err)
 	gauges := map[string]float64{}
 	for name, family := range families {
 		gauges[name] = family.Metric[0].GetGauge().GetValue()

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/sdk"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestTopicLife(t *testing.T) {
@@ -29,7 +30,7 @@ func TestTopicLife(t *testing.T) {
 		Config     []sdk.ConfigEntry
 	}
 	s.decode("topic describe $T --json", &described)
-	equal(t, []int64{described.Partitions[2].Start, described.Partitions[2].End, int64(len(described.Config))}, []int64{2, 3, 2})
+	rig.Same(t, []int64{2, 3, 2}, []int64{described.Partitions[2].Start, described.Partitions[2].End, int64(len(described.Config))})
 
 	for _, answer := range []string{"\n", "no\n", ""} {
 		s.onTerminal().typing(answer).fails(1, "topic delete $T", "Delete topic $T and all its records? [y/N]", "nothing was changed")
@@ -65,7 +66,7 @@ func TestGroupLife(t *testing.T) {
 	contains(t, s.ok("group describe $T"), "millrace-cli")
 	s.fails(1, "group delete $T", "stop its consumers")
 	interrupt()
-	equal(t, <-printed, "c\nd\n")
+	rig.Same(t, "c\nd\n", <-printed)
 
 	s.prints("group delete $T", "Deleted group $T.")
 	s.fails(1, "group describe $T", "does not exist")
@@ -75,15 +76,18 @@ func TestStatus(t *testing.T) {
 	s := newShell(t)
 	s.ok("topic create $T --partitions 1")
 	producer, err := sdk.NewProducer(sdk.Bytes(), sdk.Bytes(), sdk.Brokers(broker.Addr()), sdk.TransactionalID(s.name+"\x1b[2J"))
-	equal(t, err, nil)
-	equal(t, producer.Transact(s.ctx, func(tx *sdk.Tx[[]byte, []byte]) error {
-		equal(t, tx.Send(s.ctx, rawMessage{Topic: s.name}), nil)
-		equal(t, producer.Flush(s.ctx), nil)
-		contains(t, squeeze(s.ok("status")), broker.Addr(), `$T\x1b[2J Ongoing`)
-		s.prints("consume $T --until-end") // it is not committed
-		return nil
-	}), nil)
-	equal(t, producer.Close(), nil)
+	rig.Same(t, nil, err)
+	rig.Same(t,
+
+		nil, producer.Transact(s.ctx, func(tx *sdk.Tx[[]byte, []byte]) error {
+			rig.Same(t, nil, tx.Send(s.ctx, rawMessage{Topic: s.name}))
+			rig.Same(t, nil, producer.Flush(s.ctx))
+			contains(t, squeeze(s.ok("status")), broker.Addr(), `$T\x1b[2J Ongoing`)
+			s.prints("consume $T --until-end")
+			return nil
+		}))
+
+	rig.Same(t, nil, producer.Close())
 
 	var status struct{ Agents []agentStatus }
 	s.decode("status --json", &status)
@@ -102,10 +106,10 @@ func TestVersionAndCompletion(t *testing.T) {
 func TestNoBrokerIsOneLine(t *testing.T) {
 	s := newShell(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	equal(t, err, nil)
+	rig.Same(t, nil, err)
 	// It never answers, and then it is gone.
 	s.fails(1, "topic list --brokers "+listener.Addr().String(), "--brokers")
-	equal(t, listener.Close(), nil)
+	rig.Same(t, nil, listener.Close())
 	for _, command := range []string{"topic list", "produce t", "consume t", "group list", "status", "user list", "acl list", "bench"} {
 		s.fails(1, command+" --brokers "+listener.Addr().String(), listener.Addr().String(), "--brokers")
 	}
@@ -152,13 +156,13 @@ func TestACLFlags(t *testing.T) {
 	} {
 		var flags aclFlags
 		verb, args, _ := strings.Cut(line, " ")
-		equal(t, flags.addTo(newRoot()).ParseFlags(strings.Fields(args)), nil)
-		equal(t, flags.choose(verb), nil)
+		rig.Same(t, nil, flags.addTo(newRoot()).ParseFlags(strings.Fields(args)))
+		rig.Same(t, nil, flags.choose(verb))
 		var got []string
 		for _, a := range flags.selected {
 			got = append(got, squeeze(strings.Join([]string{a.Principal, a.Host, a.Resource, a.Name, a.Pattern, a.Operation, a.Permission}, " ")))
 		}
-		equal(t, strings.Join(got, ","), want)
+		rig.Same(t, want, strings.Join(got, ","))
 	}
 }
 
@@ -169,11 +173,11 @@ func TestReadPassword(t *testing.T) {
 	}
 	for _, source := range [][2]string{{" p w \n", ""}, {" p w ", "-"}, {"", s.file("\ufeff p w \r\nnotes\r\n")}} {
 		password, err := from(source[0], source[1])
-		equal(t, err, nil)
-		equal(t, password, " p w ")
+		rig.Same(t, nil, err)
+		rig.Same(t, " p w ", password)
 	}
 	for _, bad := range []string{"", "\n", strings.Repeat("x", 10_000)} {
 		_, err := from(bad, "")
-		equal(t, err != nil, true)
+		rig.Same(t, true, err != nil)
 	}
 }

@@ -6,14 +6,16 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestBench(t *testing.T) {
 	s := newShell(t)
 	var report benchReport
 	s.decode("bench --rate 200 --duration 500ms --partitions 3 --json", &report)
-	equal(t, []int64{report.Records, report.Checked, int64(report.Partitions)}, []int64{100, 100, 3})
-	equal(t, report.Produce.Seconds >= 0.495 && report.Ack.P50 > 0 && report.EndToEnd.Max >= report.EndToEnd.P50, true)
+	rig.Same(t, []int64{100, 100, 3}, []int64{report.Records, report.Checked, int64(report.Partitions)})
+	rig.Same(t, true, report.Produce.Seconds >= 0.495 && report.Ack.P50 > 0 && report.EndToEnd.Max >= report.EndToEnd.P50)
 
 	// Earlier records in a topic are left alone, and not mistaken for this run's.
 	s.ok("topic create $T --partitions 2")
@@ -35,7 +37,7 @@ func TestBenchNoticesWrongRecords(t *testing.T) {
 		c := checker{payloads: p, seen: make([]int64, 2)}
 		for _, r := range []rawRecord{at(1, 1), at(0, 0), at(0, 2)} {
 			due, ours, err := c.check(r)
-			equal(t, []any{due, ours, err}, []any{time.Second, true, nil})
+			rig.Same(t, []any{time.Second, true, nil}, []any{due, ours, err})
 		}
 		_, _, err := c.check(last)
 		if err == nil {

@@ -13,15 +13,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/sdk/millracetest"
+	"github.com/millrace/millrace/test/rig"
 )
-
-// patience bounds every command, generously, for loaded machines.
-const patience = 90 * time.Second
 
 var broker *millracetest.Broker
 
@@ -89,7 +86,7 @@ func (s shell) run(line string) (code int, stdout, stderr string) {
 	if s.out != nil {
 		root.SetOut(s.out)
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	ctx, cancel := context.WithTimeout(s.ctx, rig.Patience)
 	defer cancel()
 	code = cli.Execute(ctx, root)
 	if ctx.Err() == context.DeadlineExceeded {
@@ -110,7 +107,7 @@ func (s shell) ok(line string) string {
 // prints compares the output with runs of spaces taken as one.
 func (s shell) prints(line string, want ...string) {
 	s.Helper()
-	equal(s.T, squeeze(s.ok(line)), strings.Join(want, "\n"))
+	rig.Same(s.T, strings.Join(want, "\n"), squeeze(s.ok(line)))
 }
 
 func squeeze(text string) string {
@@ -140,7 +137,7 @@ func (s shell) decode(line string, into any) {
 // eventually waits for output, since Kafka shows some changes only a moment after acknowledging them.
 func (s shell) eventually(line, part string) {
 	s.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(rig.Patience); ; time.Sleep(20 * time.Millisecond) {
 		_, out, errs := s.run(line)
 		if strings.Contains(squeeze(out+errs), part) {
 			return
@@ -157,13 +154,6 @@ func (s shell) file(content string) string {
 		s.Fatal(err)
 	}
 	return path
-}
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("-want +got:\n%s", diff)
-	}
 }
 
 func contains(t *testing.T, text string, parts ...string) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 var rewrite = flag.Bool("rewrite", false, "regenerate the reference in docs/cli.md")
@@ -41,13 +43,13 @@ func TestManualListsEveryFlag(t *testing.T) {
 		fmt.Fprintf(&reference, "\n```text\n%s```\n", own.FlagUsages())
 	}
 	manual, err := os.ReadFile(manualPath)
-	equal(t, err, nil)
+	rig.Same(t, nil, err)
 	prose, listed, _ := strings.Cut(string(manual), referenceMarker)
 	if *rewrite {
-		equal(t, os.WriteFile(manualPath, []byte(prose+referenceMarker+reference.String()), 0o600), nil)
+		rig.Same(t, nil, os.WriteFile(manualPath, []byte(prose+referenceMarker+reference.String()), 0o600))
 		return
 	}
-	equal(t, listed, reference.String())
+	rig.Same(t, reference.String(), listed)
 }
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
@@ -57,10 +59,10 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			for _, call := range strings.Split(line, "millrace ")[1:] {
 				call, _, _ = strings.Cut(call, "|")
 				found, args, err := newRoot().Find(strings.Fields(call))
-				equal(t, err, nil)
-				equal(t, found.ParseFlags(args), nil)
-				equal(t, found.ValidateArgs(found.Flags().Args()), nil)
-				equal(t, found.ValidateRequiredFlags(), nil)
+				rig.Same(t, nil, err)
+				rig.Same(t, nil, found.ParseFlags(args))
+				rig.Same(t, nil, found.ValidateArgs(found.Flags().Args()))
+				rig.Same(t, nil, found.ValidateRequiredFlags())
 			}
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestEveryKindOfTextFileGivesTheSameRecords(t *testing.T) {
@@ -19,7 +21,7 @@ func TestEveryKindOfTextFileGivesTheSameRecords(t *testing.T) {
 	clean := "é\tone\n\ttwo\nk\t" + strings.Repeat("long", 100_000) + "\nlast\t\n"
 	utf16 := func(order unicode.Endianness) string {
 		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
-		equal(t, err, nil)
+		rig.Same(t, nil, err)
 		return encoded
 	}
 	for i, content := range []string{
@@ -39,7 +41,7 @@ func TestLineEndsSplitAcrossReads(t *testing.T) {
 	for scanner := scanLines(iotest.OneByteReader(strings.NewReader("a\r\n\r\nb\rc\n\xffd\r\n"))); scanner.Scan(); {
 		got = append(got, scanner.Text())
 	}
-	equal(t, got, []string{"a", "", "b", "c", "\xffd"})
+	rig.Same(t, []string{"a", "", "b", "c", "\xffd"}, got)
 }
 
 func TestJSONSurvivesARoundTrip(t *testing.T) {
@@ -53,20 +55,20 @@ func TestJSONSurvivesARoundTrip(t *testing.T) {
 {"key": 7, "value": "<\n\u0000\u009b\u202e>", "timestamp": 1769846404000}`).ok("produce $T --format json --partition 2")
 
 	printed := s.ok("consume $T --until-end --format json")
-	equal(t, strings.ReplaceAll(printed, `{"topic":"$T","partition":2,`, ""),
-		`"offset":0,"timestamp":1769846400500,"key":"k","value":"{\"n\":1.50}","headers":[{"key":"a","value":null},{"key":"b","value":"2"}]}
+	rig.Same(t, `"offset":0,"timestamp":1769846400500,"key":"k","value":"{\"n\":1.50}","headers":[{"key":"a","value":null},{"key":"b","value":"2"}]}
 "offset":1,"timestamp":1769846401000,"key":"","value":""}
 "offset":2,"timestamp":1769846402000,"key_base64":"/wA=","value_base64":"AP8K","headers":[{"key":"h","value_base64":"/w=="},{"key":"h","value":""}]}
 "offset":3,"timestamp":1769846403000,"key":null,"value":null}
 "offset":4,"timestamp":1769846404000,"key":"7","value":"<\n\u0000\u009b\u202e>"}
-`)
-	s.typing(printed).ok("produce $T-copy --format json --keep-partitions")
-	equal(t, s.ok("consume $T-copy --until-end --format json"), strings.ReplaceAll(printed, "$T", "$T-copy"))
+`, strings.ReplaceAll(printed, `{"topic":"$T","partition":2,`, ""))
 
-	equal(t, s.ok("consume $T --from 2026-01-31T08:00:03.5Z --max 1"), "<\n\x00\u009b\u202e>\n")
-	equal(t, s.onTerminal().ok("consume $T --from 4 --partition 2 --max 1"), `<\n\x00\u009b\u202e>`+"\n")
-	equal(t, s.ok("consume $T --partition 0,1 --until-end"), "")
-	equal(t, s.ok("consume $T --from latest --until-end"), "")
+	s.typing(printed).ok("produce $T-copy --format json --keep-partitions")
+	rig.Same(t, strings.ReplaceAll(printed, "$T", "$T-copy"), s.ok("consume $T-copy --until-end --format json"))
+
+	rig.Same(t, "<\n\x00\u009b\u202e>\n", s.ok("consume $T --from 2026-01-31T08:00:03.5Z --max 1"))
+	rig.Same(t, `<\n\x00\u009b\u202e>`+"\n", s.onTerminal().ok("consume $T --from 4 --partition 2 --max 1"))
+	rig.Same(t, "", s.ok("consume $T --partition 0,1 --until-end"))
+	rig.Same(t, "", s.ok("consume $T --from latest --until-end"))
 	s.typing("fresh").ok("produce $T")
 	s.prints("consume $T --from 1h --until-end", "fresh")
 	s.fails(1, "consume $T --partition 3", "no partition 3")
@@ -94,7 +96,7 @@ func TestABadLineIsNamed(t *testing.T) {
 	for _, c := range cases {
 		s.typing(good+"\n"+good+c[1]+"\n"+good).fails(1, "produce $T "+c[0], "line 4: ", c[2], "; 2 records already sent\n")
 	}
-	equal(t, strings.Count(s.ok("consume $T --until-end"), "\n"), 2*len(cases))
+	rig.Same(t, 2*len(cases), strings.Count(s.ok("consume $T --until-end"), "\n"))
 	s.typing(strings.Repeat("x", 2<<20)).fails(1, "produce $T", "line 1: ", "max.message.bytes", "0 records already sent")
 	s.fails(1, "produce $T "+s.TempDir(), "directory")
 }
@@ -111,7 +113,7 @@ func TestProduceSendsAsItReadsAndCanBeInterrupted(t *testing.T) {
 	done := make(chan struct{})
 	go func() { defer close(done); producing.fails(1, "produce $T", "interrupted; 1 record already sent") }()
 	_, err := io.WriteString(typing, "a\n")
-	equal(t, err, nil)
+	rig.Same(t, nil, err)
 	s.prints("consume $T --max 1", "a")
 	interrupt()
 	<-done
@@ -121,9 +123,9 @@ func TestProgressShowsOnATerminalOnly(t *testing.T) {
 	s := newShell(t)
 	line := "produce $T " + s.file("a\n")
 	_, _, errs := s.onTerminal().run(line)
-	equal(t, regexp.MustCompile(`\[[= ]+\] +\d+% .*sent`).MatchString(errs), true)
+	rig.Same(t, true, regexp.MustCompile(`\[[= ]+\] +\d+% .*sent`).MatchString(errs))
 	_, _, errs = s.run(line)
-	equal(t, errs, "Sent 1 record to $T.\n")
+	rig.Same(t, "Sent 1 record to $T.\n", errs)
 }
 
 type fullDisk struct{}

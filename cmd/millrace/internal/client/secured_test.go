@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/agent"
+	"github.com/millrace/millrace/test/rig"
 )
 
 func TestUsersAndACLs(t *testing.T) {
@@ -14,8 +15,8 @@ func TestUsersAndACLs(t *testing.T) {
 	cfg.Listen, cfg.HTTP = []string{"127.0.0.1:0"}, ""
 	cfg.Security = agent.SecurityConfig{SASL: true, Superusers: []string{"root"}, SuperuserPassword: "root's"}
 	secured, err := agent.Start(s.ctx, cfg)
-	equal(t, err, nil)
-	defer func() { equal(t, secured.Close(), nil) }()
+	rig.Same(t, nil, err)
+	defer func() { rig.Same(t, nil, secured.Close()) }()
 	as := func(user, password string) string {
 		return " --brokers " + secured.Addr() + " --client-config " + s.file(fmt.Sprintf(`security.protocol=SASL_PLAINTEXT
 sasl.mechanism=SCRAM-SHA-512
@@ -51,7 +52,7 @@ sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule require
 
 	s.ok("user password ada --password-file " + s.file("second\r\n") + root)
 	code, _, errs := s.run("topic list" + ada)
-	equal(t, code == 1 && strings.Contains(errs, "check the login") && !strings.Contains(errs, "first"), true)
+	rig.Same(t, true, code == 1 && strings.Contains(errs, "check the login") && !strings.Contains(errs, "first"))
 	s.ok("topic list" + as("ada", "second"))
 	s.prints("user delete ada"+root, "Deleted user ada.")
 	s.fails(1, "topic list"+as("ada", "second"), "check the login")

@@ -18,13 +18,6 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // expect runs a command, and checks its exit code and that it prints each of the texts.
 func expect(t *testing.T, code int, args []string, texts ...string) (stdout string) {
 	t.Helper()
@@ -60,19 +53,19 @@ func stoppedDev(t *testing.T) string {
 	config := agent.DevConfig(dir)
 	config.Listen, config.HTTP = []string{"127.0.0.1:0"}, ""
 	a, err := agent.Start(t.Context(), config)
-	must(t, err)
-	defer func() { must(t, a.Close()) }()
+	rig.Must(t, err)
+	defer func() { rig.Must(t, a.Close()) }()
 	client, err := kgo.NewClient(kgo.SeedBrokers(a.Addr()), kgo.TransactionalID("t"))
-	must(t, err)
+	rig.Must(t, err)
 	defer client.Close()
 	for _, topic := range []string{"sealed", "young"} {
 		age := map[string]string{"sealed": "1", "young": "999999999"}[topic]
 		_, err := kadm.NewClient(client).CreateTopic(t.Context(), 1, 1, map[string]*string{"segment.ms": &age}, topic)
-		must(t, errors.Join(err, client.BeginTransaction()))
-		must(t, client.ProduceSync(t.Context(), &kgo.Record{
+		rig.Must(t, errors.Join(err, client.BeginTransaction()))
+		rig.Must(t, client.ProduceSync(t.Context(), &kgo.Record{
 			Topic: topic, Key: []byte{0xff}, Value: []byte("red \x1b[31m"), Headers: []kgo.RecordHeader{{Key: "h"}},
 		}).FirstErr())
-		must(t, client.EndTransaction(t.Context(), kgo.TryAbort))
+		rig.Must(t, client.EndTransaction(t.Context(), kgo.TryAbort))
 	}
 	rig.Eventually(t, "a seal", func() error {
 		if find(dir, "topics/*/*/*/*.txnindex") == "" || find(dir, "intake/*01") != "" {
@@ -106,7 +99,7 @@ func TestCommands(t *testing.T) {
 		}
 		for name, content := range map[string]string{"empty": "", "notes.txt": "hello", "x.log.zst": "hello", "0.index": "hello"} {
 			path := filepath.Join(t.TempDir(), name)
-			must(t, os.WriteFile(path, []byte(content), 0o600))
+			rig.Must(t, os.WriteFile(path, []byte(content), 0o600))
 			expect(t, cli.ExitFailure, dump(path), name, "damaged")
 		}
 		expect(t, cli.ExitUsage, dump(dir), "is not a file")
@@ -128,14 +121,14 @@ func TestCommands(t *testing.T) {
 		expect(t, cli.ExitUsage, []string{"recover"}, "--store")
 		expect(t, cli.ExitFailure, []string{"verify", "--store", "file://" + t.TempDir()}, "holds no cluster")
 		expect(t, cli.ExitFailure, recovery, "already holds cluster")
-		must(t, os.RemoveAll(filepath.Join(dir, "etcd")))
+		rig.Must(t, os.RemoveAll(filepath.Join(dir, "etcd")))
 		expect(t, cli.ExitFailure, []string{"verify", "--data", dir}, "millrace recover")
 		expect(t, 0, recovery, "incarnation 2: 2 topics")
 	})
 
 	t.Run("verify", func(t *testing.T) {
 		expect(t, 0, []string{"verify", "--data", dir}, "checked 1 of", "Checked 2 records", " 0 problems")
-		must(t, errors.Join(os.Remove(intake), os.Truncate(log, 30)))
+		rig.Must(t, errors.Join(os.Remove(intake), os.Truncate(log, 30)))
 		expect(t, cli.ExitFailure, []string{"verify", "--data", dir}, filepath.Base(intake), "it holds young/0 0-0", filepath.Base(log), "found 2 problems")
 	})
 }
