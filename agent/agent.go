@@ -47,10 +47,11 @@ type Agent struct {
 	log     *slog.Logger
 	metrics *metrics.Metrics
 
-	listeners         []net.Listener
-	addresses         []string
-	httpListener      net.Listener
-	kafkaTLS, httpTLS *tls.Config
+	listeners          []net.Listener
+	addresses          []string
+	httpListener       net.Listener
+	maxHTTPConnections int
+	kafkaTLS, httpTLS  *tls.Config
 
 	nameplate backup.Nameplate
 	journal   *metadata.Journal
@@ -134,6 +135,7 @@ func (a *Agent) undo() {
 // claim takes what the agent needs of this machine.
 func (a *Agent) claim(context.Context) (err error) {
 	c := &a.config
+	c.MaxConnections, a.maxHTTPConnections = connectionLimits(c.MaxConnections)
 	if a.kafkaTLS, a.httpTLS, err = c.Security.listenerTLS(a.log); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -299,5 +300,44 @@ func TestOffsetsExpireAsTheClusterOrTheirCommitSays(t *testing.T) {
 	})
 	if offset := committed("for an hour"); offset != 7 {
 		t.Fatalf("the offset that was to stay for an hour is %d", offset)
+	}
+}
+
+func TestAClientOfKafkaJSsKindGetsOneLeaderInItsZone(t *testing.T) {
+	f := newFleet(t)
+	var nodes []*node
+	for _, zone := range []string{"eu", "eu", "us"} {
+		nodes = append(nodes, f.start(func(c *agent.Config) { c.Zone = zone }))
+	}
+	nodes[0].createTopic("orders", 6)
+	leadersOf := func(n *node, clientID string, first kmsg.Request, version int16) map[int32]bool {
+		w, found := n.dial(), map[int32]bool{}
+		defer w.Close()
+		w.clientID = clientID
+		w.call(first)
+		for _, p := range w.call(&kmsg.MetadataRequest{Version: version}).(*kmsg.MetadataResponse).Topics[0].Partitions {
+			found[p.Leader] = true
+		}
+		return found
+	}
+	unnamed, named := &kmsg.ApiVersionsRequest{Version: 2}, &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "librdkafka", ClientSoftwareVersion: "1"}
+	for _, n := range nodes {
+		rig.Eventually(t, "other clients to get every agent", func() error {
+			if a, b := leadersOf(n, "app", named, 6), leadersOf(n, "app", unnamed, 7); len(a) != 3 || len(b) != 3 {
+				return fmt.Errorf("they get %v and %v", a, b)
+			}
+			return nil
+		})
+	}
+	chosen := map[int32]bool{}
+	for i := range 40 {
+		id := fmt.Sprint("app-", i, ",az=eu")
+		here, there := leadersOf(nodes[0], id, unnamed, 6), leadersOf(nodes[2], id, unnamed, 6)
+		if maps.Copy(chosen, here); len(here) != 1 || !maps.Equal(here, there) {
+			t.Fatalf("%s is given %v by one agent, and %v by another", id, here, there)
+		}
+	}
+	if local := leadersOf(nodes[0], "az=eu", named, 6); !maps.Equal(chosen, local) {
+		t.Fatalf("forty clients are given %v, where their zone has %v", chosen, local)
 	}
 }

@@ -6,8 +6,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/cookiejar"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,6 +25,8 @@ type browser struct {
 	*node
 	web  http.Client
 	host string
+	// user and password are for Basic authentication.
+	user, password string
 }
 
 func (n *node) browser() *browser {
@@ -36,7 +40,9 @@ func (b *browser) expect(target string, status int, words ...string) {
 	path, body, posts := strings.Cut(target, " ")
 	request, err := http.NewRequest(map[bool]string{false: "GET", true: "POST"}[posts], "http://"+b.HTTPAddr()+path, strings.NewReader(body))
 	rig.Must(b, err)
-	request.Host = b.host
+	if request.Host = b.host; b.user != "" {
+		request.SetBasicAuth(b.user, b.password)
+	}
 	request.Header.Set("Content-Type", "application/json")
 	response, err := b.web.Do(request)
 	rig.Must(b, err)
@@ -131,4 +137,22 @@ func TestTheConsoleShowsOtherAgentsLoad(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestEveryRouteTimesOutABodyThatNeverComes(t *testing.T) {
+	n := newFleet(t).start(func(c *agent.Config) { c.Pprof = true })
+	waiting := map[string]*wire{}
+	for _, route := range []string{"GET /healthz", "GET /readyz", "GET /metrics", "GET /", "GET /api/topics", "GET /debug/pprof/", "POST /api/login", "POST /api/logout", "PUT /nowhere"} {
+		for _, body := range []string{"Content-Length: 100", "Transfer-Encoding: chunked"} {
+			w := dial(t, n.HTTPAddr(), nil)
+			_, err := fmt.Fprintf(w, "%s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n%s\r\n\r\n", route, body)
+			rig.Must(t, errors.Join(err, w.SetReadDeadline(time.Now().Add(rig.Patience/2))))
+			waiting[route+" with "+body] = w
+		}
+	}
+	for name, w := range waiting {
+		if _, err := io.ReadAll(w); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("%s still waits", name)
+		}
+	}
 }

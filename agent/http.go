@@ -11,18 +11,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
 
 	"github.com/millrace/millrace/agent/internal/console"
 )
 
 const (
-	// httpHeaderTimeout, httpIdleTimeout and httpHeaderBytes bound what an HTTP client can hold.
-	httpHeaderTimeout = 10 * time.Second
-	httpIdleTimeout   = 2 * time.Minute
-	httpHeaderBytes   = 32 << 10
-	// maxConcurrentScrapes bounds /metrics, which needs no login.
-	maxConcurrentScrapes = 8
+	// These bound what an HTTP client can hold. httpReadTimeout is for a request's headers and body
+	// together, and a profile adds its own length to httpWriteTimeout.
+	httpReadTimeout  = 10 * time.Second
+	httpWriteTimeout = time.Minute
+	httpIdleTimeout  = 2 * time.Minute
+	httpHeaderBytes  = 32 << 10
 
 	// readinessTimeout is how long etcd and the bucket each have to answer /readyz.
 	readinessTimeout = 2 * time.Second
@@ -44,14 +44,15 @@ func (a *Agent) serveHTTP(context.Context) error {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes}))
-	mux.Handle("/", a.startConsole())
+	pages := a.startConsole()
+	mux.Handle("GET /metrics", pages.Scrapes())
+	mux.Handle("/", pages)
 
 	web := &http.Server{
-		Handler: mux, ReadHeaderTimeout: httpHeaderTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
+		Handler: mux, ReadTimeout: httpReadTimeout, WriteTimeout: httpWriteTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
 		ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelDebug),
 	}
-	listener := a.httpListener
+	listener := netutil.LimitListener(a.httpListener, a.maxHTTPConnections)
 	if a.httpTLS != nil {
 		listener = tls.NewListener(listener, a.httpTLS)
 	}
@@ -65,7 +66,7 @@ func (a *Agent) serveHTTP(context.Context) error {
 	return nil
 }
 
-func (a *Agent) startConsole() http.Handler {
+func (a *Agent) startConsole() *console.Console {
 	c := &a.config
 	hosts := append([]string{"localhost"}, c.HTTPHosts...)
 	for _, address := range append([]string{c.HTTP}, a.addresses...) {

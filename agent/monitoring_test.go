@@ -71,3 +71,28 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 		}
 	}
 }
+
+func TestMetricsNameNobodyAndCountNoStoredBytesWithoutALogin(t *testing.T) {
+	n := newFleet(t).start(withSASL)
+	root := as("root", rootPassword)
+	n.createTopic("payroll", 1, root)
+	n.commit("layoffs", "payroll", 0, root)
+	n.addUser("ada")
+	n.addUser("prometheus")
+	n.addACLs(kadm.NewACLs().Allow("User:prometheus").Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpDescribe))
+	public := []string{"millrace_session_healthy 1", `millrace_requests_total{api="Metadata"}`, "millrace_agent_info", "millrace_etcd_used_bytes", "go_goroutines"}
+	private := []string{"layoffs", "millrace_stored_bytes", "millrace_bucket_bytes_total", "millrace_cache_bytes", "millrace_produced_bytes_total",
+		"millrace_compaction_written_bytes_total", "millrace_journal_appended_bytes_total"}
+	hidden := append(slices.Clone(public), "!process_network")
+	for _, word := range private {
+		hidden = append(hidden, "!"+word)
+	}
+	b := n.browser()
+	b.expect("/metrics", 200, hidden...)
+	b.user, b.password = "ada", userPassword
+	b.expect("/metrics", 200, hidden...)
+	b.user = "prometheus"
+	b.expect("/metrics", 200, append(public, private...)...)
+	b.password = "mistyped"
+	b.expect("/metrics", 401, "!millrace_")
+}

@@ -177,18 +177,35 @@ func fetchFrame(offset int64) []byte {
 	}}})
 }
 
-// produceAnswer reads the error code of one answer to produceFrame.
-func produceAnswer(conn net.Conn) (int16, error) {
+// receive reads the answer to a request.
+func receive(conn net.Conn, response kmsg.Response) error {
 	var size [4]byte
 	if _, err := io.ReadFull(conn, size[:]); err != nil {
-		return 0, err
+		return err
 	}
 	body := make([]byte, binary.BigEndian.Uint32(size[:]))
 	if _, err := io.ReadFull(conn, body); err != nil {
-		return 0, err
+		return err
 	}
+	if body = body[4:]; response.IsFlexible() {
+		body = body[1:]
+	}
+	return response.ReadFrom(body)
+}
+
+func call(t *testing.T, conn net.Conn, request kmsg.Request) kmsg.Response {
+	t.Helper()
+	_, err := conn.Write(frame(request))
+	rig.Must(t, err)
+	response := request.ResponseKind()
+	rig.Must(t, receive(conn, response))
+	return response
+}
+
+// produceAnswer reads the error code of one answer to produceFrame.
+func produceAnswer(conn net.Conn) (int16, error) {
 	response := kmsg.ProduceResponse{Version: 7}
-	if err := response.ReadFrom(body[4:]); err != nil {
+	if err := receive(conn, &response); err != nil {
 		return 0, err
 	}
 	return response.Topics[0].Partitions[0].ErrorCode, nil

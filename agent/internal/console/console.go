@@ -165,6 +165,12 @@ func refuse(status int, format string, args ...any) error {
 	return refusal{status, fmt.Errorf(format, args...)}
 }
 
+func statusOf(err error) int {
+	refused := refusal{status: http.StatusServiceUnavailable}
+	errors.As(err, &refused)
+	return refused.status
+}
+
 func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c.bounded(w, r, func(r *http.Request) (any, error) {
@@ -180,8 +186,7 @@ func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 // bounded runs one call within the API's bounds, and writes its answer.
 func (c *Console) bounded(w http.ResponseWriter, r *http.Request, answer func(*http.Request) (any, error)) {
 	deadline := time.Now().Add(callTimeout)
-	control := http.NewResponseController(w)
-	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
+	_ = http.NewResponseController(w).SetWriteDeadline(deadline)
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
@@ -196,9 +201,7 @@ func (c *Console) bounded(w http.ResponseWriter, r *http.Request, answer func(*h
 	}
 	w.Header().Set("Content-Type", "application/json")
 	if err != nil {
-		refused := refusal{status: http.StatusServiceUnavailable}
-		errors.As(err, &refused)
-		w.WriteHeader(refused.status)
+		w.WriteHeader(statusOf(err))
 		body = map[string]string{"error": err.Error()}
 	}
 	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail this

@@ -20,10 +20,16 @@ import (
 // maxAutoCreations caps the topics that one request creates. The client's next request creates more.
 const maxAutoCreations = 1_000
 
+// newestKafkaJSMetadata is the last version that KafkaJS speaks.
+const newestKafkaJSMetadata = 6
+
 func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
 	if c.barrier(ctx) != nil {
 		return c.hangUp()
+	}
+	if req.Version > newestKafkaJSMetadata {
+		c.Client.routes.spreads = true
 	}
 	refs := metadataRefs(req)
 	var creations map[string]int16

@@ -22,6 +22,9 @@ func serveAPIVersions(_ context.Context, c *Call, req *kmsg.ApiVersionsRequest) 
 		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{versionsOf(kmsg.ApiVersions, own)}
 		return resp
 	}
+	if req.ClientSoftwareName != "" {
+		c.Client.routes.spreads = true
+	}
 	for _, key := range slices.Sorted(maps.Keys(c.requests)) {
 		resp.ApiKeys = append(resp.ApiKeys, versionsOf(key, c.requests[key]))
 	}

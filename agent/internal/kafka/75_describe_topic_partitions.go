@@ -18,6 +18,7 @@ const maxPartitionsPerPage = 2000
 
 func serveDescribeTopicPartitions(ctx context.Context, c *Call, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DescribeTopicPartitionsResponse)
+	c.Client.routes.spreads = true
 	if c.barrier(ctx) != nil || len(c.route().roster.Members) == 0 {
 		return c.hangUp() // as for Metadata
 	}

@@ -1,7 +1,10 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"net"
 	"net/netip"
 	"regexp"
@@ -24,8 +27,13 @@ type routes struct {
 	roster *metadata.Roster
 	zone   string
 	// local holds the agents in the client's zone, unless that is all of them.
-	local  []*metadata.Member
-	strays map[int]stray
+	local []*metadata.Member
+	// spreads is set once the client has named its software, or asked for metadata in a newer form than
+	// KafkaJS knows. Until then sole leads all its partitions, and none is a stray: when a send spans two
+	// leaders and one fails, KafkaJS drops the partitions that move to the other, and reports success.
+	spreads bool
+	sole    *metadata.Member
+	strays  map[int]stray
 }
 
 // stray is a slot that a connection uses here although it belongs elsewhere.
@@ -50,6 +58,24 @@ func (r *routes) update(roster *metadata.Roster, clientID string, address netip.
 	if len(r.local) == len(roster.Serving) {
 		r.local = nil
 	}
+	if candidates := r.local; !r.spreads {
+		if len(candidates) == 0 {
+			candidates = roster.Serving
+		}
+		r.sole = favourite(address.String()+" "+clientID, candidates)
+	}
+}
+
+// favourite gives a client the same agent whoever is asked, and another only when that one goes or a better one comes.
+func favourite(client string, agents []*metadata.Member) (best *metadata.Member) {
+	name := sha256.Sum256([]byte(client))
+	var highest []byte
+	for _, m := range agents {
+		if score := sha256.Sum256(binary.BigEndian.AppendUint32(name[:], uint32(m.NodeID))); bytes.Compare(score[:], highest) > 0 {
+			best, highest = m, score[:]
+		}
+	}
+	return best
 }
 
 // zoneKey finds "az=ZONE" or "zone=ZONE", also behind a prefix such as "diskless_", but not inside a word.
@@ -83,7 +109,10 @@ func zoneOfAddress(address netip.Addr, subnets map[netip.Prefix]string) (zone st
 
 // leader returns the agent that the client is to use for a slot. It is nil only if there are none.
 func (r *routes) leader(slot int) *metadata.Member {
-	if len(r.local) > 0 {
+	switch {
+	case !r.spreads:
+		return r.sole
+	case len(r.local) > 0:
 		return r.local[slot%len(r.local)]
 	}
 	return r.roster.Holder(slot)
@@ -95,7 +124,7 @@ func (r *routes) judge(slot int, self int32, now time.Time) (serve, hangUp bool)
 	leader := r.leader(slot)
 	s, known := r.strays[slot]
 	switch {
-	case leader == nil || leader.NodeID == self:
+	case !r.spreads || leader == nil || leader.NodeID == self:
 		if !s.refused {
 			delete(r.strays, slot)
 		}

@@ -9,7 +9,7 @@ import (
 
 func TestAStrayPartitionIsServedForAWhileAndThenNever(t *testing.T) {
 	self, other := &metadata.Member{NodeID: 1}, &metadata.Member{NodeID: 2}
-	var r routes
+	r := routes{spreads: true}
 	began := time.Now()
 	for i, step := range []struct {
 		leader        *metadata.Member
@@ -27,6 +27,16 @@ func TestAStrayPartitionIsServedForAWhileAndThenNever(t *testing.T) {
 		r.local = []*metadata.Member{step.leader}
 		if serve, hangUp := r.judge(0, self.NodeID, began.Add(step.at)); serve != step.serve || hangUp != step.hangUp {
 			t.Errorf("step %d: serve %v, hang up %v", i, serve, hangUp)
+		}
+	}
+}
+
+// KafkaJS sends nothing but Produce on most of its connections.
+func TestAClientThatHasShownNothingOfItselfIsNeverAStray(t *testing.T) {
+	r, began := routes{sole: &metadata.Member{NodeID: 2}}, time.Now()
+	for _, at := range []time.Duration{0, 2 * strayTolerance} {
+		if serve, hangUp := r.judge(0, 1, began.Add(at)); !serve || hangUp {
+			t.Errorf("after %v: serve %v, hang up %v", at, serve, hangUp)
 		}
 	}
 }

@@ -98,7 +98,7 @@ func (s *Server) admit(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.conns) >= s.MaxConnections || s.byAddress[address] >= s.MaxConnectionsPerAddress {
-		s.warn("refusing a connection: raise --max-connections or --max-connections-per-address", "from", address, "open", len(s.conns))
+		s.warn("refusing a connection: raise --max-connections, --max-connections-per-address or the limit on open files", "from", address, "open", len(s.conns))
 		c.cancel()
 		_ = c.socket.Close()
 		return
