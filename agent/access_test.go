@@ -76,6 +76,7 @@ func guardedRequests(t *testing.T) []guarded {
 		g(&kmsg.DescribeClientQuotasRequest{}, "describe_configs cluster"),
 		g(&kmsg.DescribeUserSCRAMCredentialsRequest{}, "describe cluster"),
 		g(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "nobody", Mechanism: 1}}}, "alter cluster"),
+		g(&kmsg.UpdateFeaturesRequest{}, "alter cluster"),
 		g(&kmsg.DescribeClusterRequest{}), // Kafka asks for no ACL
 		g(&kmsg.DescribeTopicPartitionsRequest{Topics: []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: topic}}}, "describe topic"),
 		{&kmsg.DescribeTopicPartitionsRequest{}, []string{"describe topic"}, topic},

@@ -53,15 +53,17 @@ type Agent struct {
 	maxHTTPConnections int
 	kafkaTLS, httpTLS  *tls.Config
 
-	nameplate backup.Nameplate
-	journal   *metadata.Journal
-	guard     *auth.Guard
-	reader    *fetch.Reader
-	groups    *groups.Coordinator
-	broker    *kafka.Broker
-	server    *server.Server
-	upkeep    *compaction.Worker
-	probe     bucketProbe
+	nameplate   backup.Nameplate
+	journal     *metadata.Journal
+	slots       *metadata.Slots
+	housekeeper *metadata.Housekeeper
+	guard       *auth.Guard
+	reader      *fetch.Reader
+	groups      *groups.Coordinator
+	broker      *kafka.Broker
+	server      *server.Server
+	upkeep      *compaction.Worker
+	probe       bucketProbe
 
 	// closers undo the steps of Start, and run in reverse.
 	closers  []func()
@@ -167,26 +169,40 @@ func (a *Agent) claim(context.Context) (err error) {
 }
 
 func (a *Agent) join(ctx context.Context) error {
-	self := metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: a.config.Zone, Version: buildinfo.Version()}
-	if err := a.journal.Join(ctx, self); err != nil {
-		return err
+	c := &a.config
+	a.slots = metadata.NewSlots(a.journal, metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version()})
+	a.housekeeper = metadata.StartHousekeeper(a.slots, metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes})
+	for _, step := range []func(context.Context) error{a.journal.Enter, a.finalizeDev, a.slots.Take} {
+		if err := step(ctx); err != nil {
+			return err
+		}
 	}
+	metadata.Expiry{Slots: a.slots, Producers: c.ProducerExpiry, TransactionalIDs: c.TransactionalIDExpiry}.Start()
 	a.guard = a.config.Security.guard(a.journal)
 	return a.config.Security.ensureFirstUser(ctx, a.guard)
 }
+
+// member is the journal with what works beside it, for the parts that ask for some methods of each.
+type member struct {
+	*metadata.Journal
+	*metadata.Slots
+	*metadata.Housekeeper
+}
+
+func (a *Agent) member() member { return member{a.journal, a.slots, a.housekeeper} }
 
 func (a *Agent) serveKafka(context.Context) error {
 	c := &a.config
 	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
 	writer := intake.New(intake.Config{
-		Journal: a.journal, Bucket: a.nameplate.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
+		Journal: a.member(), Bucket: a.nameplate.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(writer.Close)
-	a.groups = groups.Start(a.journal, groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention, Logger: a.log})
+	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention, Logger: a.log})
 	a.broker = kafka.New(kafka.Config{
-		Journal: a.journal, Intake: writer, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
+		Journal: a.journal, Slots: a.slots, Intake: writer, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
@@ -215,7 +231,7 @@ func (a *Agent) warnIfOpen(listener net.Listener, consequence string) {
 func (a *Agent) drain() {
 	handOver, cancel := context.WithTimeout(context.Background(), handOverTimeout)
 	defer cancel()
-	if err := a.journal.Drain(handOver); err != nil && a.journal.Err() == nil {
+	if err := a.slots.Drain(handOver); err != nil && a.journal.Err() == nil {
 		a.log.Warn("stopping without a hand-over", "cause", err)
 	}
 	answering, cancel := context.WithTimeout(context.Background(), answerTimeout)

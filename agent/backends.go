@@ -91,13 +91,10 @@ func (a *Agent) openJournal(ctx context.Context) error {
 	if err := store.Pair(ctx, a.nameplate); err != nil {
 		return err
 	}
-	a.journal, err = metadata.Open(ctx, store, metadata.Config{
-		SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes, Logger: a.log,
-		ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
-	})
+	a.journal, err = metadata.Open(ctx, store, metadata.Config{Logger: a.log})
 	if err != nil {
 		return err
 	}
 	a.onClose(a.journal.Close)
-	return backup.Check(ctx, a.journal, a.nameplate.Bucket)
+	return backup.Check(ctx, a.member(), a.nameplate.Bucket)
 }

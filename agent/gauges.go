@@ -16,14 +16,15 @@ func (a *Agent) registerMetrics() {
 	gauge("millrace_buffer_bytes", "Bytes of Produce requests that wait to be stored.", a.server.Buffer.Used)
 	gauge("millrace_cache_bytes", "Bytes in the cache.", a.reader.CachedBytes)
 
-	a.metrics.Registry.MustRegister(metrics.StateCollector{Journal: a.journal, Lag: admin.GroupLag})
+	a.metrics.Registry.MustRegister(metrics.StateCollector{Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Lag: admin.GroupLag})
 
 	journal := a.journal.Stats
 	counter("millrace_journal_appends_total", "Entries that this agent wrote to etcd.", func() int64 { return journal().Appends })
 	counter("millrace_journal_appended_bytes_total", "Bytes of those entries.", func() int64 { return journal().AppendedBytes })
 	counter("millrace_journal_reloads_total", "Times that this agent dropped its watch and read the journal afresh.", func() int64 { return journal().Reloads })
+	counter("millrace_state_divergences_total", "Times that this agent's digest of the journal was not another's, and it reloaded its state.", func() int64 { return journal().Divergences })
 	gauge("millrace_journal_bytes", "About what the journal takes in etcd since the last checkpoint.", func() int64 { return journal().JournalBytes })
 	gauge("millrace_checkpoint_bytes", "Size of the last checkpoint of the state, compressed.", func() int64 { return journal().CheckpointBytes })
-	gauge("millrace_etcd_used_bytes", "Bytes in use in etcd's database.", func() int64 { return journal().EtcdBytes })
-	gauge("millrace_etcd_quota_bytes", "The size at which etcd refuses writes.", func() int64 { return journal().EtcdQuotaBytes })
+	gauge("millrace_etcd_used_bytes", "Bytes in use in etcd's database.", func() int64 { used, _ := a.housekeeper.Space(); return used })
+	gauge("millrace_etcd_quota_bytes", "The size at which etcd refuses writes.", func() int64 { _, quota := a.housekeeper.Space(); return quota })
 }

@@ -75,7 +75,7 @@ func (a *Agent) startConsole() *console.Console {
 	}
 	a.warnIfOpen(a.httpListener, "anyone who can reach it can read all records in the console")
 	pages := console.New(console.Config{
-		Journal: a.journal, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, HeldBack: a.broker.HeldBack,
+		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
 		Hosts: hosts, Pprof: c.Pprof, AllowPasswords: c.Security.allowsPlain() || isLoopback(a.httpListener),
 	})
 	a.onClose(pages.Close)

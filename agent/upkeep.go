@@ -29,13 +29,14 @@ func (a *Agent) startUpkeep(context.Context) error {
 		pace = compaction.DevConfig()
 	}
 	pace.Logger = a.log
-	a.upkeep = compaction.New(a.journal, a.nameplate.Bucket, pace)
+	a.upkeep = compaction.New(a.member(), a.nameplate.Bucket, pace)
 	a.registerUpkeepMetrics()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var tasks sync.WaitGroup
 	tasks.Go(func() { a.upkeep.Run(ctx) })
 	tasks.Go(func() { a.watchNameplate(ctx) })
+	tasks.Go(func() { a.logWhenReadyToFinalize(ctx) })
 	a.onClose(func() {
 		cancel()
 		tasks.Wait()

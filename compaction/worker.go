@@ -162,10 +162,8 @@ func (w *Worker) commit(ctx context.Context, commands ...state.Command) (err err
 		if outcome.Err != nil {
 			return outcome.Err
 		}
-		for _, result := range append(outcome.Parts, outcome.Result) {
-			if result.Refusal != 0 {
-				err = fmt.Errorf("%w (refusal %d)", ErrOvertaken, result.Refusal)
-			}
+		if refusal := outcome.FirstRefusal(); refusal != "" {
+			err = fmt.Errorf("%w: %s", ErrOvertaken, refusal)
 		}
 	}
 	return err

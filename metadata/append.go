@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -33,8 +34,14 @@ func (j *Journal) appendEntry(s *session) bool {
 	if f == nil {
 		return false
 	}
+	j.View(func(st *state.State) {
+		header.Format, header.View = max(st.Format, f.format), state.View{Place: st.Count, Digest: st.Digest}
+	})
 	entry := state.EncodeEntry(header, commands...)
-	if !j.send(s, header.Counter, entry) {
+	if err := j.send(s, header.Counter, entry); err != nil {
+		if tooLarge(err) && !j.queue.recall() {
+			j.log.Error("etcd refuses a journal entry as too large: give etcd a --max-request-bytes of 1572864 or more, its default", "bytes", len(entry))
+		}
 		return true
 	}
 	s.counter++
@@ -47,9 +54,9 @@ func (j *Journal) appendEntry(s *session) bool {
 	return true
 }
 
-// send repeats one transaction until the entry is in etcd, or the session is over. The counter's key
-// goes with the session and moves with each entry, so no repeat can land twice or late.
-func (j *Journal) send(s *session, counter uint64, entry []byte) bool {
+// send repeats one transaction until the entry is in etcd, is too large for it, or the session is over.
+// The counter's key goes with the session and moves with each entry, so no repeat can land twice or late.
+func (j *Journal) send(s *session, counter uint64, entry []byte) error {
 	k, next := j.etcd.keys, strconv.FormatUint(counter, 10)
 	op := clientv3.OpTxn(
 		[]clientv3.Cmp{holds(k.counter(s.writer), strconv.FormatUint(counter-1, 10))},
@@ -59,35 +66,41 @@ func (j *Journal) send(s *session, counter uint64, entry []byte) bool {
 			clientv3.OpPut(k.head(), j.cluster.stamp()),
 		},
 		[]clientv3.Op{clientv3.OpGet(k.counter(s.writer))})
-	for {
+	for tries := 0; ; tries++ {
 		response, err := j.etcd.do(s.ctx, requestTimeout, op)
-		if err == nil {
-			txn := response.Txn()
-			if txn.Succeeded {
-				return true
-			}
-			found := txn.Responses[0].GetResponseRange().Kvs
-			if len(found) == 0 {
-				s.end(errSessionLost)
-				return false
-			}
-			if string(found[0].Value) == next {
-				return true // an earlier try landed
-			}
-			j.stop(fmt.Errorf("%w: this agent's counter is %s where it had %d: stop all agents, and rebuild it with `millrace recover`",
-				ErrEtcdBehind, found[0].Value, counter-1))
-			return false
+		switch {
+		case err == nil:
+			return j.checkSent(s, counter, response.Txn())
+		case tooLarge(err) && tries == 0:
+			return err
+		case tooLarge(err):
+			j.revoke(s) // an earlier try may yet land through another member, and only the session's end rules that out
 		}
-		j.noteError(err)
-		if !pause(s.ctx, retryPause) {
-			return false
+		if j.noteError(err); !pause(s.ctx, retryPause) {
+			return context.Cause(s.ctx)
 		}
 	}
+}
+
+func (j *Journal) checkSent(s *session, counter uint64, txn *clientv3.TxnResponse) error {
+	if txn.Succeeded {
+		return nil
+	}
+	switch found := txn.Responses[0].GetResponseRange().Kvs; {
+	case len(found) == 0:
+		s.end(errSessionLost)
+	case string(found[0].Value) == strconv.FormatUint(counter, 10):
+		return nil // an earlier try landed
+	default:
+		j.stop(fmt.Errorf("%w: this agent's counter is %s where it had %d: stop all agents, and rebuild it with `millrace recover`",
+			ErrEtcdBehind, found[0].Value, counter-1))
+	}
+	return context.Cause(s.ctx)
 }
 
 // noteError calls for room if a write failed for want of it.
 func (j *Journal) noteError(err error) {
 	if errors.Is(err, rpctypes.ErrNoSpace) {
-		signal(j.space.full)
+		signal(j.full)
 	}
 }

@@ -3,7 +3,6 @@ package metadata
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 )
@@ -77,25 +76,5 @@ func (j *Journal) Barrier(ctx context.Context) error {
 		}
 		read = j.barriers.join()
 	}
-	for {
-		count, advanced := j.Progress()
-		if count >= read.count {
-			return nil
-		}
-		if err := j.await(ctx, advanced); err != nil {
-			return err
-		}
-	}
-}
-
-// await waits for an event that depends on etcd.
-func (j *Journal) await(ctx context.Context, event <-chan struct{}) error {
-	select {
-	case <-event:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
-	case <-j.ctx.Done():
-		return fmt.Errorf("%w: %w", ErrUnavailable, j.Err())
-	}
+	return j.until(ctx, &j.advanced, func() bool { return j.Count() >= read.count })
 }

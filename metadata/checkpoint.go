@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/zstd"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -14,8 +13,12 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// pageBytes is the size of a checkpoint's pages, well under etcd's 1.5 MiB a request.
-const pageBytes = 512 << 10
+// maxPageBytes is the size of a checkpoint's pages, well under etcd's 1.5 MiB a request. For an etcd that
+// takes less they are halved, down to minPageBytes.
+const (
+	maxPageBytes = 512 << 10
+	minPageBytes = 4 << 10
+)
 
 // manifest names the pages that are the checkpoint. The zero one stands for the empty state.
 type manifest struct {
@@ -24,6 +27,8 @@ type manifest struct {
 	Bytes   int64  `json:"bytes"`
 	// Count is the number of entries that the checkpoint covers.
 	Count uint64 `json:"count"`
+	// Digest is the state's after them.
+	Digest state.Digest `json:"digest,omitempty"`
 	// Counters holds the last covered entry of each writer who wrote since the checkpoint before.
 	Counters map[uint64]uint64 `json:"counters"`
 }
@@ -60,12 +65,17 @@ func (e *Etcd) writePages(ctx context.Context, snapshot *state.State) (manifest,
 		return manifest{}, err
 	}
 	packed := encoder.EncodeAll(snapshot.Checkpoint(), nil)
-	m := manifest{Attempt: rand.Text(), Bytes: int64(len(packed)), Count: snapshot.Count}
-	for page := range slices.Chunk(packed, pageBytes) {
-		if _, err := e.do(ctx, bulkTimeout, clientv3.OpPut(e.keys.page(m.Attempt, m.Pages), string(page))); err != nil {
+	m := manifest{Attempt: rand.Text(), Bytes: int64(len(packed)), Count: snapshot.Count, Digest: snapshot.Digest}
+	for size := maxPageBytes; len(packed) > 0; {
+		page := packed[:min(size, len(packed))]
+		switch _, err := e.do(ctx, bulkTimeout, clientv3.OpPut(e.keys.page(m.Attempt, m.Pages), string(page))); {
+		case tooLarge(err) && size > minPageBytes:
+			size /= 2
+		case err != nil:
 			return manifest{}, fmt.Errorf("writing a checkpoint to etcd: %w", err)
+		default:
+			m.Pages, packed = m.Pages+1, packed[len(page):]
 		}
-		m.Pages++
 	}
 	return m, nil
 }

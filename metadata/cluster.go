@@ -10,6 +10,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -24,9 +25,10 @@ var (
 
 // Nameplate names a cluster. The bucket holds a copy, which ties it to one etcd.
 type Nameplate struct {
-	Format      int    `json:"format"`
-	ClusterID   string `json:"cluster_id"`
-	Incarnation uint32 `json:"incarnation"`
+	// Format is the one at which the cluster was founded or last recovered. The state has the present one.
+	Format      format.Version `json:"format"`
+	ClusterID   string         `json:"cluster_id"`
+	Incarnation uint32         `json:"incarnation"`
 }
 
 // stamp is head's value, by which every read of it shows whose journal it counts.
@@ -74,8 +76,8 @@ func (e *Etcd) Pair(ctx context.Context, bucket Bucket) error {
 // Matches checks etcd's nameplate against the bucket's.
 func (m Nameplate) Matches(inBucket Nameplate, bucket fmt.Stringer) error {
 	switch {
-	case inBucket.Format > state.NewestFormat:
-		return fmt.Errorf("%w: bucket %s has format %d: upgrade Millrace", state.ErrNewerFormat, bucket, inBucket.Format)
+	case inBucket.Format > format.Newest:
+		return fmt.Errorf("bucket %s is %w", bucket, inBucket.Format.CheckReadable())
 	case m.ClusterID != inBucket.ClusterID:
 		return fmt.Errorf("%w: etcd holds %s, but bucket %s holds %s: check --etcd and --store", ErrOtherCluster, m.ClusterID, bucket, inBucket.ClusterID)
 	case m.Incarnation != inBucket.Incarnation:
@@ -92,7 +94,7 @@ func (e *Etcd) found(ctx context.Context, bucket Bucket) (*Nameplate, error) {
 		return nil, err
 	}
 	if !hasData {
-		fresh := cluster{Nameplate: Nameplate{Format: state.FormatInitial, ClusterID: newClusterID(), Incarnation: 1}}
+		fresh := cluster{Nameplate: Nameplate{Format: format.Newest, ClusterID: newClusterID(), Incarnation: 1}}
 		key := e.keys.cluster()
 		if _, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, toJSON(fresh))); err != nil {
 			return nil, fmt.Errorf("founding the cluster in etcd: %w", err)
@@ -132,7 +134,7 @@ func (e *Etcd) Install(ctx context.Context, clusterID string, recovered *state.S
 	if err != nil {
 		return err
 	}
-	c := cluster{Nameplate: Nameplate{Format: state.FormatInitial, ClusterID: clusterID, Incarnation: recovered.Incarnation}, Base: recovered.Count}
+	c := cluster{Nameplate: Nameplate{Format: recovered.Format, ClusterID: clusterID, Incarnation: recovered.Incarnation}, Base: recovered.Count}
 	response, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(e.keys.cluster()), absent(e.keys.head())},
 		clientv3.OpPut(e.keys.manifest(), toJSON(m)), clientv3.OpPut(e.keys.cluster(), toJSON(c)))
 	if err != nil {

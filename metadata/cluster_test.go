@@ -49,6 +49,15 @@ type testCluster struct {
 	urls   []string
 	bucket *memoryBucket
 	config Config
+	house  HousekeeperConfig
+	expiry time.Duration
+}
+
+// testAgent is as much of an agent as this package has.
+type testAgent struct {
+	*Journal
+	*Slots
+	*Housekeeper
 }
 
 func newCluster(t *testing.T) *testCluster {
@@ -65,7 +74,7 @@ func (c *testCluster) client() *clientv3.Client {
 }
 
 // join starts an agent's journal. Each of meddle may wrap parts of its etcd client.
-func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *Journal {
+func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *testAgent {
 	client := c.client()
 	for _, m := range meddle {
 		m(client)
@@ -75,15 +84,24 @@ func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *Journa
 	j, err := Open(c.Context(), etcd, c.config)
 	rig.Must(c, err)
 	c.Cleanup(j.Close)
-	rig.Must(c, j.Join(c.Context(), Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}}))
-	return j
+	slots := NewSlots(j, Member{NodeID: node, Addresses: []string{fmt.Sprint("agent:", node)}})
+	a := &testAgent{j, slots, StartHousekeeper(slots, c.house)}
+	rig.Must(c, j.Enter(c.Context()))
+	rig.Must(c, slots.Take(c.Context()))
+	Expiry{slots, c.expiry, c.expiry}.Start()
+	return a
 }
 
-func (c *testCluster) do(j *Journal, command state.Command) state.Result {
+func (c *testCluster) do(j *testAgent, command state.Command) state.Result {
 	c.Helper()
 	result, err := j.Append(rig.Patiently(c), command)
 	rig.Must(c, err)
 	return result
+}
+
+func ask[T any](c *testCluster, j *testAgent, command state.Asking[T]) T {
+	c.Helper()
+	return command.Answer(c.do(j, command))
 }
 
 func (c *testCluster) until(what string, reached func() bool) {
@@ -97,7 +115,7 @@ func (c *testCluster) until(what string, reached func() bool) {
 }
 
 // agree waits until the journals hold the same state.
-func (c *testCluster) agree(journals ...*Journal) {
+func (c *testCluster) agree(journals ...*testAgent) {
 	c.Helper()
 	c.until("equal states", func() bool {
 		var checkpoints [][]byte

@@ -21,13 +21,13 @@ func TestEachOfThreeMembersMayDie(t *testing.T) {
 	var last int64
 	for _, member := range etcd.Members {
 		member.Kill()
-		for _, j := range []*Journal{a, b} {
+		for _, j := range []*testAgent{a, b} {
 			rig.Eventually(t, "an append", func() error {
 				result, err := j.Append(rig.Patiently(c), &state.NewProducer{})
-				if err == nil && result.Producer.ID != last+1 {
-					t.Fatalf("id %d follows %d: an append was lost or doubled", result.Producer.ID, last)
+				if err == nil && new(state.NewProducer).Answer(result).ID != last+1 {
+					t.Fatalf("id %d follows %d: an append was lost or doubled", new(state.NewProducer).Answer(result).ID, last)
 				}
-				last = max(last, result.Producer.ID)
+				last = max(last, new(state.NewProducer).Answer(result).ID)
 				return err
 			})
 		}

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,6 +11,10 @@ import (
 )
 
 const (
+	// DefaultProducerExpiry and DefaultTransactionalIDExpiry are Kafka's.
+	DefaultProducerExpiry        = 24 * time.Hour
+	DefaultTransactionalIDExpiry = 7 * 24 * time.Hour
+
 	// expiryInterval is how often transactions are checked for their time-outs.
 	expiryInterval = 500 * time.Millisecond
 	// maxSweepInterval bounds the time between looks at all producers and transactional ids.
@@ -18,22 +23,35 @@ const (
 	dutyTimeout = 10 * time.Second
 )
 
-// keepExpiring does a lease holder's duty of ending what has been idle too long. Each command names
-// the place of what it ends, so one that comes late does no harm.
-func (j *Journal) keepExpiring() {
-	sweepInterval := min(j.config.ProducerExpiry/10, j.config.TransactionalIDExpiry/10, maxSweepInterval)
+// Expiry is a lease holder's duty of ending what has been idle too long. Each command names the place
+// of what it ends, so one that comes late does no harm.
+type Expiry struct {
+	Slots *Slots
+	// Producers and TransactionalIDs are how long idle ones are remembered. Zero is the default.
+	Producers, TransactionalIDs time.Duration
+}
+
+// Start does the duty until the journal stops.
+func (e Expiry) Start() {
+	e.Producers, e.TransactionalIDs = cmp.Or(e.Producers, DefaultProducerExpiry), cmp.Or(e.TransactionalIDs, DefaultTransactionalIDExpiry)
+	e.Slots.journal.tasks.Go(e.run)
+}
+
+func (e Expiry) run() {
+	j := e.Slots.journal
+	sweepInterval := min(e.Producers/10, e.TransactionalIDs/10, maxSweepInterval)
 	swept := time.Now()
 	j.every(expiryInterval, func() {
-		due := j.dueTimeOuts()
-		if j.Holds(0) {
-			due = append(due, j.dueSessionEnds()...)
+		due := e.dueTimeOuts()
+		if e.Slots.Holds(0) {
+			due = append(due, e.dueSessionEnds()...)
 			j.View(func(*state.State) {
 				if tick := j.places.dueTick(time.Now()); tick != nil {
 					due = append(due, tick)
 				}
 			})
 			if time.Since(swept) >= sweepInterval {
-				due, swept = append(due, j.dueExpiries()...), time.Now()
+				due, swept = append(due, e.dueExpiries()...), time.Now()
 			}
 		}
 		ctx, cancel := context.WithTimeout(j.ctx, dutyTimeout)
@@ -42,12 +60,13 @@ func (j *Journal) keepExpiring() {
 	})
 }
 
-func (j *Journal) dueTimeOuts() (due []state.Command) {
+func (e Expiry) dueTimeOuts() (due []state.Command) {
+	j := e.Slots.journal
 	now := time.Now()
 	j.View(func(s *state.State) {
 		for id, t := range s.OpenTransactions() {
 			timeout := time.Duration(t.TimeoutMs) * time.Millisecond
-			if j.Holds(state.SlotOf(id)) && t.Open.Place <= j.places.ago(s.Ticks, timeout, now) {
+			if e.Slots.Holds(state.SlotOf(id)) && t.Open.Place <= j.places.ago(s.Ticks, timeout, now) {
 				due = append(due, &state.TimeOutTransaction{ID: id, Number: t.Open.Number})
 			}
 		}
@@ -55,9 +74,10 @@ func (j *Journal) dueTimeOuts() (due []state.Command) {
 	return due
 }
 
-func (j *Journal) dueExpiries() (due []state.Command) {
-	producers := &state.ExpireProducers{Through: j.PlaceAgo(j.config.ProducerExpiry)}
-	ids := &state.ExpireTransactionalIDs{Through: j.PlaceAgo(j.config.TransactionalIDExpiry)}
+func (e Expiry) dueExpiries() (due []state.Command) {
+	j := e.Slots.journal
+	producers := &state.ExpireProducers{Through: j.PlaceAgo(e.Producers)}
+	ids := &state.ExpireTransactionalIDs{Through: j.PlaceAgo(e.TransactionalIDs)}
 	j.View(func(s *state.State) {
 		if producers.Through > 0 && producers.Due(s) {
 			due = append(due, producers)
@@ -71,8 +91,9 @@ func (j *Journal) dueExpiries() (due []state.Command) {
 
 // dueSessionEnds finds sessions that the state has and etcd has not. A session's counter key is made
 // before its first entry, so one that is missing after that entry is gone for good.
-func (j *Journal) dueSessionEnds() []state.Command {
-	roster := j.Roster()
+func (e Expiry) dueSessionEnds() []state.Command {
+	j := e.Slots.journal
+	roster := e.Slots.Roster()
 	var suspects, gone []uint64
 	j.View(func(s *state.State) {
 		for writer := range s.Sessions {

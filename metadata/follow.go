@@ -2,24 +2,39 @@ package metadata
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	grpcmetadata "google.golang.org/grpc/metadata"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// monitorInterval is how often head is read to check on the watch. It is also how long a watch may
-// deliver nothing while head is ahead.
-const monitorInterval = time.Second
-
 var errWatchBroken = errors.New("the watch cannot be trusted")
+
+// follower is what the goroutine that applies entries shares with the others.
+type follower struct {
+	// revision is the etcd revision up to which it has applied.
+	revision atomic.Int64
+	// dropWatch ends the current watch, and so can never end a later one.
+	dropWatch atomic.Pointer[context.CancelCauseFunc]
+	// disputed is when the state was last rebuilt because a digest differed.
+	disputed atomic.Pointer[time.Time]
+}
+
+func (f *follower) doubt(cause error) {
+	if drop := f.dropWatch.Load(); drop != nil {
+		(*drop)(cause)
+	}
+}
 
 // follow applies entries as the watch delivers them, and reads the journal afresh on any doubt.
 func (j *Journal) follow() {
@@ -30,7 +45,7 @@ func (j *Journal) follow() {
 		}
 		j.log.Debug("reading the journal afresh", "cause", err)
 		j.reloads.Add(1)
-		for err = j.catchUp(); err != nil; err = j.catchUp() {
+		for err = j.mend(err); err != nil; err = j.mend(err) {
 			if j.haltOn(err) || !pause(j.ctx, retryPause) {
 				return
 			}
@@ -41,12 +56,20 @@ func (j *Journal) follow() {
 	}
 }
 
+// mend reads what the watch has not delivered, or the whole state if that is what is in doubt.
+func (j *Journal) mend(cause error) error {
+	if d, ok := errors.AsType[dispute](cause); ok && j.follower.mayDispute() {
+		return j.settle(d)
+	}
+	return j.catchUp(new(j.Count()))
+}
+
 // haltOn stops the journal if err is one that no retry mends. An entry is never skipped.
 func (j *Journal) haltOn(err error) bool {
 	if errors.Is(err, ErrEtcdEmpty) {
 		err = fmt.Errorf("%w any more: stop all agents, and rebuild it with `millrace recover`", err)
 	}
-	for _, fatal := range []error{ErrEtcdEmpty, ErrEtcdBehind, ErrOtherCluster, state.ErrNewerFormat, state.ErrDamaged, state.ErrGap} {
+	for _, fatal := range []error{ErrEtcdEmpty, ErrEtcdBehind, ErrOtherCluster, format.ErrNewer, state.ErrDamaged, state.ErrGap} {
 		if errors.Is(err, fatal) {
 			j.stop(err)
 			return true
@@ -58,25 +81,19 @@ func (j *Journal) haltOn(err error) bool {
 func (j *Journal) watch() error {
 	// The client shares a stream among watches with equal metadata. A new one may reach another member.
 	ctx := grpcmetadata.AppendToOutgoingContext(j.ctx, "millrace-watch", rand.Text())
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
 	// Even opening a watch can hang, so the monitor's verdict cancels the context.
-	j.tasks.Go(func() {
-		select {
-		case <-j.distrust:
-			cancel()
-		case <-ctx.Done():
-		}
-	})
-	for response := range j.etcd.client.Watch(ctx, j.etcd.keys.live(), clientv3.WithPrefix(), clientv3.WithRev(j.revision.Load()+1)) {
+	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
+	defer cancel(nil)
+	j.follower.dropWatch.Store(&cancel)
+	for response := range j.etcd.client.Watch(ctx, j.etcd.keys.live(), clientv3.WithPrefix(), clientv3.WithRev(j.follower.revision.Load()+1)) {
 		if err := response.Err(); err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		if err := j.applyEvents(response.Events); err != nil {
 			return err
 		}
 	}
-	return errWatchBroken
+	return cmp.Or(context.Cause(ctx), errWatchBroken)
 }
 
 // applyEvents applies each entry when it meets head's event of the same revision, which numbers it.
@@ -86,7 +103,7 @@ func (j *Journal) applyEvents(events []*clientv3.Event) error {
 	for _, event := range events {
 		switch kv := event.Kv; {
 		case bytes.HasPrefix(kv.Key, roster):
-			signal(j.membership.stale)
+			signal(j.rosterStale)
 		case event.Type != mvccpb.PUT:
 		case bytes.HasPrefix(kv.Key, journal):
 			entry = kv
@@ -98,26 +115,28 @@ func (j *Journal) applyEvents(events []*clientv3.Event) error {
 			if count != applied+1 || entry == nil || entry.ModRevision != kv.ModRevision || string(kv.Value) != j.cluster.stamp() {
 				return fmt.Errorf("%w: it gave entry %d after %d", errWatchBroken, count, applied)
 			}
+			j.etcd.saw(kv.ModRevision)
 			if err := j.apply(entry.Value); err != nil {
 				return err
 			}
-			j.revision.Store(kv.ModRevision)
+			j.follower.revision.Store(kv.ModRevision)
 		}
 	}
 	return nil
 }
 
-func (j *Journal) catchUp() error {
+// catchUp reads the entries after a place, or the checkpoint too if that is nil.
+func (j *Journal) catchUp(after *uint64) error {
 	applied := j.Count()
-	l, err := j.etcd.load(j.ctx, &applied)
+	l, err := j.etcd.load(j.ctx, after)
 	if err == nil {
 		err = j.checkTop(l.top, applied)
 	}
 	if err != nil {
 		return err
 	}
-	signal(j.membership.stale)
-	return j.adopt(l)
+	signal(j.rosterStale)
+	return j.adopt(l, applied)
 }
 
 // checkTop checks what etcd answered against what had been applied before it was asked.
@@ -131,12 +150,21 @@ func (j *Journal) checkTop(t top, applied uint64) error {
 	return nil
 }
 
-func (j *Journal) adopt(l loaded) error {
-	if l.restored != nil {
+// adopt applies what was loaded. A restored state is first brought up to the entries applied, unseen,
+// so that no reader sees the journal go back.
+func (j *Journal) adopt(l loaded, applied uint64) error {
+	if s := l.restored; s != nil {
+		t, size := newTail(s), journalSize{checkpointCount: l.manifest.Count, checkpointBytes: l.manifest.Bytes}
+		for ; s.Count < applied; l.entries = l.entries[1:] {
+			if _, err := replay(s, l.entries[0]); err != nil {
+				return err
+			}
+			t.add(l.entries[0], s.Digest)
+			size.add(len(l.entries[0]))
+		}
 		j.mu.Lock()
-		j.state, j.tail = l.restored, tail{}
-		j.size = journalSize{checkpointCount: l.manifest.Count, checkpointBytes: l.manifest.Bytes}
-		j.queue.stateReplaced(j.state)
+		j.state, j.tail, j.size = s, t, size
+		j.queue.stateReplaced(s)
 		j.advance()
 		j.mu.Unlock()
 		j.subscribers.wakeAll()
@@ -146,7 +174,7 @@ func (j *Journal) adopt(l loaded) error {
 			return err
 		}
 	}
-	j.revision.Store(l.revision)
+	j.follower.revision.Store(l.revision)
 	return nil
 }
 
@@ -156,10 +184,14 @@ func (j *Journal) apply(raw []byte) error {
 	if err != nil {
 		return fmt.Errorf("journal entry %d: %w", j.state.Count+1, err)
 	}
+	// The results of a state that is in doubt must reach nobody. A state that is still being opened is fresh.
+	if v := entry.View; entry.Format >= format.V2 && j.ctx != nil && j.tail.contradicts(v.Place, v.Digest) && j.follower.mayDispute() {
+		return dispute{place: v.Place, with: fmt.Sprintf("the agent of session %x", entry.Writer)}
+	}
 	j.mu.Lock()
 	results, err := j.state.Apply(entry)
 	if err == nil {
-		j.tail.add(raw)
+		j.tail.add(raw, j.state.Digest)
 		j.size.add(len(raw))
 		j.queue.applied(entry.Header, results)
 		j.advance()
@@ -174,41 +206,5 @@ func (j *Journal) apply(raw []byte) error {
 // advance is called with mu held, after the state has moved on.
 func (j *Journal) advance() {
 	j.places.observe(j.state, time.Now())
-	close(j.advanced)
-	j.advanced = make(chan struct{})
-}
-
-// monitor finds what a watch cannot report: that it hangs, or that etcd has lost its data.
-func (j *Journal) monitor() {
-	var owed, appliedThen uint64
-	j.every(monitorInterval, func() {
-		applied := j.Count()
-		if applied < owed && applied == appliedThen {
-			signal(j.distrust)
-		}
-		owed, appliedThen = j.refreshCheckpoint(), j.Count()
-	})
-}
-
-// refreshCheckpoint learns of the newest checkpoint, and returns head's count, or zero without etcd.
-func (j *Journal) refreshCheckpoint() uint64 {
-	t, err := j.readTop()
-	if err != nil {
-		return 0
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.size.noteCheckpoint(t.manifest, j.state.Count)
-	return t.count
-}
-
-// readTop reads head, and stops the journal if that shows etcd to have lost what it had.
-func (j *Journal) readTop() (top, error) {
-	applied := j.Count()
-	t, err := j.etcd.readTop(j.ctx)
-	if err == nil {
-		err = j.checkTop(t, applied)
-	}
-	j.haltOn(err)
-	return t, err
+	j.advanced.announce()
 }

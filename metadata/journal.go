@@ -9,21 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// Defaults of Config.
-const (
-	// DefaultSessionTTL lets clients go on within 7 s of an agent's death; Kafka Streams gives up at 10.
-	DefaultSessionTTL = 4 * time.Second
-	// DefaultQuotaBytes is etcd's own default.
-	DefaultQuotaBytes = 2 << 30
-	// DefaultCheckpointBytes keeps the journal that a starting agent replays short.
-	DefaultCheckpointBytes = 4 << 20
-	// DefaultProducerExpiry and DefaultTransactionalIDExpiry are Kafka's.
-	DefaultProducerExpiry        = 24 * time.Hour
-	DefaultTransactionalIDExpiry = 7 * 24 * time.Hour
-)
+// DefaultSessionTTL lets clients go on within 7 s of an agent's death; Kafka Streams gives up at 10.
+const DefaultSessionTTL = 4 * time.Second
 
 // ErrClosed is what Err returns after Close.
 var ErrClosed = errors.New("the journal is closed")
@@ -32,18 +23,11 @@ var ErrClosed = errors.New("the journal is closed")
 type Config struct {
 	// SessionTTL is how long a silent agent keeps its session and its partition leases.
 	SessionTTL time.Duration
-	// SharedEtcd leaves etcd's history, defragmentation and alarms to whoever runs it.
-	SharedEtcd bool
-	// QuotaBytes is etcd's quota, for versions before 3.6, which do not tell.
-	QuotaBytes int64
-	// CheckpointBytes is the least journal that is worth a checkpoint.
-	CheckpointBytes int64
-	// ProducerExpiry and TransactionalIDExpiry are how long idle ones are remembered.
-	ProducerExpiry, TransactionalIDExpiry time.Duration
-	Logger                                *slog.Logger
+	Logger     *slog.Logger
 }
 
-// Journal is one agent's copy of the state, and its way to change it.
+// Journal is one agent's copy of the state, and its way to change it. Its session fences its appends.
+// Slots, Housekeeper and Expiry work beside it, and stop when it does.
 type Journal struct {
 	etcd    *Etcd
 	config  Config
@@ -55,49 +39,45 @@ type Journal struct {
 	tasks sync.WaitGroup
 
 	// mu guards state, and what changes with it.
-	mu       sync.RWMutex
-	state    *state.State
-	advanced chan struct{} // closed and replaced whenever state moves on
-	tail     tail
-	places   places
-	size     journalSize
+	mu     sync.RWMutex
+	state  *state.State
+	tail   tail
+	places places
+	size   journalSize
+
+	// advanced announces that state has moved on.
+	advanced announcer
 
 	queue       queue
 	barriers    barriers
 	subscribers subscribers
-	membership  membership
-	space       space
+	follower    follower
 
-	// revision is the etcd revision up to which the follower has applied.
-	revision atomic.Int64
-	// distrust tells the follower to drop its watch and read the journal afresh.
-	distrust chan struct{}
+	session atomic.Pointer[session]
+	// sessionChanged announces that it has begun or ended.
+	sessionChanged announcer
+	// rosterStale receives when the roster may have changed, and full when etcd has refused a write for want of space.
+	rosterStale, full chan struct{}
 
-	appends, appendedBytes, reloads atomic.Int64
+	appends, appendedBytes, reloads, divergences atomic.Int64
 }
 
-// Open loads the state and follows the journal. Nothing can be appended before Join.
+// Open loads the state and follows the journal. Nothing can be appended before Enter.
 func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 	config.SessionTTL = cmp.Or(config.SessionTTL, DefaultSessionTTL)
-	config.QuotaBytes = cmp.Or(config.QuotaBytes, DefaultQuotaBytes)
-	config.CheckpointBytes = cmp.Or(config.CheckpointBytes, DefaultCheckpointBytes)
-	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, DefaultProducerExpiry)
-	config.TransactionalIDExpiry = cmp.Or(config.TransactionalIDExpiry, DefaultTransactionalIDExpiry)
 	j := &Journal{
 		etcd: etcd, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		advanced: make(chan struct{}), distrust: make(chan struct{}, 1),
+		rosterStale: make(chan struct{}, 1), full: make(chan struct{}, 1),
 	}
-	j.queue.waiting = make(chan struct{}, 1)
+	j.queue.waiting, j.queue.entryBytes = make(chan struct{}, 1), MaxCommandBytes
 	j.barriers.wanted = make(chan struct{}, 1)
-	j.space.full = make(chan struct{}, 1)
-	j.membership.init()
 
 	l, err := etcd.load(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	j.cluster = l.cluster
-	if err := j.adopt(l); err != nil {
+	if err := j.adopt(l, 0); err != nil {
 		return nil, err
 	}
 	j.ctx, j.stop = context.WithCancelCause(context.Background())
@@ -138,16 +118,20 @@ func (j *Journal) View(read func(*state.State)) {
 
 // Count is the number of entries applied.
 func (j *Journal) Count() uint64 {
-	count, _ := j.Progress()
-	return count
-}
-
-// Progress returns the number of entries applied, and a channel that is closed when that rises.
-func (j *Journal) Progress() (uint64, <-chan struct{}) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	return j.state.Count, j.advanced
+	return j.state.Count
 }
+
+// Format is the cluster's, as far as this agent has applied. It only rises.
+func (j *Journal) Format() format.Version {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	return j.state.Format
+}
+
+// Advanced returns a channel that is closed when the next entry has been applied.
+func (j *Journal) Advanced() <-chan struct{} { return j.advanced.next() }
 
 // every calls work at each interval until the journal stops.
 func (j *Journal) every(interval time.Duration, work func()) {
@@ -156,20 +140,13 @@ func (j *Journal) every(interval time.Duration, work func()) {
 	}
 }
 
-// signal wakes whoever waits on a channel with room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // Stats are a journal's counters and sizes, for metrics.
 type Stats struct {
 	Appends, AppendedBytes, Reloads int64
+	// Divergences counts the times that this agent's digest was not another's.
+	Divergences int64
 	// JournalBytes is about what has been written since the checkpoint.
 	JournalBytes, CheckpointBytes int64
-	EtcdBytes, EtcdQuotaBytes     int64
 }
 
 // Stats returns the current figures.
@@ -177,9 +154,8 @@ func (j *Journal) Stats() Stats {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
 	return Stats{
-		Appends: j.appends.Load(), AppendedBytes: j.appendedBytes.Load(), Reloads: j.reloads.Load(),
+		Appends: j.appends.Load(), AppendedBytes: j.appendedBytes.Load(), Reloads: j.reloads.Load(), Divergences: j.divergences.Load(),
 		JournalBytes: j.size.sinceCheckpoint, CheckpointBytes: j.size.checkpointBytes,
-		EtcdBytes: j.space.used.Load(), EtcdQuotaBytes: j.quota(),
 	}
 }
 

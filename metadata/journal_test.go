@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	grpcmetadata "google.golang.org/grpc/metadata"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
 )
@@ -62,7 +63,7 @@ func spoilWatch(times func() int) func(*clientv3.Client) {
 }
 
 // drawIDs has each journal take producer ids at once. They count up, so any lost or doubled command shows.
-func (c *testCluster) drawIDs(each int, journals ...*Journal) {
+func (c *testCluster) drawIDs(each int, journals ...*testAgent) {
 	var mu sync.Mutex
 	var ids []int64
 	var callers sync.WaitGroup
@@ -74,7 +75,7 @@ func (c *testCluster) drawIDs(each int, journals ...*Journal) {
 					c.Error(err)
 				}
 				mu.Lock()
-				ids = append(ids, result.Producer.ID)
+				ids = append(ids, new(state.NewProducer).Answer(result).ID)
 				mu.Unlock()
 			}
 		})
@@ -203,7 +204,7 @@ func TestALostSessionFailsWhatIsInFlight(t *testing.T) {
 	if _, err := j.Append(rig.Patiently(c), &state.NewProducer{}); !errors.Is(err, ErrNotAppended) {
 		t.Fatalf("got %v", err)
 	}
-	if id := c.do(j, &state.NewProducer{}).Producer.ID; id != 1 {
+	if id := ask(c, j, &state.NewProducer{}).ID; id != 1 {
 		t.Fatalf("the next id is %d, so the failed command was applied", id)
 	}
 	if r := c.do(j, &state.Produce{Object: object}); r.Refusal != state.ObjectNotAdmitted {
@@ -222,8 +223,8 @@ func TestAnAgentStopsRatherThanGuess(t *testing.T) {
 		want error
 	}{
 		"an entry from a newer release": {func(stamp string) []clientv3.Op {
-			return []clientv3.Op{clientv3.OpPut(k.entry(9, 1), "\x02"), clientv3.OpPut(k.head(), stamp)}
-		}, state.ErrNewerFormat},
+			return []clientv3.Op{clientv3.OpPut(k.entry(9, 1), string(rune(format.Newest+1))), clientv3.OpPut(k.head(), stamp)}
+		}, format.ErrNewer},
 		"head goes backwards": {func(string) []clientv3.Op { return []clientv3.Op{clientv3.OpDelete(k.head())} }, ErrEtcdBehind},
 		"etcd is emptied":     {func(string) []clientv3.Op { return []clientv3.Op{clientv3.OpDelete(string(k), clientv3.WithPrefix())} }, ErrEtcdEmpty},
 	} {
@@ -242,10 +243,10 @@ func TestAnAgentStopsRatherThanGuess(t *testing.T) {
 
 func TestIdleThingsExpire(t *testing.T) {
 	c := newCluster(t)
-	c.config.ProducerExpiry, c.config.TransactionalIDExpiry = time.Second, time.Second
+	c.expiry = time.Second
 	j := c.join(1)
-	topic := uint32(c.do(j, &state.CreateTopic{Name: "orders", Partitions: 1}).Number)
-	producer := c.do(j, &state.InitTransactions{ID: "app", TimeoutMs: 100, Current: state.NoProducer}).Producer
+	topic := uint32(ask(c, j, &state.CreateTopic{Name: "orders", Partitions: 1}))
+	producer := ask(c, j, &state.InitTransactions{ID: "app", TimeoutMs: 100, Current: state.NoProducer})
 	object, finish, err := j.NewObject(rig.Patiently(c), state.Intake)
 	rig.Must(t, err)
 	defer finish()

@@ -142,14 +142,23 @@ func (e *Etcd) snapshot(ctx context.Context) (*state.State, map[uint64]uint64, e
 	}
 	counters := map[uint64]uint64{}
 	for _, raw := range l.entries {
-		entry, err := state.DecodeEntry(raw)
-		if err == nil {
-			_, err = l.restored.Apply(entry)
-		}
+		entry, err := replay(l.restored, raw)
 		if err != nil {
-			return nil, nil, fmt.Errorf("journal entry %d: %w", l.restored.Count+1, err)
+			return nil, nil, err
 		}
 		counters[entry.Writer] = entry.Counter
 	}
 	return l.restored, counters, nil
+}
+
+// replay applies an entry to a state that nobody else sees.
+func replay(s *state.State, raw []byte) (state.Header, error) {
+	entry, err := state.DecodeEntry(raw)
+	if err == nil {
+		_, err = s.Apply(entry)
+	}
+	if err != nil {
+		return entry.Header, fmt.Errorf("journal entry %d: %w", s.Count+1, err)
+	}
+	return entry.Header, nil
 }

@@ -23,7 +23,7 @@ type objectCounter struct {
 // returned, or on giving up. It waits for a session while there is none.
 func (j *Journal) NewObject(ctx context.Context, kind state.ObjectKind) (id state.ObjectID, finish func(), err error) {
 	var s *session
-	if err := j.awaitRoster(ctx, func(*Roster) bool { s = j.membership.session.Load(); return s != nil }); err != nil {
+	if err := j.until(ctx, &j.sessionChanged, func() bool { s = j.session.Load(); return s != nil }); err != nil {
 		return id, nil, err
 	}
 	c := &s.objects

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -19,7 +20,7 @@ var (
 	ErrNotAppended = errors.New("not appended")
 	// ErrOutcomeUnknown means that the command may have been applied, or may yet be.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrCommandTooLarge is an ErrNotAppended for a command over MaxCommandBytes.
+	// ErrCommandTooLarge is an ErrNotAppended for a command over MaxCommandBytes, or over what etcd takes.
 	ErrCommandTooLarge = fmt.Errorf("%w: the command is larger than a journal entry", ErrNotAppended)
 
 	errSessionLost = errors.New("the agent lost its etcd session")
@@ -43,23 +44,26 @@ func (j *Journal) Append(ctx context.Context, command state.Command) (state.Resu
 func (j *Journal) AppendAll(ctx context.Context, commands ...state.Command) []Outcome {
 	outcomes := make([]Outcome, len(commands))
 	tickets := make([]*ticket, 0, len(commands))
-	for i, command := range commands {
-		encoded := state.EncodeCommand(command)
-		if len(encoded) > MaxCommandBytes {
-			for i := range outcomes[i:] {
-				outcomes[len(tickets)+i].Err = ErrCommandTooLarge
+	cluster := j.Format()
+	for _, command := range commands {
+		t, err := newTicket(cluster, command)
+		if err != nil {
+			for i := len(tickets); i < len(outcomes); i++ {
+				outcomes[i].Err = err
 			}
 			break
 		}
-		tickets = append(tickets, &ticket{encoded: encoded})
+		tickets = append(tickets, t)
 	}
 	if len(tickets) == 0 {
 		return outcomes
 	}
-	done := make(chan struct{})
-	tickets[len(tickets)-1].done = done
+	c := &caller{last: tickets[len(tickets)-1], done: make(chan struct{})}
+	for _, t := range tickets {
+		t.caller = c
+	}
 	j.queue.add(tickets)
-	j.queue.collect(tickets, outcomes, j.await(ctx, done))
+	j.queue.collect(tickets, outcomes, j.await(ctx, c.done))
 	return outcomes
 }
 
@@ -74,15 +78,33 @@ const (
 // ticket is one command on its way. Tickets settle in order.
 type ticket struct {
 	encoded []byte
+	format  format.Version
 	stage   stage
 	outcome Outcome
-	done    chan struct{} // set on the last of a caller's
+	caller  *caller
+}
+
+// caller is one call of AppendAll. done is closed when its last ticket settles.
+type caller struct {
+	last *ticket
+	done chan struct{}
+}
+
+func newTicket(cluster format.Version, command state.Command) (*ticket, error) {
+	if err := state.Allows(cluster, command); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotAppended, err)
+	}
+	t := &ticket{encoded: state.EncodeCommand(command), format: state.FormatOf(command)}
+	if len(t.encoded) > MaxCommandBytes {
+		return nil, ErrCommandTooLarge
+	}
+	return t, nil
 }
 
 func (t *ticket) settle(outcome Outcome) {
 	t.stage, t.outcome = settled, outcome
-	if t.done != nil {
-		close(t.done)
+	if t == t.caller.last {
+		close(t.caller.done)
 	}
 }
 
@@ -90,7 +112,10 @@ func (t *ticket) settle(outcome Outcome) {
 type flight struct {
 	writer, counter uint64
 	tickets         []*ticket
-	landed          chan struct{} // closed when the tickets have settled
+	// format is the oldest that can hold its commands, and bytes is their size.
+	format format.Version
+	bytes  int
+	landed chan struct{} // closed when the tickets have settled
 }
 
 // queue holds commands from Append until their outcome is known.
@@ -99,6 +124,8 @@ type queue struct {
 	tickets []*ticket
 	flight  *flight
 	waiting chan struct{}
+	// entryBytes is how much an entry of several commands may hold. It falls if etcd refuses that.
+	entryBytes int
 }
 
 func (q *queue) add(tickets []*ticket) {
@@ -133,19 +160,42 @@ func (q *queue) launch(writer, counter uint64) (*flight, [][]byte) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var encoded [][]byte
-	size := 0
+	f := &flight{writer: writer, counter: counter, landed: make(chan struct{})}
 	for _, t := range q.tickets {
-		if size += len(t.encoded); size > MaxCommandBytes {
+		if f.bytes+len(t.encoded) > q.entryBytes && len(encoded) > 0 {
 			break
 		}
 		t.stage, encoded = sent, append(encoded, t.encoded)
+		f.tickets, f.format, f.bytes = append(f.tickets, t), max(f.format, t.format), f.bytes+len(t.encoded)
 	}
 	if len(encoded) == 0 && counter > 1 {
 		return nil, nil
 	}
-	q.flight = &flight{writer: writer, counter: counter, tickets: slices.Clone(q.tickets[:len(encoded)]), landed: make(chan struct{})}
-	q.tickets = slices.Delete(q.tickets, 0, len(encoded))
-	return q.flight, encoded
+	q.flight, q.tickets = f, slices.Delete(q.tickets, 0, len(encoded))
+	return f, encoded
+}
+
+// recall takes back an entry that etcd refused as too large, and reports whether smaller ones can hold
+// its commands. If not, its one command fails, with those that the same caller put after it.
+func (q *queue) recall() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	f := q.flight
+	if f == nil {
+		return true // a reload gave up on it
+	}
+	for _, t := range f.tickets {
+		t.stage = queued
+	}
+	q.flight, q.tickets = nil, append(f.tickets, q.tickets...)
+	if len(f.tickets) != 1 {
+		q.entryBytes = f.bytes / 2
+		return true
+	}
+	for caller := q.tickets[0].caller; len(q.tickets) > 0 && q.tickets[0].caller == caller; q.tickets = q.tickets[1:] {
+		q.tickets[0].settle(Outcome{Err: ErrCommandTooLarge})
+	}
+	return false
 }
 
 // applied hands out the results if the entry is the one in flight.

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -23,8 +24,8 @@ type Member struct {
 	Addresses []string `json:"addresses"`
 	Zone      string   `json:"zone,omitempty"`
 	Version   string   `json:"version"`
-	// Reads is the highest metadata format that the agent can read.
-	Reads int `json:"reads"`
+	// Reads is the newest format that the agent knows.
+	Reads format.Version `json:"reads"`
 	// Draining is set once it has been asked to stop.
 	Draining bool `json:"draining,omitempty"`
 
@@ -46,7 +47,9 @@ type Roster struct {
 	// Serving leaves out those that drain, unless all do.
 	Serving []*Member
 
-	holders [state.Slots]uint64
+	// sessions also holds those that Members leaves out.
+	sessions []*Member
+	holders  [state.Slots]uint64
 	// values holds each session's key as it was read, also of those that Members leaves out.
 	values map[uint64]string
 }
@@ -66,6 +69,7 @@ func parseRoster(k keys, kvs []*mvccpb.KeyValue) *Roster {
 			r.Members = append(r.Members, m)
 		}
 	}
+	r.sessions = slices.Clone(r.Members)
 	// An agent that restarts after a crash need not wait for its old session to run out.
 	slices.SortFunc(r.Members, func(a, b *Member) int {
 		return cmp.Or(cmp.Compare(a.NodeID, b.NodeID), cmp.Compare(b.joined, a.joined))

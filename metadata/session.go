@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// joinTimeout bounds Join. It leaves time to make room in a full etcd.
+// joinTimeout bounds each step of joining a cluster. It leaves time to make room in a full etcd.
 const joinTimeout = 30 * time.Second
 
 // session is an agent's time under one etcd lease. It is over only when etcd says so: an agent that
@@ -32,23 +32,30 @@ type session struct {
 
 func (s *session) lease() clientv3.LeaseID { return clientv3.LeaseID(s.writer) }
 
-// Join opens a session as self, takes this agent's share of the partition leases, and from then on
-// keeps a session open and does a lease holder's duties.
-func (j *Journal) Join(ctx context.Context, self Member) error {
-	self.Reads = state.NewestFormat
-	j.membership.self.Store(&self)
-	for _, task := range []func(){j.keepSessions, j.keepRoster, j.keepCheckpoints, j.keepSpace, j.keepExpiring} {
-		j.tasks.Go(task)
-	}
+// Enter opens a session, and from then on keeps one open. A cluster's first entries raise it to the
+// format that it was founded or recovered at.
+func (j *Journal) Enter(ctx context.Context) error {
+	j.tasks.Go(j.keepSessions)
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	if err := j.awaitRoster(ctx, func(r *Roster) bool { return r.settledFor(j.writer()) }); err != nil {
-		if cause := j.Err(); cause != nil {
-			return cause
-		}
-		return fmt.Errorf("cannot open a session (%w): check etcd's quorum, and `etcdctl alarm list`", err)
+	err := j.until(ctx, &j.sessionChanged, func() bool { return j.writer() != 0 })
+	if err == nil {
+		err = j.RaiseFormat(ctx, j.cluster.Format)
 	}
-	return nil
+	return j.explainJoin("open a session", err)
+}
+
+func (j *Journal) explainJoin(step string, err error) error {
+	if err == nil || j.Err() != nil {
+		return j.Err()
+	}
+	return fmt.Errorf("cannot %s (%w): check etcd's quorum, and `etcdctl alarm list`", step, err)
+}
+
+func (j *Journal) setSession(s *session) {
+	j.session.Store(s)
+	signal(j.rosterStale)
+	j.sessionChanged.announce()
 }
 
 func (j *Journal) keepSessions() {
@@ -67,7 +74,7 @@ func (j *Journal) keepSessions() {
 		if j.announce(s) {
 			j.appendUntilLost(s)
 		}
-		j.membership.setSession(nil)
+		j.setSession(nil)
 		if j.ctx.Err() != nil {
 			j.revoke(s)
 			return
@@ -114,7 +121,7 @@ func (j *Journal) announce(s *session) bool {
 			}
 		})
 		if s.objects.session != 0 {
-			j.membership.setSession(s)
+			j.setSession(s)
 			return true
 		}
 		pause(s.ctx, retryPause) // a checkpoint overtook the entry, or came before it
@@ -124,11 +131,10 @@ func (j *Journal) announce(s *session) bool {
 
 func (j *Journal) renew(s *session) {
 	interval := j.config.SessionTTL / 5
+	renewer := &renewer{client: j.etcd.client, lease: s.lease()}
 	for wait := interval; pause(s.ctx, wait); {
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(s.ctx), max(interval, time.Second))
-		_, err := j.etcd.client.KeepAliveOnce(ctx, s.lease())
-		cancel()
+		err := renewer.renew(s.ctx, max(interval, time.Second))
 		switch wait = retryPause; {
 		case err == nil:
 			s.renewed.Store(&began)
@@ -154,13 +160,13 @@ func (j *Journal) revoke(s *session) {
 
 // Healthy reports whether the agent has a session that etcd has lately renewed.
 func (j *Journal) Healthy() bool {
-	s := j.membership.session.Load()
+	s := j.session.Load()
 	return s != nil && s.ctx.Err() == nil && time.Since(*s.renewed.Load()) < j.config.SessionTTL
 }
 
 // writer returns the current session's, or zero.
 func (j *Journal) writer() uint64 {
-	if s := j.membership.session.Load(); s != nil {
+	if s := j.session.Load(); s != nil {
 		return s.writer
 	}
 	return 0

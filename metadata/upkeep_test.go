@@ -28,7 +28,7 @@ func (kv cutKV) Do(ctx context.Context, op clientv3.Op) (clientv3.OpResponse, er
 
 func TestCheckpointsTrimTheJournal(t *testing.T) {
 	c := newCluster(t)
-	c.config.CheckpointBytes = 64 << 10
+	c.house.CheckpointBytes = 64 << 10
 	var cut atomic.Bool
 	a := c.join(1)
 	sleeper := c.join(2, func(client *clientv3.Client) { client.KV = cutKV{client.KV, &cut} }, spoilWatch(func() int {
@@ -114,8 +114,8 @@ func TestAFullEtcdIsRescued(t *testing.T) {
 func TestHistoryIsCompactedNearTheQuota(t *testing.T) {
 	t.Parallel()
 	const quota = 64 << 20
-	config := Config{SessionTTL: 20 * time.Second, QuotaBytes: quota}
-	c := &testCluster{T: t, urls: startEtcd(t, quota), bucket: &memoryBucket{}, config: config}
+	config := Config{SessionTTL: 20 * time.Second}
+	c := &testCluster{T: t, urls: startEtcd(t, quota), bucket: &memoryBucket{}, config: config, house: HousekeeperConfig{QuotaBytes: quota}}
 	etcd := c.client()
 	for range 46 {
 		_, err := etcd.Put(t.Context(), "/history", string(make([]byte, 1<<20)))
@@ -131,7 +131,7 @@ func TestHistoryIsCompactedNearTheQuota(t *testing.T) {
 
 func TestLeasesEvenOutAndAreHandedOver(t *testing.T) {
 	c := newCluster(t)
-	shares := func(want int, journals ...*Journal) func() bool {
+	shares := func(want int, journals ...*testAgent) func() bool {
 		return func() bool {
 			for _, j := range journals {
 				if j.Roster().heldBy(j.writer()) != want {

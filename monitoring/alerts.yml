@@ -83,3 +83,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Group {{ $labels.group }} is far behind, and falling further. Add members, or see why they are slow.
+
+      - alert: MillraceStateDiverged
+        expr: increase(millrace_state_divergences_total[30m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Agent {{ $labels.instance }} and another held different states after the same entries. Its log says which was wrong.
+
+      - alert: MillraceEtcdUnguarded
+        expr: max by (job) (millrace_etcd_guards_off) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Agents cannot read etcd's size or compact its history, so it may fill up. The console and the log say what to grant.
+
+      - alert: MillraceUpgradeNotFinalized
+        expr: min by (job) (millrace_ready_to_finalize) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Every agent has been upgraded. Run `millrace upgrade finalize` once you are sure that you will not roll back.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -29,7 +30,6 @@ const (
 	// Prefix is the part of the bucket that holds the backup.
 	Prefix     = "backup/"
 	magic      = "MLRB"
-	formatV1   = 1
 	headerSize = 42
 )
 
@@ -83,7 +83,7 @@ var (
 
 func encode(h Header, payload []byte) []byte {
 	frame := encoder().EncodeAll(payload, nil)
-	out := be.AppendUint32(append([]byte(magic), formatV1, byte(h.Kind)), h.Incarnation)
+	out := be.AppendUint32(append([]byte(magic), byte(format.V1), byte(h.Kind)), h.Incarnation)
 	out = be.AppendUint64(be.AppendUint64(be.AppendUint64(out, h.Checkpoint), h.Count), uint64(h.WrittenMs))
 	out = be.AppendUint32(out, crc32.Checksum(frame, castagnoli))
 	return append(be.AppendUint32(out, crc32.Checksum(out, castagnoli)), frame...)
@@ -96,8 +96,8 @@ func parseHeader(data []byte) (Header, error) {
 	if len(data) < headerSize || be.Uint32(data[38:]) != crc32.Checksum(data[:38], castagnoli) {
 		return Header{}, fmt.Errorf("%w: a backup's header does not match its checksum", state.ErrDamaged)
 	}
-	if data[4] != formatV1 {
-		return Header{}, fmt.Errorf("%w: a backup has version %d: upgrade Millrace", state.ErrNewerFormat, data[4])
+	if err := format.Version(data[4]).CheckReadable(); err != nil {
+		return Header{}, fmt.Errorf("a backup is %w", err)
 	}
 	return Header{Kind(data[5]), be.Uint32(data[6:]), be.Uint64(data[10:]), be.Uint64(data[18:]), int64(be.Uint64(data[26:]))}, nil
 }

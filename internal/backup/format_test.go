@@ -7,6 +7,10 @@ import (
 	"os"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
 )
@@ -19,7 +23,7 @@ const goldenBackup = "testdata/v1.backup"
 func TestBackupV1StaysReadable(t *testing.T) {
 	id, partition := state.ObjectID{Kind: state.Segment, Incarnation: 1, Session: 2, Counter: 3}, state.PartitionID{Topic: 4, Index: 5}
 	want := Object{Header: Header{Entries, 1, 7, 99, 1_700_000_000_000}, Entries: []state.Entry{{
-		Header: state.Header{Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
+		Header: state.Header{Format: format.V1, Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
 		Commands: []state.Command{
 			&state.Replace{Object: id, Size: 900, Level: 2, Seen: 98, Ranges: []state.Replacement{{
 				Partition: partition, Start: 11, Cuts: []state.Cut{{Offset: 15, Batches: 2, Bytes: 300}},
@@ -43,7 +47,7 @@ func TestBackupV1StaysReadable(t *testing.T) {
 	rig.Must(t, err)
 	got, err := Decode(data)
 	rig.Must(t, err)
-	rig.Same(t, want, got)
+	rig.Same(t, "", cmp.Diff(want, got, cmpopts.IgnoreUnexported(state.Entry{}, state.Replace{})))
 	for i := range data {
 		flipped := bytes.Clone(data)
 		flipped[i] ^= 0x10

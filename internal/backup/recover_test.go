@@ -19,7 +19,7 @@ func TestRecoveryReplaysWhatTheBackupLacks(t *testing.T) {
 	t.Parallel()
 	c := sim.NewCluster(t)
 	id := c.CreateTopic("orders", 1)[0]
-	producer := &sim.Transaction{Producer: c.Apply(&state.NewProducer{}).Producer}
+	producer := &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}
 	early := c.Batch(id, producer, "a")
 	c.Flush(early)
 	c.Front.Take(c.Front.Backup.Write)
@@ -75,7 +75,7 @@ func TestRecoveryKeepsBothTopicsOfOneName(t *testing.T) {
 func TestRecoveryGoesOnPastADamagedObjectAndKeepsIt(t *testing.T) {
 	t.Parallel()
 	c := sim.NewCluster(t)
-	id, producer := c.CreateTopic("t", 1)[0], &sim.Transaction{Producer: c.Apply(&state.NewProducer{}).Producer}
+	id, producer := c.CreateTopic("t", 1)[0], &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}
 	for _, key := range []string{"a", "b", "c"} {
 		c.Flush(c.Batch(id, producer, key))
 	}

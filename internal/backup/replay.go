@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
@@ -109,7 +110,7 @@ func readFlushes(ctx context.Context, bucket objectstore.Bucket, flushes []*flus
 			if err != nil {
 				return err
 			}
-			if f.parse(data); errors.Is(f.damage, segment.ErrNewerFormat) {
+			if f.parse(data); errors.Is(f.damage, format.ErrNewer) {
 				return fmt.Errorf("%s: %w", extent.PackName(f.id), f.damage)
 			}
 			return nil

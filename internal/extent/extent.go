@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -78,5 +79,5 @@ func (r Ref) Fault(err error) error {
 
 // Unreadable reports whether an error is the object's fault, and not the store's.
 func Unreadable(err error) bool {
-	return errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, segment.ErrDamaged) || errors.Is(err, segment.ErrNewerFormat)
+	return errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, segment.ErrDamaged) || errors.Is(err, format.ErrNewer)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 )
 
@@ -111,7 +112,7 @@ func decodePayload(chunk, owner []byte) ([]byte, error) {
 	case encodingZstd, encodingShared:
 		return inflate(splitFrames(payload), size)
 	}
-	return nil, fmt.Errorf("%w (chunk encoding %d)", ErrNewerFormat, chunk[4])
+	return nil, fmt.Errorf("%w: found chunk encoding %d: upgrade Millrace", format.ErrNewer, chunk[4])
 }
 
 // splitFrames cuts a payload after each frame of one block, as Encode writes them. Any other ends the cutting.

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 const (
@@ -60,7 +62,7 @@ func AppendDirectory(object []byte, d Directory) []byte {
 	}
 	footerAt := len(object)
 	object = be.AppendUint32(be.AppendUint32(object, 0), uint32(footerAt-start))
-	object = append(append(object, formatV1), magic...)
+	object = append(append(object, byte(format.V1)), magic...)
 	be.PutUint32(object[footerAt:], directoryChecksum(object[start:footerAt], object[footerAt:]))
 	return object
 }
@@ -90,8 +92,8 @@ func ParseDirectory(tail []byte) (Directory, error) {
 	if be.Uint32(footer) != directoryChecksum(body, footer) {
 		return Directory{}, damaged("its directory does not match its checksum")
 	}
-	if version := footer[8]; version != formatV1 {
-		return Directory{}, fmt.Errorf("%w (version %d)", ErrNewerFormat, version)
+	if err := checkLayout(footer[8], format.V1); err != nil {
+		return Directory{}, err
 	}
 	r := varints{rest: body}
 	d := Directory{WrittenMs: r.int64()}

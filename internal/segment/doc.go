@@ -32,20 +32,19 @@
 package segment
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-)
+	"slices"
 
-// formatV1 is the first format, of packs and of sealed segments.
-const formatV1 = 1
+	"github.com/millrace/millrace/internal/format"
+)
 
 var (
 	// ErrDamaged means that an object's bytes are not the ones that were written.
 	ErrDamaged = errors.New("damaged object")
-	// ErrNewerFormat means that a later release wrote the object.
-	ErrNewerFormat = errors.New("object has a newer format: upgrade millrace")
 )
 
 var (
@@ -53,6 +52,14 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+func damaged(message string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(message, args...))
+}
+
+// checkLayout checks an object's version, which is the format from which its layout exists.
+func checkLayout(version byte, known ...format.Version) error {
+	if slices.Contains(known, format.Version(version)) {
+		return nil
+	}
+	return cmp.Or(format.Version(version).CheckReadable(), damaged("it has no layout of format %d", version))
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/test/rig"
 )
@@ -199,10 +200,10 @@ func TestPackV1StaysReadable(t *testing.T) {
 	rig.Same(t, []byte{encodingShared, encodingShared, encodingZstd, encodingPlain}, encodings(stored, d.Chunks))
 
 	footer := object[len(object)-FooterSize:]
-	footer[8]++
+	footer[8] = byte(format.Newest + 1)
 	size, _ := TrailerSize(object)
 	be.PutUint32(footer, directoryChecksum(object[len(object)-int(size):len(object)-FooterSize], footer))
-	if _, err := ParseDirectory(object); !errors.Is(err, ErrNewerFormat) {
+	if _, err := ParseDirectory(object); !errors.Is(err, format.ErrNewer) {
 		t.Fatalf("a later version: %v", err)
 	}
 }
@@ -252,7 +253,7 @@ func FuzzPack(f *testing.F) {
 		_, chunkErr := DecodeChunk(data, orders.ID, 0)
 		_, shareErr := Shares(data).Of(orders.ID, 0)
 		for _, err := range []error{packErr, chunkErr, shareErr} {
-			if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewerFormat) {
+			if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, format.ErrNewer) {
 				t.Fatal(err)
 			}
 		}

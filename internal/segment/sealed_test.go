@@ -12,6 +12,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
@@ -192,7 +193,7 @@ func FuzzSealed(f *testing.F) {
 			le.PutUint32(tail, crc32.Checksum(tail[4:], castagnoli)) // or it would stop nearly every input
 		}
 		segment[name] = data
-		if _, _, err := readAll(t.Context(), segment); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewerFormat) {
+		if _, _, err := readAll(t.Context(), segment); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, format.ErrNewer) {
 			t.Fatal(err)
 		}
 	})

@@ -2,8 +2,9 @@ package segment
 
 import (
 	"encoding/binary"
-	"fmt"
 	"hash/crc32"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // A sealed log is a file in zstd's seekable format, whose fixed-width integers are little-endian:
@@ -46,7 +47,7 @@ type trailer struct {
 }
 
 func (t *trailer) encode() []byte {
-	body := append([]byte(magic), formatV1)
+	body := append([]byte(magic), byte(format.V1))
 	body = appendString(append(body, t.TopicID[:]...), t.Topic)
 	body = appendInts(body, int64(t.Partition), int64(t.ID.Incarnation), int64(t.ID.Session), int64(t.ID.Counter),
 		t.Base, t.End, t.MaxTimestamp, int64(t.Aborted))
@@ -96,8 +97,8 @@ func parseTrailer(tail []byte) (t trailer, err error) {
 		return t, damaged("its summary does not match its checksum")
 	}
 	r := varints{rest: tail[skippableHeaderSize+4+len(magic) : summarySize]}
-	if version := r.take(1)[0]; version != formatV1 {
-		return t, fmt.Errorf("%w (version %d)", ErrNewerFormat, version)
+	if err := checkLayout(r.take(1)[0], format.V1); err != nil {
+		return t, err
 	}
 	copy(t.TopicID[:], r.take(len(t.TopicID)))
 	t.Topic, t.Partition = r.string(), r.int32()

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 const (
@@ -13,7 +15,7 @@ const (
 	MaxACLs = 100_000
 
 	// NoSuchCredential refuses the deletion of a credential that the user does not have.
-	NoSuchCredential Refusal = 91
+	NoSuchCredential Refusal = "the user has no such credential"
 )
 
 const (
@@ -23,7 +25,11 @@ const (
 )
 
 func accessCommands() commandTable {
-	return commandTable{kindAlterUser: blank[AlterUser], kindCreateACL: blank[CreateACL], kindDeleteACL: blank[DeleteACL]}
+	return commandTable{
+		kindAlterUser: since[AlterUser](format.V1),
+		kindCreateACL: since[CreateACL](format.V1),
+		kindDeleteACL: since[DeleteACL](format.V1),
+	}
 }
 
 type accessState struct {
@@ -151,7 +157,7 @@ func (a *CreateACL) code(c *codec) { codeACL(c, &a.ACL) }
 
 func (a *CreateACL) apply(s *State) Result {
 	if _, ok := s.ACLs[a.ACL]; ok {
-		return Result{Duplicate: true}
+		return Result{}
 	}
 	if len(s.ACLs) >= MaxACLs {
 		return refuse(OverCap)
@@ -170,7 +176,7 @@ func (a *DeleteACL) code(c *codec) { codeACL(c, &a.ACL) }
 
 func (a *DeleteACL) apply(s *State) Result {
 	if _, ok := s.ACLs[a.ACL]; !ok {
-		return Result{Duplicate: true}
+		return Result{}
 	}
 	delete(s.ACLs, a.ACL)
 	s.AccessVersion++

@@ -39,7 +39,7 @@ func BenchmarkApply(b *testing.B) {
 					size = len(entries[len(entries)-1])
 					b.StartTimer()
 				}
-				if r := m.applyRaw(entries[0])[0]; r.Parts[0].Refusal != 0 {
+				if r := m.applyRaw(entries[0])[0]; new(state.Produce).Answer(r)[0].Refusal != "" {
 					b.Fatal(r)
 				}
 				entries = entries[1:]

@@ -5,18 +5,47 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 const checkpointMagic = "MRCP"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Checkpoint encodes the whole state. Equal states give equal bytes.
+// section is one subject's part of a checkpoint.
+type section struct {
+	// tag is never reused.
+	tag  uint8
+	from format.Version
+	code func(*State, *codec)
+}
+
+// sections is in the order of tags. Format 1 has its sections in this order too, without tag or length.
+var sections = []section{
+	{1, format.V1, (*State).codeJournal},
+	{2, format.V1, (*State).codeTopics},
+	{3, format.V1, (*State).codeTransactions},
+	{4, format.V1, (*State).codeObjects},
+	{5, format.V1, (*State).codeGroups},
+	{6, format.V1, (*State).codeAccess},
+	{7, format.V2, func(s *State, c *codec) { codeDigest(c, &s.Digest) }},
+}
+
+// Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.
 func (s *State) Checkpoint() []byte {
 	c := &codec{buf: []byte(checkpointMagic)}
-	format := uint64(FormatInitial)
-	num(c, &format)
-	s.code(c)
+	num(c, &s.Format)
+	for _, part := range sections {
+		switch {
+		case part.from > s.Format:
+		case s.Format == format.V1:
+			part.code(s, c)
+		default:
+			num(c, &part.tag)
+			c.framed(func(c *codec) { part.code(s, c) })
+		}
+	}
 	return binary.BigEndian.AppendUint32(c.buf, crc32.Checksum(c.buf, castagnoli))
 }
 
@@ -26,16 +55,14 @@ func Restore(checkpoint []byte) (*State, error) {
 	if end < len(checkpointMagic) || !bytes.HasPrefix(checkpoint, []byte(checkpointMagic)) {
 		return nil, fmt.Errorf("%w: not a checkpoint", ErrDamaged)
 	}
-	c := &codec{buf: checkpoint[len(checkpointMagic):end], reading: true}
-	if err := readFormat(c); err != nil {
+	s, c := New(), &codec{buf: checkpoint[len(checkpointMagic):end], reading: true}
+	if err := readFormat(c, &s.Format); err != nil {
 		return nil, err
 	}
 	if crc32.Checksum(checkpoint[:end], castagnoli) != binary.BigEndian.Uint32(checkpoint[end:]) {
 		return nil, fmt.Errorf("%w: a checkpoint fails its checksum", ErrDamaged)
 	}
-	s := New()
-	s.code(c)
-	if c.damaged || len(c.buf) > 0 {
+	if s.readSections(c); c.damaged || len(c.buf) > 0 {
 		return nil, fmt.Errorf("%w: a checkpoint does not parse", ErrDamaged)
 	}
 	for number, t := range s.Topics {
@@ -53,7 +80,21 @@ func Restore(checkpoint []byte) (*State, error) {
 	return s, nil
 }
 
-func (s *State) code(c *codec) {
+// readSections leaves a subject as it is in a new state if its section is absent. It stops at a tag that
+// it does not know, since to pass over one would lose what it holds.
+func (s *State) readSections(c *codec) {
+	for _, part := range sections {
+		switch {
+		case part.from > s.Format:
+		case s.Format == format.V1:
+			part.code(s, c)
+		case c.skip(part.tag):
+			c.framed(func(c *codec) { part.code(s, c) })
+		}
+	}
+}
+
+func (s *State) codeJournal(c *codec) {
 	num(c, &s.Incarnation)
 	num(c, &s.Count)
 	num(c, &s.lastTopic)
@@ -61,10 +102,13 @@ func (s *State) code(c *codec) {
 	num(c, &s.lastTransaction)
 	table(c, &s.Sessions, num, pointed(codeSession))
 	list(c, &s.Ticks, codeTick)
+}
+
+func (s *State) codeTopics(c *codec) {
 	table(c, &s.Defaults, text, text)
 	table(c, &s.Topics, num, pointed(codeTopic))
+}
+
+func (s *State) codeTransactions(c *codec) {
 	table(c, &s.Transactions, text, pointed(codeTransaction))
-	s.codeObjects(c)
-	s.codeGroups(c)
-	s.codeAccess(c)
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -123,6 +124,40 @@ func fixed(c *codec, v []byte) {
 	} else {
 		c.buf = append(c.buf, v...)
 	}
+}
+
+// fixed64 codes an integer that is as good as random, in 8 big-endian bytes.
+func fixed64(c *codec, v *uint64) {
+	if c.reading {
+		*v = binary.BigEndian.Uint64(c.take(8))
+	} else {
+		c.buf = binary.BigEndian.AppendUint64(c.buf, *v)
+	}
+}
+
+// framed codes what body does, after its length in 8 bytes. A body that reads more or less is damage.
+func (c *codec) framed(body func(*codec)) {
+	var size uint64
+	if fixed64(c, &size); !c.reading {
+		start := len(c.buf)
+		body(c)
+		binary.BigEndian.PutUint64(c.buf[start-8:], uint64(len(c.buf)-start))
+		return
+	}
+	if size > uint64(len(c.buf)) {
+		c.fail()
+		return
+	}
+	inner := &codec{buf: c.take(int(size)), reading: true}
+	if body(inner); inner.damaged || len(inner.buf) > 0 {
+		c.fail()
+	}
+}
+
+// skip reads a tag, if it is the next thing.
+func (c *codec) skip(tag uint8) (found bool) {
+	c.buf, found = bytes.CutPrefix(c.buf, binary.AppendUvarint(nil, uint64(tag)))
+	return found
 }
 
 // list codes a slice. Empty reads back as nil.

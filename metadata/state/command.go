@@ -1,6 +1,11 @@
 package state
 
-import "maps"
+import (
+	"maps"
+	"reflect"
+
+	"github.com/millrace/millrace/internal/format"
+)
 
 // Command is one change to the state. Commands are pointers to this package's structs.
 type Command interface {
@@ -30,53 +35,50 @@ const (
 	kindExpireTransactionalIDs
 	kindEndSessions
 	kindMarkTime
+	kindRaiseFormat
 )
 
-// commandTable makes an empty command of each kind, to read into.
-type commandTable map[commandKind]func() Command
+// commandType is what is known of all commands of one kind.
+type commandType struct {
+	from format.Version
+	// blank makes an empty one, to read into.
+	blank func() Command
+}
 
-// blank is a commandTable's entry for T.
-func blank[T any, P interface {
+type commandTable map[commandKind]commandType
+
+// since is a commandTable's entry for T, which exists from this format on.
+func since[T any, P interface {
 	*T
 	Command
-}]() Command {
-	return P(new(T))
+}](from format.Version) commandType {
+	return commandType{from, func() Command { return P(new(T)) }}
 }
+
+// NameOf returns the name of a command's type.
+func NameOf(command Command) string { return reflect.TypeOf(command).Elem().Name() }
 
 var commands = func() commandTable {
 	all := commandTable{
-		kindProduce:                blank[Produce],
-		kindCreateTopic:            blank[CreateTopic],
-		kindDeleteTopic:            blank[DeleteTopic],
-		kindGrowTopic:              blank[GrowTopic],
-		kindAlterConfigs:           blank[AlterConfigs],
-		kindDeleteRecords:          blank[DeleteRecords],
-		kindNewProducer:            blank[NewProducer],
-		kindExpireProducers:        blank[ExpireProducers],
-		kindInitTransactions:       blank[InitTransactions],
-		kindAddToTransaction:       blank[AddToTransaction],
-		kindEndTransaction:         blank[EndTransaction],
-		kindTimeOutTransaction:     blank[TimeOutTransaction],
-		kindExpireTransactionalIDs: blank[ExpireTransactionalIDs],
-		kindEndSessions:            blank[EndSessions],
-		kindMarkTime:               blank[MarkTime],
+		kindProduce:                since[Produce](format.V1),
+		kindCreateTopic:            since[CreateTopic](format.V1),
+		kindDeleteTopic:            since[DeleteTopic](format.V1),
+		kindGrowTopic:              since[GrowTopic](format.V1),
+		kindAlterConfigs:           since[AlterConfigs](format.V1),
+		kindDeleteRecords:          since[DeleteRecords](format.V1),
+		kindNewProducer:            since[NewProducer](format.V1),
+		kindExpireProducers:        since[ExpireProducers](format.V1),
+		kindInitTransactions:       since[InitTransactions](format.V1),
+		kindAddToTransaction:       since[AddToTransaction](format.V1),
+		kindEndTransaction:         since[EndTransaction](format.V1),
+		kindTimeOutTransaction:     since[TimeOutTransaction](format.V1),
+		kindExpireTransactionalIDs: since[ExpireTransactionalIDs](format.V1),
+		kindEndSessions:            since[EndSessions](format.V1),
+		kindMarkTime:               since[MarkTime](format.V1),
+		kindRaiseFormat:            since[RaiseFormat](format.V2),
 	}
 	maps.Copy(all, groupCommands())
 	maps.Copy(all, storageCommands())
 	maps.Copy(all, accessCommands())
 	return all
 }()
-
-// Result is what applying a command gave. Each command says which fields it fills.
-type Result struct {
-	Refusal   Refusal
-	Duplicate bool
-	Offset    int64
-	Timestamp int64
-	Number    uint64
-	Producer  Producer
-	// Parts holds a result for each part of a command whose parts succeed or fail on their own.
-	Parts []Result
-}
-
-func refuse(r Refusal) Result { return Result{Refusal: r} }

@@ -7,17 +7,12 @@
 //
 // Integers are varints (zigzag if signed); strings, bytes, lists and maps start with their length.
 //
-//	entry:       format | writer (8 bytes, big-endian) | counter | floor | time | count | count × (kind | body)
-//	checkpoint:  "MRCP" | format | state | CRC-32C of all before it (4 bytes, big-endian)
+//	entry:       format | writer (8 bytes, big-endian) | counter | floor | time | view | count | count × (kind | body)
+//	view:        place | digest (8) | place up to which the bucket holds the journal
+//	checkpoint:  "MRCP" | format | sections | CRC-32C of all before it (4)
+//	section:     tag | length of body (8) | body
 //
-// A body is the fields that the command's code method names, in that order. What Apply does with a
-// command is part of the format too, caps included, since old and new agents run side by side.
+// Format 1 has no view, and its sections are their bodies alone. A body is the fields that the code
+// method of its command or section names, in that order. What Apply does with a command is part of the
+// format too, caps and digest included, since old and new agents run side by side.
 package state
-
-// Format versions of entries and checkpoints.
-const (
-	// FormatInitial is the first format.
-	FormatInitial = 1
-	// NewestFormat is the highest that this build reads.
-	NewestFormat = FormatInitial
-)

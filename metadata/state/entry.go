@@ -1,20 +1,23 @@
 package state
 
 import (
-	"encoding/binary"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/millrace/millrace/internal/format"
+
 	"errors"
 	"fmt"
 )
 
-var (
-	// ErrNewerFormat means that a later release wrote the entry or checkpoint.
-	ErrNewerFormat = errors.New("metadata in a newer format")
-	// ErrGap means that an entry does not follow its writer's last one: some were missed or repeated.
-	ErrGap = errors.New("gap in the journal")
-)
+// ErrGap means that an entry does not follow its writer's last one: some were missed or repeated.
+var ErrGap = errors.New("gap in the journal")
 
 // Header says who wrote an entry, and when.
 type Header struct {
+	// Format is the cluster's as the writer knew it, or the one that the entry raises it to.
+	Format format.Version
 	// Writer is the session's etcd lease.
 	Writer uint64
 	// Counter numbers the writer's entries from 1. The first one opens its session.
@@ -23,23 +26,38 @@ type Header struct {
 	Floor uint64
 	// TimeMs is the writer's wall clock. It is shown to people and stamped on markers; nothing expires by it.
 	TimeMs int64
+	// View exists from format 2.
+	View View
 }
 
+// View is what a writer knew of the journal when it wrote an entry.
+type View struct {
+	// Digest is its state's at Place.
+	Place  uint64
+	Digest Digest
+	// InBucket is a place up to which the bucket holds the journal.
+	InBucket uint64
+}
+
+// codeHeader leaves out the format, which says how the rest is read.
 func codeHeader(c *codec, h *Header) {
-	writer := binary.BigEndian.AppendUint64(nil, h.Writer)
-	fixed(c, writer)
-	if c.reading {
-		h.Writer = binary.BigEndian.Uint64(writer)
-	}
+	fixed64(c, &h.Writer)
 	num(c, &h.Counter)
 	num(c, &h.Floor)
 	num(c, &h.TimeMs)
+	if h.Format >= format.V2 {
+		num(c, &h.View.Place)
+		codeDigest(c, &h.View.Digest)
+		num(c, &h.View.InBucket)
+	}
 }
 
 // Entry is one decoded journal entry.
 type Entry struct {
 	Header
 	Commands []Command
+	// sum is a hash of its bytes, for the digest.
+	sum uint64
 }
 
 // EncodeCommand gives a command's bytes, for EncodeEntry.
@@ -54,8 +72,8 @@ func EncodeCommand(command Command) []byte {
 // EncodeEntry joins encoded commands into an entry.
 func EncodeEntry(h Header, encoded ...[]byte) []byte {
 	var c codec
-	format := uint64(FormatInitial)
-	num(&c, &format)
+	h.Format = max(h.Format, format.V1)
+	num(&c, &h.Format)
 	codeHeader(&c, &h)
 	c.length(len(encoded))
 	for _, command := range encoded {
@@ -67,20 +85,22 @@ func EncodeEntry(h Header, encoded ...[]byte) []byte {
 // DecodeEntry reads an entry whole, so that a damaged one is refused before any of it is applied.
 func DecodeEntry(raw []byte) (Entry, error) {
 	c := &codec{buf: raw, reading: true}
-	if err := readFormat(c); err != nil {
+	e := Entry{sum: xxhash.Sum64(raw)}
+	if err := readFormat(c, &e.Format); err != nil {
 		return Entry{}, err
 	}
-	var e Entry
 	codeHeader(c, &e.Header)
 	for range c.length(0) {
 		var kind commandKind
 		num(c, &kind)
-		blank, ok := commands[kind]
+		known, ok := commands[kind]
 		if !ok {
 			return Entry{}, fmt.Errorf("%w: an entry holds a command of unknown kind %d", ErrDamaged, kind)
 		}
-		command := blank()
-		command.code(c)
+		command := known.blank()
+		if command.code(c); FormatOf(command) > e.Format {
+			return Entry{}, fmt.Errorf("%w: an entry of format %d holds %s", ErrDamaged, e.Format, NameOf(command))
+		}
 		e.Commands = append(e.Commands, command)
 	}
 	if c.damaged || len(c.buf) > 0 {
@@ -89,21 +109,27 @@ func DecodeEntry(raw []byte) (Entry, error) {
 	return e, nil
 }
 
-func readFormat(c *codec) error {
-	var format uint64
-	num(c, &format)
-	switch {
-	case format == 0:
+func readFormat(c *codec, v *format.Version) error {
+	if num(c, v); *v == 0 {
 		return fmt.Errorf("%w: no format version", ErrDamaged)
-	case format > NewestFormat:
-		return fmt.Errorf("%w: found version %d, and this build reads up to %d: upgrade Millrace", ErrNewerFormat, format, NewestFormat)
 	}
-	return nil
+	return v.CheckReadable()
 }
 
-// Apply applies the next entry and returns a result for each command. With ErrGap nothing has changed.
+// raises reports whether the entry takes the cluster to the format that it is written in.
+func (e Entry) raises() bool {
+	return slices.ContainsFunc(e.Commands, func(command Command) bool {
+		raise, ok := command.(*RaiseFormat)
+		return ok && raise.To == e.Format
+	})
+}
+
+// Apply applies the next entry and returns a result for each command. With an error nothing has changed.
 // The state keeps parts of the entry, so an entry is applied to one state only.
 func (s *State) Apply(e Entry) ([]Result, error) {
+	if e.Format > s.Format && !e.raises() {
+		return nil, fmt.Errorf("%w: an entry has format %d in a cluster of format %d", ErrDamaged, e.Format, s.Format)
+	}
 	session := s.Sessions[e.Writer]
 	var last uint64
 	if session != nil {
@@ -126,5 +152,8 @@ func (s *State) Apply(e Entry) ([]Result, error) {
 	}
 	s.writer, s.nowMs = nil, 0
 	session.Floor = max(session.Floor, e.Floor)
+	if s.Format >= format.V2 {
+		s.digest(e, results)
+	}
 	return results, nil
 }

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // populate gives every exported field a value of its own, so that a field that code leaves out, or two
@@ -59,19 +61,43 @@ func populate(v reflect.Value, next *int64) {
 
 func sampleCommands() (samples []Command) {
 	for _, kind := range slices.Sorted(maps.Keys(commands)) {
-		command := commands[kind]()
+		command := commands[kind].blank()
 		populate(reflect.ValueOf(command).Elem(), new(int64))
+		if raise, ok := command.(*RaiseFormat); ok {
+			raise.To = format.V2
+		}
 		samples = append(samples, command)
 	}
 	return samples
 }
 
+// sampleEntry is in the oldest format that can hold its commands.
 func sampleEntry(counter uint64, commands ...Command) []byte {
+	header := Header{Writer: 0x0102030405060708, Counter: counter, Floor: 1, TimeMs: 1_800_000_000_000, View: View{9, 0x1112131415161718, 8}}
 	var encoded [][]byte
 	for _, command := range commands {
-		encoded = append(encoded, EncodeCommand(command))
+		encoded, header.Format = append(encoded, EncodeCommand(command)), max(header.Format, FormatOf(command))
 	}
-	return EncodeEntry(Header{Writer: 0x0102030405060708, Counter: counter, Floor: 1, TimeMs: 1_800_000_000_000}, encoded...)
+	return EncodeEntry(header, encoded...)
+}
+
+func applySample(s *State, counter uint64, commands ...Command) error {
+	entry, err := DecodeEntry(sampleEntry(counter, commands...))
+	if err == nil {
+		_, err = s.Apply(entry)
+	}
+	return err
+}
+
+// raisedState is sampleState, at a format.
+func raisedState(t testing.TB, to format.Version) *State {
+	s := sampleState(t)
+	if to > s.Format {
+		if err := applySample(s, 2, &RaiseFormat{To: to}, &NewProducer{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return s
 }
 
 // sampleState has something in every part of a checkpoint.
@@ -84,7 +110,8 @@ func sampleState(t testing.TB) *State {
 			Runs: []Run{{Partition: first, Length: 70, Batches: []Batch{batch}}},
 		}
 	}
-	entry, err := DecodeEntry(sampleEntry(1,
+	s := New()
+	err := applySample(s, 1,
 		&CreateTopic{ID: TopicID{1}, Name: "orders", Partitions: 2, Configs: map[string]string{"retention.ms": "5"}},
 		&AlterConfigs{Changes: []ConfigChange{{Name: "log.retention.ms", Value: "9"}}},
 		&InitTransactions{ID: "app", TimeoutMs: 1000, Current: NoProducer},
@@ -92,35 +119,97 @@ func sampleState(t testing.TB) *State {
 		&CommitOffsets{Group: "readers", Claim: Claim{Generation: -1}, Offsets: map[PartitionID]GroupOffset{first: {Offset: 1, Metadata: "m"}}},
 		&AlterUser{Name: "ada", Set: map[int8]Credential{1: {Iterations: 4096, Salt: []byte{1}, StoredKey: []byte{2}, ServerKey: []byte{3}}}},
 		&CreateACL{ACL{ResourceType: 2, Pattern: 3, Resource: "orders", Principal: "User:ada", Host: "*", Operation: 3, Permission: 3}},
-		&MarkTime{ElapsedMs: 60_000}))
-	s := New()
-	if err == nil {
-		_, err = s.Apply(entry)
-	}
+		&MarkTime{ElapsedMs: 60_000})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return s
 }
 
-// TestGoldenFormat pins format 1. A change to an existing line of its file breaks stored clusters.
+// TestGoldenFormat pins each format. A change to a line of a released one's file breaks stored clusters.
 func TestGoldenFormat(t *testing.T) {
-	datadriven.RunTest(t, "testdata/format1.golden", func(t *testing.T, d *datadriven.TestData) string {
-		var out strings.Builder
-		switch d.Cmd {
-		case "entry":
-			fmt.Fprintf(&out, "%x\n", sampleEntry(3, &NewProducer{}))
-		case "commands":
-			for _, command := range sampleCommands() {
-				fmt.Fprintf(&out, "%s %x\n", reflect.TypeOf(command).Elem().Name(), EncodeCommand(command))
+	for v := format.V1; v <= format.Newest; v++ {
+		added := slices.DeleteFunc(sampleCommands(), func(command Command) bool { return FormatOf(command) != v })
+		datadriven.RunTest(t, fmt.Sprintf("testdata/format%d.golden", v), func(t *testing.T, d *datadriven.TestData) string {
+			var out strings.Builder
+			switch d.Cmd {
+			case "entry":
+				var command Command = &RaiseFormat{To: v}
+				if v == format.V1 {
+					command = &NewProducer{}
+				}
+				fmt.Fprintf(&out, "%x\n", sampleEntry(3, command))
+			case "commands":
+				for _, command := range added {
+					fmt.Fprintf(&out, "%s %x\n", NameOf(command), EncodeCommand(command))
+				}
+			case "checkpoint":
+				for line := range slices.Chunk(raisedState(t, v).Checkpoint(), 48) {
+					fmt.Fprintln(&out, hex.EncodeToString(line))
+				}
 			}
-		case "checkpoint":
-			for line := range slices.Chunk(sampleState(t).Checkpoint(), 48) {
-				fmt.Fprintln(&out, hex.EncodeToString(line))
-			}
+			return out.String()
+		})
+	}
+}
+
+func TestTheFormatOnlyRisesAndOnlyWhenTold(t *testing.T) {
+	s := sampleState(t)
+	unannounced, _ := DecodeEntry(EncodeEntry(Header{Format: format.V2, Writer: 5, Counter: 1}))
+	if _, err := s.Apply(unannounced); !errors.Is(err, ErrDamaged) || s.Format != format.V1 || s.Count != 1 {
+		t.Fatalf("an entry of format 2 before the switch gave %v", err)
+	}
+	disguised := EncodeEntry(Header{Format: format.V1, Writer: 5, Counter: 1}, EncodeCommand(&RaiseFormat{To: format.V2}))
+	if _, err := DecodeEntry(disguised); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("a switch that an older build would not stop at gave %v", err)
+	}
+	s = raisedState(t, format.V2)
+	// The last is from a writer that has not seen the switch yet.
+	if err := errors.Join(applySample(s, 3, &RaiseFormat{To: format.V1}), applySample(s, 4, &NewProducer{})); err != nil || s.Format != format.V2 {
+		t.Fatalf("the format is %d after %v", s.Format, err)
+	}
+}
+
+func TestSectionsStandAlone(t *testing.T) {
+	s, all := raisedState(t, format.Newest), sections
+	defer func() { sections = all }()
+	sections = append(slices.Clone(all), section{200, format.V2, (*State).codeTopics})
+	withUnknown := s.Checkpoint()
+	sections = slices.Delete(slices.Clone(all), 5, 6)
+	withoutAccess := s.Checkpoint()
+	sections = all
+	if _, err := Restore(withUnknown); !errors.Is(err, ErrDamaged) {
+		t.Errorf("a section that nobody knows gave %v", err)
+	}
+	if restored, err := Restore(withoutAccess); err != nil || len(restored.Users) != 0 || restored.Digest != s.Digest || len(restored.Groups) != 1 {
+		t.Errorf("a checkpoint from before a subject was added gave %v", err)
+	}
+}
+
+func TestTheDigestTellsStatesApart(t *testing.T) {
+	after := func(spoil func(*State), command Command) Digest {
+		s := raisedState(t, format.V2)
+		spoil(s)
+		if err := errors.Join(applySample(s, 3, command), applySample(s, 4)); err != nil {
+			t.Fatal(err)
 		}
-		return out.String()
-	})
+		return s.Digest
+	}
+	sound := func(*State) {}
+	want := after(sound, &NewProducer{})
+	for name, got := range map[string]Digest{
+		"another entry":  after(sound, &EndSessions{}),
+		"another result": after(func(s *State) { s.lastProducer++ }, &NewProducer{}),
+		"a lost object":  after(func(s *State) { clear(s.Objects) }, &NewProducer{}),
+	} {
+		if got == want {
+			t.Errorf("%s gives the same digest", name)
+		}
+	}
+	restored := after(func(s *State) { again, _ := Restore(s.Checkpoint()); *s = *again }, &NewProducer{})
+	if restored != want {
+		t.Error("a restored state gives another digest")
+	}
 }
 
 func TestCommandsReadBack(t *testing.T) {
@@ -133,7 +222,7 @@ func TestCommandsReadBack(t *testing.T) {
 }
 
 func TestUnreadableIsRefusedWhole(t *testing.T) {
-	entry, checkpoint := sampleEntry(1, sampleCommands()...), sampleState(t).Checkpoint()
+	entry, checkpoint := sampleEntry(1, sampleCommands()...), raisedState(t, format.Newest).Checkpoint()
 	for size := range len(entry) {
 		if _, err := DecodeEntry(entry[:size]); !errors.Is(err, ErrDamaged) {
 			t.Fatalf("an entry cut to %d bytes gave %v", size, err)
@@ -146,9 +235,9 @@ func TestUnreadableIsRefusedWhole(t *testing.T) {
 			t.Fatalf("a checkpoint with byte %d changed was read", at)
 		}
 	}
-	entry[0], checkpoint[len(checkpointMagic)] = NewestFormat+1, NewestFormat+1
+	entry[0], checkpoint[len(checkpointMagic)] = byte(format.Newest+1), byte(format.Newest+1)
 	_, entryErr := DecodeEntry(entry)
-	if _, err := Restore(checkpoint); !errors.Is(err, ErrNewerFormat) || !errors.Is(entryErr, ErrNewerFormat) {
+	if _, err := Restore(checkpoint); !errors.Is(err, format.ErrNewer) || !errors.Is(entryErr, format.ErrNewer) {
 		t.Fatalf("a newer format gave %v and %v", err, entryErr)
 	}
 }
@@ -180,8 +269,10 @@ func FuzzDecodeEntry(f *testing.F) {
 }
 
 func FuzzRestore(f *testing.F) {
-	checkpoint := sampleState(f).Checkpoint()
-	f.Add(checkpoint[:len(checkpoint)-crc32.Size])
+	for v := format.V1; v <= format.Newest; v++ {
+		checkpoint := raisedState(f, v).Checkpoint()
+		f.Add(checkpoint[:len(checkpoint)-crc32.Size])
+	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		s, err := Restore(binary.BigEndian.AppendUint32(bytes.Clone(body), crc32.Checksum(body, castagnoli)))
 		if err != nil {

@@ -110,8 +110,9 @@ func (m *GroupMember) Reconciled(targetEpoch int32) bool {
 
 // UpdateGroup stores what a coordinator has decided, and makes the group if need be. It is refused as
 // Outdated unless it follows the group's last update, so of two agents that both take themselves for
-// the coordinator only one is heard. Result.Number is the group's new version.
+// the coordinator only one is heard. It answers with the group's new version.
 type UpdateGroup struct {
+	answers[uint64]
 	Group   string
 	Follows uint64
 	Header  GroupHeader
@@ -151,7 +152,7 @@ func (u *UpdateGroup) apply(s *State) Result {
 	}
 	s.lastGroupChange++
 	g.GroupHeader, g.Version, g.Updated = u.Header, s.lastGroupChange, s.Count
-	return Result{Number: g.Version}
+	return u.answer(g.Version)
 }
 
 // Split returns the update as commands that each carry at most size bytes of it. They must follow

@@ -89,7 +89,7 @@ func (o *CommitOffsets) code(c *codec) {
 func (t *CommitTransaction) check(s *State, group string) Refusal {
 	if r := s.checkOwner(t.ID, t.Producer); r == ProducerFenced {
 		return StaleProducerEpoch // as for Produce
-	} else if r != 0 {
+	} else if r != "" {
 		return r
 	}
 	open := s.Transactions[t.ID].Open
@@ -103,16 +103,16 @@ func (t *CommitTransaction) check(s *State, group string) Refusal {
 	case !added && open != nil && len(open.Groups) >= MaxTransactionGroups:
 		return OverCap
 	}
-	return 0
+	return ""
 }
 
 func (o *CommitOffsets) checkClaim(g *Group) Refusal {
 	anonymous := o.Generation < 0 && o.MemberID == "" && o.InstanceID == ""
 	switch {
 	case o.Generation < 0 && (g == nil || len(g.Members) == 0):
-		return 0
+		return ""
 	case anonymous && o.In != nil: // from before KIP-447, when the producer's epoch was all the fencing
-		return 0
+		return ""
 	case g == nil && o.KnowsEpochs && o.In == nil:
 		return UnknownGroup
 	case g == nil:
@@ -134,7 +134,7 @@ func (o *CommitOffsets) checkClaim(g *Group) Refusal {
 	case g.Phase == AwaitingAssignment && o.In == nil:
 		return RebalanceInProgress
 	}
-	return 0
+	return ""
 }
 
 // checkEpoch lets an older epoch commit for partitions that the member has had ever since (KIP-1251):
@@ -150,7 +150,7 @@ func (o *CommitOffsets) checkEpoch(m *GroupMember) Refusal {
 	case !o.KnowsEpochs && o.In == nil:
 		return RequestTooOld
 	case o.Generation == m.Epoch:
-		return 0
+		return ""
 	case o.Generation > m.Epoch:
 		return stale
 	}
@@ -163,17 +163,17 @@ func (o *CommitOffsets) checkEpoch(m *GroupMember) Refusal {
 			return stale
 		}
 	}
-	return 0
+	return ""
 }
 
 func (o *CommitOffsets) apply(s *State) Result {
 	if o.In != nil {
-		if r := o.In.check(s, o.Group); r != 0 {
+		if r := o.In.check(s, o.Group); r != "" {
 			return refuse(r)
 		}
 	}
 	g := s.Groups[o.Group]
-	if r := o.checkClaim(g); r != 0 {
+	if r := o.checkClaim(g); r != "" {
 		return refuse(r)
 	}
 	maps.DeleteFunc(o.Offsets, func(id PartitionID, _ GroupOffset) bool { return s.Partition(id) == nil })
@@ -262,8 +262,9 @@ func (s *State) dropTopicOffsets(topic uint32) {
 }
 
 // DeleteOffsets removes a group's offsets, except in topics that its members subscribe to.
-// Result.Parts has a result for each partition.
+// It answers for each partition.
 type DeleteOffsets struct {
+	answers[[]Refusal]
 	Group      string
 	Partitions []PartitionID
 }
@@ -283,14 +284,14 @@ func (d *DeleteOffsets) apply(s *State) Result {
 	case len(g.Members) > 0 && g.ProtocolType != ConsumerProtocolType:
 		return refuse(GroupNotEmpty)
 	}
-	subscribed, doomed, parts := g.subscriptions(s), map[PartitionID]bool{}, make([]Result, len(d.Partitions))
+	subscribed, doomed, parts := g.subscriptions(s), map[PartitionID]bool{}, make([]Refusal, len(d.Partitions))
 	for i, id := range d.Partitions {
 		if doomed[id] = !subscribed(id.Topic); !doomed[id] {
-			parts[i] = refuse(TopicSubscribed)
+			parts[i] = TopicSubscribed
 		}
 	}
 	s.dropOffsets(g, func(id PartitionID, _ GroupOffset) bool { return doomed[id] })
-	return Result{Parts: parts}
+	return d.answer(parts)
 }
 
 // ExpireOffsets forgets the offsets that nobody has needed since the place Through: those committed by

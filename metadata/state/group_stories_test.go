@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -40,9 +39,7 @@ func (s groupStep) run() string {
 	case "commit-offset":
 		result = s.do(s.commit())
 	case "delete-offset":
-		if result = s.do(&state.DeleteOffsets{Group: "g", Partitions: []state.PartitionID{s.partition()}}); result.Refusal == 0 {
-			result = result.Parts[0]
-		}
+		result = s.do(&state.DeleteOffsets{Group: "g", Partitions: []state.PartitionID{s.partition()}})
 	case "delete-group":
 		result = s.do(&state.DeleteGroup{Group: "g"})
 	case "expire-offsets":
@@ -58,13 +55,10 @@ func (s groupStep) run() string {
 	default:
 		return s.logStep.run()
 	}
-	switch result.Refusal {
-	case 0:
-		return fmt.Sprintf("place %d: %s", s.Count, s.group())
-	case state.Outdated:
-		return "outdated"
+	if r := result.FirstRefusal(); r != "" {
+		return "refused: " + string(r)
 	}
-	return kerr.TypedErrorForCode(int16(result.Refusal)).Message
+	return fmt.Sprintf("place %d: %s", s.Count, s.group())
 }
 
 // update puts the member that "put" names, and takes out the one that "remove" does.

@@ -79,21 +79,21 @@ func TestGroupCaps(t *testing.T) {
 	}
 	(&CreateTopic{Name: "orders", Partitions: 1}).apply(s)
 	for i := range MaxGroups {
-		if r := commit(strconv.Itoa(i), ""); r != 0 {
-			t.Fatalf("group %d was refused with %d", i, r)
+		if r := commit(strconv.Itoa(i), ""); r != "" {
+			t.Fatalf("group %d was refused: %s", i, r)
 		}
 	}
 	if commit("one more", "") != OverCap || (&UpdateGroup{Group: "one more"}).apply(s).Refusal != OverCap {
 		t.Error("a group past the cap was let in")
 	}
 	filler, filled := strings.Repeat("x", 1<<20), 0
-	for commit(strconv.Itoa(filled), filler) == 0 {
+	for commit(strconv.Itoa(filled), filler) == "" {
 		filled++
 	}
 	if room := MaxGroupBytes - s.recountGroups(); room < 0 || room > len(filler) {
 		t.Errorf("commits were refused with %d bytes to spare", room)
 	}
-	if commit("0", filler) != 0 {
+	if commit("0", filler) != "" {
 		t.Error("at the cap, a commit that adds nothing was refused")
 	}
 }

@@ -3,6 +3,8 @@ package state
 import (
 	"maps"
 	"slices"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 const (
@@ -24,15 +26,15 @@ const (
 
 // The refusals of groups.
 const (
-	IllegalGeneration   Refusal = 22
-	UnknownMember       Refusal = 25
-	RebalanceInProgress Refusal = 27
-	RequestTooOld       Refusal = 35
-	GroupNotEmpty       Refusal = 68
-	UnknownGroup        Refusal = 69
-	InstanceFenced      Refusal = 82
-	TopicSubscribed     Refusal = 86
-	StaleMemberEpoch    Refusal = 113
+	IllegalGeneration   Refusal = "the generation is not the group's"
+	UnknownMember       Refusal = "the group has no such member"
+	RebalanceInProgress Refusal = "the group is rebalancing"
+	RequestTooOld       Refusal = "the request is too old for the group's protocol"
+	GroupNotEmpty       Refusal = "the group has members"
+	UnknownGroup        Refusal = "there is no such group"
+	InstanceFenced      Refusal = "another member has the instance id"
+	TopicSubscribed     Refusal = "the group subscribes to the topic"
+	StaleMemberEpoch    Refusal = "the member's epoch is stale"
 )
 
 const (
@@ -46,12 +48,12 @@ const (
 
 func groupCommands() commandTable {
 	return commandTable{
-		kindUpdateGroup:      blank[UpdateGroup],
-		kindGroupUpdatePiece: blank[GroupUpdatePiece],
-		kindDeleteGroup:      blank[DeleteGroup],
-		kindCommitOffsets:    blank[CommitOffsets],
-		kindDeleteOffsets:    blank[DeleteOffsets],
-		kindExpireOffsets:    blank[ExpireOffsets],
+		kindUpdateGroup:      since[UpdateGroup](format.V1),
+		kindGroupUpdatePiece: since[GroupUpdatePiece](format.V1),
+		kindDeleteGroup:      since[DeleteGroup](format.V1),
+		kindCommitOffsets:    since[CommitOffsets](format.V1),
+		kindDeleteOffsets:    since[DeleteOffsets](format.V1),
+		kindExpireOffsets:    since[ExpireOffsets](format.V1),
 	}
 }
 

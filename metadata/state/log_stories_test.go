@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -59,47 +58,45 @@ func (s logStep) partition() state.PartitionID {
 }
 
 func (s logStep) run() string {
-	say := func(r state.Result, success string, args ...any) string {
-		if r.Refusal == state.Outdated {
-			return "outdated"
-		}
-		if r.Refusal != 0 {
-			return kerr.TypedErrorForCode(int16(r.Refusal)).Message
-		}
-		if r.Duplicate {
-			success = "again: " + success
+	say := func(r state.Refusal, success string, args ...any) string {
+		if r != "" {
+			return "refused: " + string(r)
 		}
 		return fmt.Sprintf(success, args...)
 	}
-	holds := func(r state.Result) string { return say(r, "producer %d epoch %d", r.Producer.ID, r.Producer.Epoch) }
+	holds := func(r state.Refusal, p state.Producer) string { return say(r, "producer %d epoch %d", p.ID, p.Epoch) }
 	switch s.d.Cmd {
 	case "create-topic":
 		s.topic("orders", int32(s.number("partitions", 1)))
 		return "ok"
 	case "delete-topic":
-		return say(s.do(&state.DeleteTopic{Topic: 1}), "ok")
+		return say(s.do(&state.DeleteTopic{Topic: 1}).Refusal, "ok")
 	case "delete-records":
-		r := s.do(&state.DeleteRecords{Partition: s.partition(), Before: s.number("before", -1)})
-		return say(r, "starts at %d", r.Offset)
+		r, start := try(s.machine, &state.DeleteRecords{Partition: s.partition(), Before: s.number("before", -1)})
+		return say(r, "starts at %d", start)
 	case "produce":
 		r, records := s.produce()
-		return say(r, "offsets %d..%d", r.Offset, r.Offset+records-1)
+		if r.Duplicate {
+			return fmt.Sprintf("again: offsets %d..%d", r.Offset, r.Offset+records-1)
+		}
+		return say(r.Refusal, "offsets %d..%d", r.Offset, r.Offset+records-1)
 	case "init":
-		return holds(s.do(&state.InitTransactions{ID: "app", TimeoutMs: 1000, Current: s.producer()}))
+		return holds(try(s.machine, &state.InitTransactions{ID: "app", TimeoutMs: 1000, Current: s.producer()}))
 	case "use-up-epochs":
 		for s.Transactions["app"].Producer.Epoch < 32766 {
 			s.do(&state.InitTransactions{ID: "app", Current: state.NoProducer})
 		}
-		return holds(state.Result{Producer: s.Transactions["app"].Producer})
+		return holds("", s.Transactions["app"].Producer)
 	case "add":
-		r := s.do(&state.AddToTransaction{ID: "app", Producer: s.producer(), Partitions: []state.PartitionID{s.partition()}})
-		return say(r, "transaction %d, at place %d", r.Number, s.Count)
+		r, number := try(s.machine, &state.AddToTransaction{ID: "app", Producer: s.producer(), Partitions: []state.PartitionID{s.partition()}})
+		return say(r, "transaction %d, at place %d", number, s.Count)
 	case "commit", "abort":
-		return holds(s.do(&state.EndTransaction{
+		r, ended := try(s.machine, &state.EndTransaction{
 			ID: "app", Producer: s.producer(), Commit: s.d.Cmd == "commit", BumpsEpoch: s.d.HasArg("v2"), Number: uint64(s.number("number", 0)),
-		}))
+		})
+		return holds(r, ended.Producer)
 	case "time-out":
-		return say(s.do(&state.TimeOutTransaction{ID: "app", Number: uint64(s.number("number", 0))}), "ok")
+		return say(s.do(&state.TimeOutTransaction{ID: "app", Number: uint64(s.number("number", 0))}).Refusal, "ok")
 	case "expire":
 		through := uint64(s.number("through", int64(s.Count)))
 		s.apply(&state.ExpireProducers{Through: through}, &state.ExpireTransactionalIDs{Through: through})
@@ -113,7 +110,7 @@ func (s logStep) run() string {
 	return ""
 }
 
-func (s logStep) produce() (state.Result, int64) {
+func (s logStep) produce() (state.Written, int64) {
 	batch := state.Batch{Records: int32(s.number("records", 1)), Producer: s.producer(), Sequence: int32(s.number("seq", 0)), AddsPartition: s.d.HasArg("v2")}
 	if s.d.HasArg("v1") || s.d.HasArg("v2") {
 		batch.Transaction = 1
@@ -123,11 +120,16 @@ func (s logStep) produce() (state.Result, int64) {
 		Runs: []state.Run{{Partition: s.partition(), Length: 1, Batches: []state.Batch{batch}}},
 	})
 	command.Object.Session, command.Object.Counter = uint64(s.number("session", 1)), uint64(s.number("object", int64(s.objects)))
-	r := s.do(command)
-	if r.Refusal == 0 {
-		r = r.Parts[0]
+	r, written := try(s.machine, command)
+	if r != "" {
+		return state.Written{Refusal: r}, 0
 	}
-	return r, int64(batch.Records)
+	return written[0], int64(batch.Records)
+}
+
+func try[T any](m *machine, command state.Asking[T]) (state.Refusal, T) {
+	r := m.do(command)
+	return r.Refusal, command.Answer(r)
 }
 
 func (s logStep) log() string {

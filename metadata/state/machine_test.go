@@ -21,11 +21,12 @@ func newMachine(tb testing.TB) *machine {
 
 func (m *machine) encode(commands ...state.Command) []byte {
 	m.entries++
+	header := state.Header{Format: m.Format, Writer: 7, Counter: m.entries, Floor: m.objects, TimeMs: int64(m.entries)}
 	encoded := make([][]byte, len(commands))
 	for i, command := range commands {
-		encoded[i] = state.EncodeCommand(command)
+		encoded[i], header.Format = state.EncodeCommand(command), max(header.Format, state.FormatOf(command))
 	}
-	return state.EncodeEntry(state.Header{Writer: 7, Counter: m.entries, Floor: m.objects, TimeMs: int64(m.entries)}, encoded...)
+	return state.EncodeEntry(header, encoded...)
 }
 
 func (m *machine) applyRaw(raw []byte) []state.Result {
@@ -48,7 +49,7 @@ func (m *machine) do(command state.Command) state.Result { return m.apply(comman
 
 func (m *machine) topic(name string, partitions int32) uint32 {
 	id := state.TopicID{byte(m.entries), byte(m.entries >> 8), 1}
-	return uint32(m.do(&state.CreateTopic{ID: id, Name: name, Partitions: partitions}).Number)
+	return uint32(ask(m.do, &state.CreateTopic{ID: id, Name: name, Partitions: partitions}))
 }
 
 // flush names a new object for a Produce, as an agent does for each try.
@@ -65,4 +66,9 @@ func (m *machine) restore() {
 		m.Fatal(err)
 	}
 	m.State = restored
+}
+
+// ask returns a command's answer.
+func ask[T any](do func(state.Command) state.Result, command state.Asking[T]) T {
+	return command.Answer(do(command))
 }

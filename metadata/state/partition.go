@@ -145,8 +145,9 @@ func (s *State) raiseStart(p *Partition, start int64) {
 }
 
 // DeleteRecords raises a partition's log start offset to Before, or to its end if Before is -1.
-// Result.Offset is the new start.
+// It answers with the new start.
 type DeleteRecords struct {
+	answers[int64]
 	Partition PartitionID
 	Before    int64
 }
@@ -170,5 +171,5 @@ func (d *DeleteRecords) apply(s *State) Result {
 	default:
 		s.raiseStart(p, d.Before)
 	}
-	return Result{Offset: p.Start}
+	return d.answer(p.Start)
 }

@@ -4,9 +4,10 @@ package state
 // from its transactional id. Agents end a flush before its command could outgrow an entry.
 const MaxBatchCommandBytes = 64
 
-// Produce commits one intake object: it checks each batch and gives it offsets. Result.Parts has, for
-// each batch in order, its Refusal, or its Offset and Timestamp and whether it is a Duplicate.
+// Produce commits one intake object: it checks each batch and gives it offsets. It answers for each
+// batch, in order.
 type Produce struct {
+	answers[[]Written]
 	Object ObjectID
 	Size   int64
 	// Seen is a place that the agent knew to be current after all these batches had arrived, or zero.
@@ -15,6 +16,13 @@ type Produce struct {
 	// TransactionalIDs holds those that batches refer to.
 	TransactionalIDs []string
 	Runs             []Run
+}
+
+// Written is what became of one batch. A duplicate has the offset and timestamp of the first.
+type Written struct {
+	Refusal           Refusal
+	Duplicate         bool
+	Offset, Timestamp int64
 }
 
 // Run is one partition's batches that lie together in an object. Several may share a chunk.
@@ -102,25 +110,25 @@ func (p *Produce) apply(s *State) Result {
 	for i := range p.Runs {
 		batches += len(p.Runs[i].Batches)
 	}
-	parts := make([]Result, 0, batches)
+	parts := make([]Written, 0, batches)
 	for i := range p.Runs {
 		parts = p.applyRun(s, &p.Runs[i], parts)
 	}
 	s.settle(p.Object)
-	return Result{Parts: parts}
+	return p.answer(parts)
 }
 
 // applyRun makes one extent of the accepted batches between any two others.
-func (p *Produce) applyRun(s *State, run *Run, parts []Result) []Result {
+func (p *Produce) applyRun(s *State, run *Run, parts []Written) []Written {
 	partition := s.Partition(run.Partition)
 	inExtent := false
 	for i := range run.Batches {
 		b := &run.Batches[i]
-		if result := p.admitBatch(s, run.Partition, partition, b); result.Refusal != 0 || result.Duplicate {
+		if result := p.admitBatch(s, run.Partition, partition, b); result.Refusal != "" || result.Duplicate {
 			parts, inExtent = append(parts, result), false
 			continue
 		}
-		parts = append(parts, Result{Offset: partition.End, Timestamp: b.MaxTimestamp})
+		parts = append(parts, Written{Offset: partition.End, Timestamp: b.MaxTimestamp})
 		if !inExtent {
 			s.appendExtent(run.Partition, partition, Extent{
 				Base: partition.End, Object: p.Object, Position: run.Position, Length: run.Length,
@@ -142,24 +150,24 @@ func (s *State) appendExtent(id PartitionID, p *Partition, e Extent) {
 }
 
 // admitBatch refuses a batch or finds it to be a duplicate. Or else it notes the batch in its
-// producer's and its transaction's state, and returns the zero Result.
-func (p *Produce) admitBatch(s *State, id PartitionID, partition *Partition, b *Batch) Result {
+// producer's and its transaction's state, and returns the zero Written.
+func (p *Produce) admitBatch(s *State, id PartitionID, partition *Partition, b *Batch) Written {
 	switch {
 	case b.Withdrawn:
-		return refuse(NotAttempted)
+		return Written{Refusal: NotAttempted}
 	case partition == nil:
-		return refuse(UnknownPartition)
+		return Written{Refusal: UnknownPartition}
 	case b.Producer.ID < 0:
-		return Result{}
+		return Written{}
 	}
 	var transactionalID string
 	if b.Transaction != 0 {
 		transactionalID = p.TransactionalIDs[b.Transaction-1]
-		if r := s.checkTransactional(transactionalID, id, b, p.Seen); r != 0 {
-			return refuse(r)
+		if r := s.checkTransactional(transactionalID, id, b, p.Seen); r != "" {
+			return Written{Refusal: r}
 		}
 	}
-	if result := s.checkSequence(partition, b); result.Refusal != 0 || result.Duplicate {
+	if result := s.checkSequence(partition, b); result.Refusal != "" || result.Duplicate {
 		return result
 	}
 	s.rememberBatch(partition, b)
@@ -167,7 +175,7 @@ func (p *Produce) admitBatch(s *State, id PartitionID, partition *Partition, b *
 		s.openTransaction(transactionalID).Partitions[id] = struct{}{}
 		partition.destabilize(b.Producer.ID)
 	}
-	return Result{}
+	return Written{}
 }
 
 // destabilize holds the last stable offset at the partition's end, if the producer does not hold it yet.

@@ -77,18 +77,18 @@ func (l *ProducerLog) note(epoch int16, place uint64, timestamp int64) {
 	l.Active, l.LastTimestamp = place, timestamp
 }
 
-// checkSequence refuses a batch, finds it to be a duplicate, or returns the zero Result.
-func (s *State) checkSequence(p *Partition, b *Batch) Result {
+// checkSequence refuses a batch, finds it to be a duplicate, or returns the zero Written.
+func (s *State) checkSequence(p *Partition, b *Batch) Written {
 	l := p.Producers[b.Producer.ID]
 	switch {
 	case l == nil && b.Sequence != 0 && (p.End == 0 || b.AddsPartition):
-		return refuse(OutOfOrderSequence)
+		return Written{Refusal: OutOfOrderSequence}
 	case l == nil && s.producerCount >= MaxProducerLogs:
-		return refuse(OverCap)
+		return Written{Refusal: OverCap}
 	case l == nil:
-		return Result{} // it may have idled past its expiry, and goes on from where it was
+		return Written{} // it may have idled past its expiry, and goes on from where it was
 	case b.Producer.Epoch < l.Epoch:
-		return refuse(StaleProducerEpoch)
+		return Written{Refusal: StaleProducerEpoch}
 	}
 	next := int32(0)
 	if b.Producer.Epoch == l.Epoch {
@@ -98,19 +98,19 @@ func (s *State) checkSequence(p *Partition, b *Batch) Result {
 			}
 			// No retry outlives its transaction. This is a new batch from a client that took the old one for failed.
 			if first, open := p.Unstable[b.Producer.ID]; b.Transaction != 0 && (!open || old.Offset < first) {
-				return refuse(OutOfOrderSequence)
+				return Written{Refusal: OutOfOrderSequence}
 			}
-			return Result{Duplicate: true, Offset: old.Offset, Timestamp: old.Timestamp}
+			return Written{Duplicate: true, Offset: old.Offset, Timestamp: old.Timestamp}
 		}
 		next = (l.LastSequence() + 1) & math.MaxInt32
 	}
 	if b.Sequence != next {
-		return refuse(OutOfOrderSequence)
+		return Written{Refusal: OutOfOrderSequence}
 	}
 	if _, open := p.Unstable[b.Producer.ID]; open && b.Transaction == 0 {
-		return refuse(InvalidTransactionState)
+		return Written{Refusal: InvalidTransactionState}
 	}
-	return Result{}
+	return Written{}
 }
 
 // rememberBatch notes a batch that is about to be written at the partition's end.
@@ -136,14 +136,14 @@ func (s *State) newProducer() Producer {
 	return Producer{ID: int64(s.Incarnation-1)<<producerCounterBits | s.lastProducer}
 }
 
-// NewProducer gives out an id, in Result.Producer, for idempotence without transactions.
-type NewProducer struct{}
+// NewProducer answers with an id for idempotence without transactions.
+type NewProducer struct{ answers[Producer] }
 
 func (*NewProducer) kind() commandKind { return kindNewProducer }
 
 func (*NewProducer) code(*codec) {}
 
-func (*NewProducer) apply(s *State) Result { return Result{Producer: s.newProducer()} }
+func (n *NewProducer) apply(s *State) Result { return n.answer(s.newProducer()) }
 
 // ExpireProducers forgets the sequences of producers last active at or before the place Through,
 // except where they have a transaction open.

@@ -1,25 +1,29 @@
 package state
 
-// Refusal says why a command changed nothing. Zero is success. Its value is the Kafka error code that
-// tells a client the same thing.
-type Refusal int16
+// Refusal says why a command changed nothing, and is empty for success. Each subject declares its own.
+// Whoever answers a client puts it in that client's terms.
+type Refusal string
+
+// The refusals that any subject may give.
+const (
+	InvalidRequest Refusal = "the command makes no sense"
+	OverCap        Refusal = "the state holds as many of these as it may"
+	Outdated       Refusal = "the command names a state of affairs that has passed"
+)
 
 // The refusals of topics, producers and transactions.
 const (
-	OffsetOutOfRange        Refusal = 1
-	UnknownPartition        Refusal = 3
-	TopicExists             Refusal = 36
-	InvalidPartitions       Refusal = 37
-	InvalidRequest          Refusal = 42
-	OverCap                 Refusal = 44 // POLICY_VIOLATION: the state holds as many of these as it may
-	OutOfOrderSequence      Refusal = 45
-	StaleProducerEpoch      Refusal = 47
-	InvalidTransactionState Refusal = 48
-	UnknownTransactionalID  Refusal = 49
-	OtherTransactionOpen    Refusal = 51
-	NotAttempted            Refusal = 55
-	ObjectNotAdmitted       Refusal = 56 // KAFKA_STORAGE_ERROR: the collector may have taken the object
-	ProducerFenced          Refusal = 90
-	Outdated                Refusal = 95 // the command names a state of affairs that has passed
-	TopicNameCollides       Refusal = 17
+	OffsetOutOfRange        Refusal = "the partition has no such offset"
+	UnknownPartition        Refusal = "there is no such partition"
+	TopicExists             Refusal = "the topic exists"
+	TopicNameCollides       Refusal = "a topic's name differs only in '.' and '_'"
+	InvalidPartitions       Refusal = "the topic cannot have that number of partitions"
+	OutOfOrderSequence      Refusal = "the batch is out of sequence"
+	StaleProducerEpoch      Refusal = "the batch's epoch is stale"
+	InvalidTransactionState Refusal = "the transaction is not in a state for that"
+	UnknownTransactionalID  Refusal = "the producer does not have that transactional id"
+	OtherTransactionOpen    Refusal = "another transaction is open"
+	ProducerFenced          Refusal = "the producer is fenced"
+	NotAttempted            Refusal = "the batch was withdrawn"
+	ObjectNotAdmitted       Refusal = "the collector may have taken the object"
 )

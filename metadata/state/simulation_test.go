@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -22,7 +23,9 @@ func TestAgainstModel(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
 			for step := range 600 {
-				w.step()
+				if w.step(); step == int(seed)*25 { // the last seed stays at format 1
+					w.do(&state.RaiseFormat{To: format.Newest})
+				}
 				w.check()
 				if step%200 == 199 {
 					w.checkCheckpoint()
@@ -78,7 +81,7 @@ type world struct {
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{machine: newMachine(t), twin: newMachine(t), rand: rand.New(rand.NewPCG(seed, 0))}
 	w.do(&state.CreateTopic{Name: "orders", Partitions: simulatedPartitions})
-	w.clients = []*simulatedClient{{producer: state.NoProducer}, {producer: w.do(&state.NewProducer{}).Producer}}
+	w.clients = []*simulatedClient{{producer: state.NoProducer}, {producer: ask(w.do, &state.NewProducer{})}}
 	for i := range 4 {
 		c := &simulatedClient{id: fmt.Sprint("app-", i), v2: i%2 == 0}
 		w.clients = append(w.clients, c)
@@ -135,7 +138,7 @@ func (w *world) step() {
 
 func (w *world) restart(c *simulatedClient) {
 	c.settle(dropped)
-	c.producer, c.next = w.do(&state.InitTransactions{ID: c.id, Current: state.NoProducer}).Producer, [simulatedPartitions]int32{}
+	c.producer, c.next = ask(w.do, &state.InitTransactions{ID: c.id, Current: state.NoProducer}), [simulatedPartitions]int32{}
 }
 
 func (c *simulatedClient) settle(f fate) {
@@ -153,7 +156,7 @@ func (w *world) join(c *simulatedClient, add state.AddToTransaction) {
 		c.fate = new(fate)
 	}
 	if add.ID, add.Producer = c.id, c.producer; !c.v2 {
-		c.number = w.sendCommand(&add).Number
+		c.number = ask(w.sendCommand, &add)
 	}
 }
 
@@ -167,19 +170,20 @@ func (w *world) write(c *simulatedClient) {
 		batch.Transaction, decided = 1, c.fate
 	}
 	command := state.Produce{Seen: w.Count, TransactionalIDs: []string{c.id}, Runs: []state.Run{{Partition: id, Length: 1, Batches: []state.Batch{batch}}}}
-	try := func() state.Result { return w.do(w.flush(command)).Parts[0] }
-	var r state.Result
+	try := func() state.Result { return w.do(w.flush(command)) }
+	var result state.Result
 	switch {
 	case c.producer == state.NoProducer:
-		r = try() // a copy of this would be written twice, as in Kafka
+		result = try() // a copy of this would be written twice, as in Kafka
 	case c.id != "" && w.rand.IntN(8) == 0:
 		w.late = append(w.late, try) // it is held up, and the client gives up on it
 		w.end(c, false)
 		return
 	default:
-		r = w.send(try)
+		result = w.send(try)
 	}
-	if r.Refusal != 0 || r.Duplicate {
+	r := command.Answer(result)[0]
+	if r.Refusal != "" || r.Duplicate {
 		w.Fatalf("a sound batch of %+v got %+v", c, r)
 	}
 	c.next[index] += batch.Records
@@ -196,15 +200,16 @@ func (w *world) commitOffset(c *simulatedClient) {
 		Group: c.id, Claim: state.Claim{Generation: -1}, Offsets: map[state.PartitionID]state.GroupOffset{{Topic: 1}: {Offset: c.pendingOffset}},
 		In: &state.CommitTransaction{ID: c.id, Producer: c.producer, AddsGroup: c.v2, Seen: w.Count},
 	})
-	if r.Refusal != 0 {
+	if r.Refusal != "" {
 		w.Fatalf("a sound commit of %+v got %+v", c, r)
 	}
 }
 
 func (w *world) end(c *simulatedClient, commit bool) {
-	r := w.sendCommand(&state.EndTransaction{ID: c.id, Producer: c.producer, Commit: commit, BumpsEpoch: c.v2, Number: c.number})
+	command := &state.EndTransaction{ID: c.id, Producer: c.producer, Commit: commit, BumpsEpoch: c.v2, Number: c.number}
+	r := w.sendCommand(command)
 	switch {
-	case r.Refusal != 0:
+	case r.Refusal != "":
 		w.restart(c)
 		return
 	case commit:
@@ -213,8 +218,8 @@ func (w *world) end(c *simulatedClient, commit bool) {
 	default:
 		c.settle(dropped)
 	}
-	if r.Producer != c.producer {
-		c.producer, c.next = r.Producer, [simulatedPartitions]int32{}
+	if next := command.Answer(r).Producer; next != c.producer {
+		c.producer, c.next = next, [simulatedPartitions]int32{}
 	}
 }
 
@@ -274,7 +279,7 @@ func (w *world) check() {
 
 func (w *world) checkCheckpoint() {
 	w.restore()
-	scratch := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".grown" }, cmp.Ignore())
+	scratch := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".grown" || p.Last().String() == ".scratch" }, cmp.Ignore())
 	if diff := cmp.Diff(w.twin.State, w.State, cmp.Exporter(func(reflect.Type) bool { return true }), cmpopts.EquateEmpty(), scratch); diff != "" {
 		w.Fatalf("a restored state differs (-original +restored):\n%s", diff)
 	}

@@ -1,11 +1,16 @@
 package state
 
+import "github.com/millrace/millrace/internal/format"
+
 // State is everything that agents share.
 type State struct {
+	// Format only rises. Nothing of a later one is written, to etcd or to the bucket.
+	Format format.Version
 	// Incarnation starts at 1 and rises with each recovery from the bucket.
 	Incarnation uint32
 	// Count is the number of entries applied, over all incarnations. A value of it is a "place".
-	Count uint64
+	Count  uint64
+	Digest Digest
 	// Sessions holds those that have not ended, by writer.
 	Sessions map[uint64]*Session
 	// Ticks record how much time has passed between some places, oldest first.
@@ -35,14 +40,16 @@ type State struct {
 	producerCount    int
 
 	// Of the entry that is being applied.
-	writer *Session
-	nowMs  int64
-	grown  []PartitionID
+	writer  *Session
+	nowMs   int64
+	grown   []PartitionID
+	scratch []byte
 }
 
-// New returns the state of a new cluster.
+// New returns the state before any entry.
 func New() *State {
 	return &State{
+		Format:           format.V1,
 		Incarnation:      1,
 		Sessions:         map[uint64]*Session{},
 		Topics:           map[uint32]*Topic{},

@@ -1,5 +1,7 @@
 package state
 
+import "github.com/millrace/millrace/internal/format"
+
 const (
 	kindReplace commandKind = 60 + iota
 	kindExpireRecords
@@ -11,11 +13,11 @@ const (
 // storageCommands lists the commands that move and drop stored data.
 func storageCommands() commandTable {
 	return commandTable{
-		kindReplace:        blank[Replace],
-		kindExpireRecords:  blank[ExpireRecords],
-		kindMarkClean:      blank[MarkClean],
-		kindCondemnOrphans: blank[CondemnOrphans],
-		kindForgetGarbage:  blank[ForgetGarbage],
+		kindReplace:        since[Replace](format.V1),
+		kindExpireRecords:  since[ExpireRecords](format.V1),
+		kindMarkClean:      since[MarkClean](format.V1),
+		kindCondemnOrphans: since[CondemnOrphans](format.V1),
+		kindForgetGarbage:  since[ForgetGarbage](format.V1),
 	}
 }
 

@@ -6,8 +6,9 @@ import (
 )
 
 // Replace says that ranges of offsets now lie in a new pack or segment. Each range succeeds or fails
-// by itself, in Result.Parts. A pack too large for one command takes several, with the same Object.
+// by itself, in the answer. A pack too large for one command takes several, with the same Object.
 type Replace struct {
+	answers[[]Refusal]
 	Object ObjectID
 	Size   int64
 	// Continues is set on all but the first of a pack's commands. Such a one never brings the object in,
@@ -83,14 +84,14 @@ func (r *Replace) apply(s *State) Result {
 		t := s.Topics[x.Partition.Topic]
 		o.Path = &SegmentPath{Topic: t.Name, TopicID: t.ID, Partition: x.Partition.Index, Base: x.Extent.Base}
 	}
-	parts := make([]Result, len(r.Ranges))
+	parts := make([]Refusal, len(r.Ranges))
 	for i := range r.Ranges {
-		if parts[i].Refusal = r.replace(s, o, &r.Ranges[i]); parts[i].Refusal != 0 {
+		if parts[i] = r.replace(s, o, &r.Ranges[i]); parts[i] != "" {
 			s.waste(r.Object)
 		}
 	}
 	s.settle(r.Object)
-	return Result{Parts: parts}
+	return r.answer(parts)
 }
 
 func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
@@ -134,7 +135,7 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 	if p.Start > max(x.Start, e.Base) {
 		s.waste(r.Object)
 	}
-	return 0
+	return ""
 }
 
 // indexOf returns the index in Extents of the one that holds an offset from Start up to End.

@@ -105,8 +105,9 @@ func (s *State) addPartitions(t *Topic, total int32) {
 	}
 }
 
-// CreateTopic makes a topic. Result.Number is the topic's.
+// CreateTopic makes a topic. It answers with the topic's number.
 type CreateTopic struct {
+	answers[uint64]
 	ID         TopicID
 	Name       string
 	Partitions int32
@@ -134,11 +135,11 @@ func (t *CreateTopic) Check(s *State) Refusal {
 	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > MaxPartitions:
 		return OverCap
 	}
-	return 0
+	return ""
 }
 
 func (t *CreateTopic) apply(s *State) Result {
-	if r := t.Check(s); r != 0 {
+	if r := t.Check(s); r != "" {
 		return refuse(r)
 	}
 	s.lastTopic++
@@ -146,7 +147,7 @@ func (t *CreateTopic) apply(s *State) Result {
 	s.Topics[topic.Number] = topic
 	s.indexTopic(topic)
 	s.addPartitions(topic, t.Partitions)
-	return Result{Number: uint64(topic.Number)}
+	return t.answer(uint64(topic.Number))
 }
 
 // GrowTopic raises a topic's partition count to Partitions.
@@ -173,11 +174,11 @@ func (g *GrowTopic) Check(s *State) Refusal {
 	case s.partitionCount+int(g.Partitions)-len(t.Partitions) > MaxPartitions:
 		return OverCap
 	}
-	return 0
+	return ""
 }
 
 func (g *GrowTopic) apply(s *State) Result {
-	if r := g.Check(s); r != 0 {
+	if r := g.Check(s); r != "" {
 		return refuse(r)
 	}
 	s.addPartitions(s.Topics[g.Topic], g.Partitions)

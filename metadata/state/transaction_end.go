@@ -1,16 +1,23 @@
 package state
 
 // EndTransaction commits or aborts, in all of the transaction's partitions and groups at once.
-// Result.Producer is what the client goes on with.
 type EndTransaction struct {
+	answers[Ended]
 	ID       string
 	Producer Producer
 	Commit   bool
 	// BumpsEpoch is set under transaction version 2, where the epoch tells transactions apart.
 	BumpsEpoch bool
-	// Number does that under version 1. If another transaction is open, the refusal is
-	// OtherTransactionOpen and Result.Number is that one's.
+	// Number does that under version 1.
 	Number uint64
+}
+
+// Ended is the answer to EndTransaction.
+type Ended struct {
+	// Producer is what the client goes on with.
+	Producer Producer
+	// Open comes with the refusal OtherTransactionOpen, and is that transaction's number.
+	Open uint64
 }
 
 func (*EndTransaction) kind() commandKind { return kindEndTransaction }
@@ -30,9 +37,9 @@ func (e *EndTransaction) apply(s *State) Result {
 	}
 	t := s.Transactions[e.ID]
 	if e.BumpsEpoch && t != nil && t.Open == nil && t.Ended != NotEnded && e.Producer == t.Previous && e.Producer != NoProducer {
-		return t.endedAlready(ending)
+		return e.again(t, ending)
 	}
-	if r := s.checkOwner(e.ID, e.Producer); r != 0 {
+	if r := s.checkOwner(e.ID, e.Producer); r != "" {
 		return refuse(r)
 	}
 	switch {
@@ -42,22 +49,22 @@ func (e *EndTransaction) apply(s *State) Result {
 		// With nothing open an abort still bumps, to fence batches that are on their way.
 		s.endAndBump(e.ID, t, ending)
 	case t.Open == nil:
-		return t.endedAlready(ending)
+		return e.again(t, ending)
 	case t.Open.Number != e.Number:
-		return Result{Refusal: OtherTransactionOpen, Number: t.Open.Number}
+		return Result{Refusal: OtherTransactionOpen, answer: Ended{Open: t.Open.Number}}
 	default:
 		s.end(e.ID, t, ending, t.Producer)
 		t.Previous = NoProducer // the client has used its epoch, so a retry of the bump is a stray
 	}
-	return Result{Producer: t.Producer}
+	return e.answer(Ended{Producer: t.Producer})
 }
 
-// endedAlready answers a retried end.
-func (t *Transaction) endedAlready(ending Ending) Result {
+// again answers a retried end.
+func (e *EndTransaction) again(t *Transaction, ending Ending) Result {
 	if t.Ended != ending {
 		return refuse(InvalidTransactionState)
 	}
-	return Result{Producer: t.Producer, Duplicate: true}
+	return e.answer(Ended{Producer: t.Producer})
 }
 
 // TimeOutTransaction aborts the open transaction with this number, and fences its epoch.

@@ -88,14 +88,14 @@ func (s *State) checkOwner(id string, p Producer) Refusal {
 	case t.Producer.Epoch != p.Epoch:
 		return ProducerFenced
 	}
-	return 0
+	return ""
 }
 
 // checkTransactional refuses a batch that does not belong in its producer's transaction.
 func (s *State) checkTransactional(id string, partition PartitionID, b *Batch, seen uint64) Refusal {
 	if r := s.checkOwner(id, b.Producer); r == ProducerFenced {
 		return StaleProducerEpoch // Produce never says "fenced": the client asks its coordinator
-	} else if r != 0 || b.AddsPartition {
+	} else if r != "" || b.AddsPartition {
 		return r
 	}
 	open := s.Transactions[id].Open
@@ -105,7 +105,7 @@ func (s *State) checkTransactional(id string, partition PartitionID, b *Batch, s
 	if _, added := open.Partitions[partition]; !added {
 		return InvalidTransactionState
 	}
-	return 0
+	return ""
 }
 
 // openTransaction returns the id's open transaction, and begins one if there is none.
@@ -131,9 +131,10 @@ func (s *State) bump(t *Transaction) {
 	}
 }
 
-// InitTransactions gives a transactional id to a producer, in Result.Producer. It fences the earlier
+// InitTransactions gives a transactional id to a producer, with which it answers. It fences the earlier
 // epoch and aborts what that left open.
 type InitTransactions struct {
+	answers[Producer]
 	ID        string
 	TimeoutMs int32
 	// Current is what the client holds if it asks for a bump (KIP-360), or NoProducer.
@@ -159,9 +160,9 @@ func (i *InitTransactions) apply(s *State) Result {
 	case t == nil:
 		t = &Transaction{Producer: s.newProducer(), Previous: NoProducer, TimeoutMs: i.TimeoutMs, Active: s.Count}
 		s.Transactions[i.ID] = t
-		return Result{Producer: t.Producer}
+		return i.answer(t.Producer)
 	case !takesOver && i.Current == t.Previous:
-		return Result{Producer: t.Producer, Duplicate: true}
+		return i.answer(t.Producer) // a retry
 	case !takesOver && i.Current != t.Producer:
 		return refuse(ProducerFenced)
 	}
@@ -170,12 +171,13 @@ func (i *InitTransactions) apply(s *State) Result {
 	if takesOver {
 		t.Previous = NoProducer
 	}
-	return Result{Producer: t.Producer}
+	return i.answer(t.Producer)
 }
 
 // AddToTransaction adds partitions and groups, all or none, to a producer's transaction, and begins
-// one if need be. Result.Number is the transaction's.
+// one if need be. It answers with the transaction's number.
 type AddToTransaction struct {
+	answers[uint64]
 	ID         string
 	Producer   Producer
 	Partitions []PartitionID
@@ -192,7 +194,7 @@ func (a *AddToTransaction) code(c *codec) {
 }
 
 func (a *AddToTransaction) apply(s *State) Result {
-	if r := s.checkOwner(a.ID, a.Producer); r != 0 {
+	if r := s.checkOwner(a.ID, a.Producer); r != "" {
 		return refuse(r)
 	}
 	for _, id := range a.Partitions {
@@ -214,7 +216,7 @@ func (a *AddToTransaction) apply(s *State) Result {
 	for _, group := range a.Groups {
 		open.Groups[group] = struct{}{}
 	}
-	return Result{Number: open.Number}
+	return a.answer(open.Number)
 }
 
 // ExpireTransactionalIDs forgets the ids with no open transaction that were last active at or before

@@ -48,7 +48,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32, configs ...string) 
 		key, value, _ := strings.Cut(config, "=")
 		create.Configs[key] = value
 	}
-	number := uint32(c.Apply(create).Number)
+	number := uint32(create.Answer(c.Apply(create)))
 	for index := range partitions {
 		ids = append(ids, state.PartitionID{Topic: number, Index: index})
 	}
@@ -57,7 +57,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32, configs ...string) 
 
 // Begin starts a transaction, and aborts any that the id has open.
 func (c *Cluster) Begin(id string) *Transaction {
-	return &Transaction{ID: id, Producer: c.Apply(&state.InitTransactions{ID: id, Current: state.NoProducer}).Producer}
+	return &Transaction{ID: id, Producer: Ask(c, &state.InitTransactions{ID: id, Current: state.NoProducer})}
 }
 
 func (c *Cluster) End(txn *Transaction, commit bool) {
@@ -129,8 +129,8 @@ func (a *Agent) Upload(batches ...Sent) (commit func()) {
 	rig.Must(a.T, a.Bucket.Put(a.T.Context(), extent.PackName(id), object))
 	return func() {
 		defer finish()
-		for i, part := range a.AppendOne(produce).Parts {
-			if s := batches[i]; part.Refusal == 0 && !part.Duplicate && a.Logs != nil {
+		for i, part := range produce.Answer(a.AppendOne(produce).Result) {
+			if s := batches[i]; part.Refusal == "" && !part.Duplicate && a.Logs != nil {
 				rig.Must(a.T, s.Batch.Walk(func(r record.Record) bool {
 					a.Logs[s.to] = append(a.Logs[s.to], &written{Seen{part.Offset + r.Offset, string(r.Key), string(r.Value)}, s.By})
 					return true

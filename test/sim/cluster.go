@@ -116,7 +116,7 @@ func (c *Cluster) Expel(a *Agent) { c.Apply(&state.EndSessions{Writers: []uint64
 func (c *Cluster) Apply(command state.Command) state.Result {
 	c.T.Helper()
 	outcome := c.Front.AppendAll(c.T.Context(), command)[0]
-	if outcome.Err != nil || outcome.Refusal != 0 {
+	if outcome.Err != nil || outcome.Refusal != "" {
 		c.T.Fatalf("%T: %+v", command, outcome)
 	}
 	return outcome.Result
@@ -271,3 +271,6 @@ func (a *Agent) DuringNextWrite(meanwhile func()) {
 		return objectstore.Fault{}
 	}
 }
+
+// Ask is Apply for a command with an answer.
+func Ask[T any](c *Cluster, command state.Asking[T]) T { return command.Answer(c.Apply(command)) }

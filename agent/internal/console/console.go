@@ -42,12 +42,14 @@ var embedded embed.FS
 
 // Config is what the console shows, and to whom.
 type Config struct {
-	Journal *metadata.Journal
-	Reader  *fetch.Reader
-	Guard   *auth.Guard
-	Metrics *metrics.Metrics
-	// HeldBack yields the ids of producers that their own settings hold back, with advice.
-	HeldBack iter.Seq2[string, string]
+	Journal     *metadata.Journal
+	Slots       *metadata.Slots
+	Housekeeper *metadata.Housekeeper
+	Reader      *fetch.Reader
+	Guard       *auth.Guard
+	Metrics     *metrics.Metrics
+	// Notices yields a title and a text for each thing that an operator should know or do.
+	Notices iter.Seq2[string, string]
 	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
 	Hosts []string
 	// AllowPasswords is set if a login would not cross a network in the clear, or is allowed to.

@@ -57,24 +57,24 @@ func (c *Console) sample() {
 		}
 		last, lastAt = counters, now
 		loads := map[int32]metrics.Load{}
-		if len(c.Journal.Roster().Members) > 1 {
+		if len(c.Slots.Roster().Members) > 1 {
 			loads = c.othersLoads()
 			busy, report := own.BytesIn+own.BytesOut+own.Puts > 0, []byte("{}")
 			if busy {
 				report, _ = json.Marshal(own)
 			}
-			if (busy || reportedBusy) && c.Journal.Report(c.ctx, report) == nil {
+			if (busy || reportedBusy) && c.Slots.Report(c.ctx, report) == nil {
 				reportedBusy = busy
 			}
 		}
-		loads[c.Journal.Self().NodeID] = own
+		loads[c.Slots.Self().NodeID] = own
 		c.history.add(now, loads)
 	}
 }
 
 func (c *Console) othersLoads() map[int32]metrics.Load {
 	loads := map[int32]metrics.Load{}
-	reports, _ := c.Journal.Reports(c.ctx) // without etcd the charts show this agent alone
+	reports, _ := c.Slots.Reports(c.ctx) // without etcd the charts show this agent alone
 	for node, report := range reports {
 		var load metrics.Load
 		if json.Unmarshal(report, &load) == nil {
@@ -137,32 +137,25 @@ func (c *Console) overview(call *call) (any, error) {
 	}
 	var loads map[int32]metrics.Load
 	if call.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
-		stats := c.Journal.Stats()
-		f := &figures{EtcdBytes: stats.EtcdBytes, EtcdQuota: stats.EtcdQuotaBytes}
+		f := &figures{}
+		f.EtcdBytes, f.EtcdQuota = c.Housekeeper.Space()
 		c.history.mu.Lock()
 		f.History, loads = append([]point{}, c.history.points...), c.history.byAgent
 		c.history.mu.Unlock()
 		c.Journal.View(func(s *state.State) {
 			f.Topics, f.Partitions, f.Groups, f.StoredBytes = len(s.Topics), s.PartitionCount(), len(s.Groups), metrics.StoredBytes(s)
 		})
-		answer.Figures, answer.Notices = f, append(answer.Notices, c.notices()...)
+		answer.Figures = f
+		for title, text := range c.Notices {
+			answer.Notices = append(answer.Notices, notice{title, text})
+		}
 	}
-	roster := c.Journal.Roster()
+	roster := c.Slots.Roster()
 	for _, m := range roster.Members {
 		answer.Agents = append(answer.Agents, agentRow{
 			Node: m.NodeID, Address: m.Addresses[0], Zone: m.Zone, Version: m.Version, Leases: roster.Leases(m), Draining: m.Draining,
-			Self: m.NodeID == c.Journal.Self().NodeID, In: loads[m.NodeID].BytesIn, Out: loads[m.NodeID].BytesOut,
+			Self: m.NodeID == c.Slots.Self().NodeID, In: loads[m.NodeID].BytesIn, Out: loads[m.NodeID].BytesOut,
 		})
 	}
 	return answer, nil
-}
-
-func (c *Console) notices() (notices []notice) {
-	if cause := c.Journal.Pressure(); cause != "" {
-		notices = append(notices, notice{"Producers are slowed to one flush a second", "The cause: " + cause + "."})
-	}
-	for id, advice := range c.HeldBack {
-		notices = append(notices, notice{"Producer “" + id + "” is held back by its own settings", advice})
-	}
-	return notices
 }

@@ -109,7 +109,7 @@ func (c *Console) records(call *call) (any, error) {
 	}
 	defer c.Reader.Fetch(call.Context(), request)()
 	got := &request.Wants[0]
-	if got.Refusal != 0 {
+	if got.Refusal != "" {
 		return nil, errors.New("these records have just been deleted: try again")
 	}
 	if got.Err != nil {

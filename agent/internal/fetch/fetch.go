@@ -123,7 +123,7 @@ func (r *Reader) look(s *state.State, request *Request) bool {
 		w := &request.Wants[i]
 		*w = Want{Partition: w.Partition, Offset: w.Offset, MaxBytes: w.MaxBytes, Refusal: state.UnknownPartition}
 		if p := s.Partition(w.Partition); p != nil {
-			w.Refusal, w.Start, w.Stable, w.End = 0, p.Start, p.Stable(), p.End
+			w.Refusal, w.Start, w.Stable, w.End = "", p.Start, p.Stable(), p.End
 			if w.Offset < p.Start || w.Offset > p.End {
 				w.Refusal = state.OffsetOutOfRange
 			}
@@ -134,7 +134,7 @@ func (r *Reader) look(s *state.State, request *Request) bool {
 
 func refused(request *Request) bool {
 	for i := range request.Wants {
-		if request.Wants[i].Refusal != 0 {
+		if request.Wants[i].Refusal != "" {
 			return true
 		}
 	}
@@ -215,8 +215,8 @@ func (r *Reader) planFresh(ctx context.Context, request *Request) (p *plan) {
 	r.Journal.View(func(s *state.State) {
 		r.look(s, request)
 		for i := range request.Wants {
-			if w := &request.Wants[i]; w.Refusal != 0 && err != nil {
-				w.Refusal, w.Err = 0, fmt.Errorf("checking offset %d: %w", w.Offset, err)
+			if w := &request.Wants[i]; w.Refusal != "" && err != nil {
+				w.Refusal, w.Err = "", fmt.Errorf("checking offset %d: %w", w.Offset, err)
 			}
 		}
 		p = r.newPlan(s, request)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -137,8 +138,8 @@ func (c *Coordinator) appendBatch(batch []*commit) {
 				code = kerr.CoordinatorNotAvailable.Code
 			case outcome.Refusal == state.OverCap:
 				code = kerr.InvalidCommitOffsetSize.Code
-			case outcome.Refusal != 0:
-				code = codeOf(outcome.Refusal)
+			case outcome.Refusal != "":
+				code = errcode.Of(outcome.Refusal)
 			}
 		}
 		outcomes = outcomes[len(w.pieces):]

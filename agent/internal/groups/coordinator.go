@@ -265,6 +265,3 @@ func (c *Coordinator) serve(ctx context.Context, id string, handle func(*group, 
 		return kerr.CoordinatorNotAvailable.Code
 	}
 }
-
-// codeOf is the Kafka error code that tells a member of a refusal.
-func codeOf(r state.Refusal) int16 { return int16(r) }

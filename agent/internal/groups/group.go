@@ -152,13 +152,13 @@ func (g *group) save(update *state.UpdateGroup, answers []answer) {
 	g.mu.Lock()
 	defer g.unlock()
 	g.saving = false
-	if outcome.Err == nil && outcome.Refusal == 0 {
-		g.version, g.saved = outcome.Number, update.Header
+	if outcome.Err == nil && outcome.Refusal == "" {
+		g.version, g.saved = update.Answer(outcome.Result), update.Header
 		send(answers, 0)
 		return
 	}
 	// The copy is ahead of the journal, and may stay so. Clients try again, on one that is made anew.
-	g.c.config.Logger.Warn("a change to a group was not stored", "group", g.id, "refusal", kerr.ErrorForCode(codeOf(outcome.Refusal)), "error", outcome.Err)
+	g.c.config.Logger.Warn("a change to a group was not stored", "group", g.id, "refusal", outcome.Refusal, "error", outcome.Err)
 	code := kerr.CoordinatorNotAvailable.Code
 	if outcome.Refusal == state.OverCap && update.Follows == 0 { // for members of old, an error that they can retry
 		code = kerr.GroupMaxSizeReached.Code

@@ -79,7 +79,7 @@ func (in *Intake) commit(run []*flush) (failure error) {
 	for i, f := range run {
 		f.finish()
 		outcome := outcomes[i]
-		if outcome.Refusal != 0 {
+		if outcome.Refusal != "" {
 			outcome.Err = errNotAdmitted
 		}
 		if outcome.Err != nil {
@@ -105,16 +105,20 @@ func (f *flush) withdrawFailedLanes() {
 
 func (in *Intake) answer(f *flush, outcome metadata.Outcome) {
 	var bytes, records int
+	var written []state.Written
+	if outcome.Err == nil {
+		written = f.command.Answer(outcome.Result)
+	}
 	for i, w := range f.writes {
 		switch {
 		case outcome.Err != nil:
 			w.Outcome.Err = outcome.Err
 			w.group.lane.failed.Store(true)
-		case outcome.Parts[i].Refusal == state.NotAttempted:
+		case written[i].Refusal == state.NotAttempted:
 			w.Outcome.Err = ErrLaneFailed
 		default:
-			w.Outcome.Result = outcome.Parts[i]
-			if w.Outcome.Refusal == 0 && !w.Outcome.Duplicate {
+			w.Outcome.Written = written[i]
+			if w.Outcome.Refusal == "" && !w.Outcome.Duplicate {
 				bytes, records = bytes+len(w.Batch), records+int(w.Batch.Count())
 			}
 		}

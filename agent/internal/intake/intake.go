@@ -63,6 +63,12 @@ type Lane struct {
 // Failed reports whether the connection must be closed once it has been answered.
 func (l *Lane) Failed() bool { return l.failed.Load() }
 
+// Outcome is what became of a write.
+type Outcome struct {
+	state.Written
+	Err error
+}
+
 // Write is one batch for one partition.
 type Write struct {
 	Topic     *segment.Topic
@@ -74,7 +80,7 @@ type Write struct {
 
 	// Outcome is set before the write's group is done. An Err that is not metadata.ErrOutcomeUnknown
 	// means that the batch will never be given an offset.
-	Outcome metadata.Outcome
+	Outcome Outcome
 
 	group *group
 }

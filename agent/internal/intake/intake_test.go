@@ -109,11 +109,11 @@ func (b *bench) write(partition int32, size int) *Write {
 }
 
 // send adds writes, and returns a function that waits for the first one's outcome.
-func (b *bench) send(lane *Lane, writes ...*Write) func() metadata.Outcome {
+func (b *bench) send(lane *Lane, writes ...*Write) func() Outcome {
 	done := make(chan struct{})
 	b.Add(lane, writes, func() { close(done) })
 	synctest.Wait()
-	return func() metadata.Outcome { <-done; return writes[0].Outcome }
+	return func() Outcome { <-done; return writes[0].Outcome }
 }
 
 // timed returns how long a write takes to be acknowledged.
@@ -206,7 +206,7 @@ func TestASlowUploadIsHedged(t *testing.T) {
 func TestFlushesCommitInOrder(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.put = func(n int64) (time.Duration, error) { return time.Second / time.Duration(n), nil } // the last lands first
-		var waits []func() metadata.Outcome
+		var waits []func() Outcome
 		lane := new(Lane)
 		for range 4 {
 			waits = append(waits, b.send(lane, b.write(0, bytesPerFlush)))

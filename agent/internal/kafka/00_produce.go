@@ -233,7 +233,7 @@ func (p *production) await(ctx context.Context) bool {
 	return true
 }
 
-func (p *production) fill(pending pendingAnswer, outcome metadata.Outcome) {
+func (p *production) fill(pending pendingAnswer, outcome intake.Outcome) {
 	out := pending.partition
 	switch {
 	case errors.Is(outcome.Err, metadata.ErrOutcomeUnknown):
@@ -242,7 +242,7 @@ func (p *production) fill(pending pendingAnswer, outcome metadata.Outcome) {
 		out.ErrorCode, out.ErrorMessage = p.storageError(), new("the agent cannot reach its bucket or etcd, and has not stored the batch")
 	case outcome.Refusal == state.InvalidTransactionState && p.request.Version >= 11 && p.request.TransactionID != nil:
 		out.ErrorCode = kerr.TransactionAbortable.Code
-	case outcome.Refusal != 0:
+	case outcome.Refusal != "":
 		out.ErrorCode, out.ErrorMessage = refused(outcome.Refusal).fields()
 	default:
 		out.BaseOffset = outcome.Offset

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/metadata/state"
@@ -102,8 +103,8 @@ func fillFetched(out *kmsg.FetchResponseTopicPartition, w *fetch.Want, req *kmsg
 	case w.Refusal == state.UnknownPartition && req.Version >= 13:
 		out.ErrorCode = kerr.UnknownTopicID.Code
 		return
-	case w.Refusal != 0:
-		out.ErrorCode = codeOf(w.Refusal)
+	case w.Refusal != "":
+		out.ErrorCode = errcode.Of(w.Refusal)
 		return
 	}
 	out.HighWatermark, out.LastStableOffset, out.LogStartOffset = w.End, w.Stable, w.Start

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -134,7 +135,7 @@ func autoCreate(ctx context.Context, c *Call, refs []topicRef) map[string]int16 
 					if o.Err != nil {
 						codes[ref.name] = kerr.LeaderNotAvailable.Code
 					} else if o.Refusal != state.TopicExists {
-						codes[ref.name] = codeOf(o.Refusal)
+						codes[ref.name] = errcode.Of(o.Refusal)
 					}
 				})
 			}

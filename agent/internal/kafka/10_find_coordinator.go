@@ -29,7 +29,7 @@ func serveFindCoordinator(_ context.Context, c *Call, req *kmsg.FindCoordinatorR
 
 func coordinator(c *Call, kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	switch holder := c.Journal.Roster().Holder(state.SlotOf(key)); {
+	switch holder := c.Slots.Roster().Holder(state.SlotOf(key)); {
 	case kind == groupCoordinator && !c.mayGroup(opDescribe, key):
 		found.ErrorCode = kerr.GroupAuthorizationFailed.Code
 	case kind == transactionCoordinator && !c.mayTransaction(opDescribe, key):

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // features are those by which clients choose a protocol, at the level that is in force.
@@ -25,16 +27,30 @@ func serveAPIVersions(_ context.Context, c *Call, req *kmsg.ApiVersionsRequest) 
 	if req.ClientSoftwareName != "" {
 		c.Client.routes.spreads = true
 	}
-	for _, key := range slices.Sorted(maps.Keys(c.requests)) {
-		resp.ApiKeys = append(resp.ApiKeys, versionsOf(key, c.requests[key]))
-	}
-	resp.FinalizedFeaturesEpoch, resp.FinalizedFeatures = 1, features
+	cluster := c.Journal.Format()
+	resp.ApiKeys = advertised(c.requests, cluster)
+	resp.FinalizedFeaturesEpoch = int64(cluster)
+	resp.FinalizedFeatures = append(slices.Clone(features), kmsg.ApiVersionsResponseFinalizedFeature{
+		Name: format.Feature, MinVersionLevel: int16(cluster), MaxVersionLevel: int16(cluster),
+	})
 	if req.Version >= 4 { // older Java clients never connect if a supported range starts at 0
 		for _, f := range features {
 			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MaxVersion: f.MaxVersionLevel})
 		}
+		resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{
+			Name: format.Feature, MinVersion: int16(format.Newest - 1), MaxVersion: int16(format.Newest),
+		})
 	}
 	return resp
+}
+
+func advertised(requests map[kmsg.Key]API, cluster format.Version) (keys []kmsg.ApiVersionsResponseApiKey) {
+	for _, key := range slices.Sorted(maps.Keys(requests)) {
+		if api := requests[key]; api.From <= cluster {
+			keys = append(keys, versionsOf(key, api))
+		}
+	}
+	return keys
 }
 
 func versionsOf(key kmsg.Key, api API) kmsg.ApiVersionsResponseApiKey {

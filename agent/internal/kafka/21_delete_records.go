@@ -31,9 +31,10 @@ func serveDeleteRecords(ctx context.Context, c *Call, req *kmsg.DeleteRecordsReq
 			if code != 0 {
 				continue
 			}
-			ch.add(&state.DeleteRecords{Partition: id, Before: p.Offset}, func(o metadata.Outcome) {
+			command := &state.DeleteRecords{Partition: id, Before: p.Offset}
+			ch.add(command, func(o metadata.Outcome) {
 				if outs[i].ErrorCode = problemOf(o).code; outs[i].ErrorCode == 0 {
-					outs[i].LowWatermark = o.Offset
+					outs[i].LowWatermark = command.Answer(o.Result)
 				}
 			})
 		}

@@ -23,7 +23,8 @@ func serveInitProducerID(ctx context.Context, c *Call, req *kmsg.InitProducerIDR
 	if code == 0 {
 		outcome := c.append(ctx, command)
 		if code = coordinatorCode(outcome, req.Version >= 4); code == 0 {
-			resp.ProducerID, resp.ProducerEpoch = outcome.Producer.ID, outcome.Producer.Epoch
+			producer := command.Answer(outcome.Result)
+			resp.ProducerID, resp.ProducerEpoch = producer.ID, producer.Epoch
 		} else if req.TransactionalID == nil {
 			code = kerr.CoordinatorLoadInProgress.Code // such a client has no coordinator to look for
 		}
@@ -32,7 +33,7 @@ func serveInitProducerID(ctx context.Context, c *Call, req *kmsg.InitProducerIDR
 	return resp
 }
 
-func planInit(c *Call, req *kmsg.InitProducerIDRequest) (state.Command, int16) {
+func planInit(c *Call, req *kmsg.InitProducerIDRequest) (state.Asking[state.Producer], int16) {
 	id, timeout := valueOf(req.TransactionalID), time.Duration(req.TransactionTimeoutMillis)*time.Millisecond
 	switch {
 	case req.TransactionalID != nil && !c.mayTransaction(opWrite, id):

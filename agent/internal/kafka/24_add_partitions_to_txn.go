@@ -56,7 +56,7 @@ func addToTransaction(ctx context.Context, c *Call, command *state.AddToTransact
 	outcome := c.append(ctx, command)
 	code := coordinatorCode(outcome, knowsFenced)
 	if code == 0 {
-		c.Client.noteTransaction(command.ID, outcome.Number)
+		c.Client.noteTransaction(command.ID, command.Answer(outcome.Result))
 	}
 	return code
 }

@@ -24,15 +24,17 @@ func serveEndTxn(ctx context.Context, c *Call, req *kmsg.EndTxnRequest) kmsg.Res
 		resp.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
 		return resp
 	}
-	outcome := c.append(ctx, &state.EndTransaction{
+	command := &state.EndTransaction{
 		ID: req.TransactionalID, Producer: state.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 		Commit: req.Commit, BumpsEpoch: req.Version >= 5, Number: c.Client.transactions[req.TransactionalID],
-	})
+	}
+	outcome := c.append(ctx, command)
+	ended := command.Answer(outcome.Result)
 	if outcome.Refusal == state.OtherTransactionOpen {
-		c.Client.noteTransaction(req.TransactionalID, outcome.Number)
+		c.Client.noteTransaction(req.TransactionalID, ended.Open)
 	}
 	if resp.ErrorCode = coordinatorCode(outcome, req.Version >= 2); resp.ErrorCode == 0 {
-		resp.ProducerID, resp.ProducerEpoch = outcome.Producer.ID, outcome.Producer.Epoch
+		resp.ProducerID, resp.ProducerEpoch = ended.Producer.ID, ended.Producer.Epoch
 	}
 	return resp
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -69,7 +70,7 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 
 // configResource finds whose settings a request means. The cluster's are those of topic number zero.
 func configResource(c *Call, kind kmsg.ConfigResourceType, name string, op kmsg.ACLOperation) (topic topicView, why problem) {
-	switch self := strconv.Itoa(int(c.Journal.Self().NodeID)); {
+	switch self := strconv.Itoa(int(c.Slots.Self().NodeID)); {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		topic = c.viewTopicNow(name, op)
 		if err := admin.CheckTopicName(name); topic.code == kerr.UnknownTopicOrPartition.Code && err != nil {
@@ -117,7 +118,7 @@ func describeTopicSetting(setting *topicconfig.Setting, topic, cluster map[strin
 
 // agentConfigs shows the agent's flags under the names by which tools look for them.
 func agentConfigs(c *Call) (configs []describedConfig) {
-	self, roster := c.Journal.Self(), c.Journal.Roster()
+	self, roster := c.Slots.Self(), c.Slots.Roster()
 	leases := 0
 	for _, m := range roster.Members {
 		if m.NodeID == self.NodeID {
@@ -141,7 +142,9 @@ func agentConfigs(c *Call) (configs []describedConfig) {
 	add("inter.broker.protocol.version", topicconfig.String, "4.0") // kafka-ui picks its features by it
 	add("max.connections", topicconfig.Int, c.MaxConnections)
 	add("max.connections.per.ip", topicconfig.Int, c.MaxConnectionsPerAddress)
+	add("millrace.format", topicconfig.Int, c.Journal.Format())
 	add("millrace.leases", topicconfig.Int, leases)
+	add("millrace.newest.format", topicconfig.Int, format.Newest)
 	add("millrace.slots", topicconfig.Int, state.Slots)
 	add("millrace.version", topicconfig.String, self.Version)
 	add("millrace.zone", topicconfig.String, self.Zone)

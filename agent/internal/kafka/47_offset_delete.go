@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -36,8 +37,8 @@ func serveOffsetDelete(ctx context.Context, c *Call, req *kmsg.OffsetDeleteReque
 	if resp.ErrorCode = coordinatorCode(outcome, true); resp.ErrorCode != 0 {
 		resp.Topics = nil
 	}
-	for i, part := range outcome.Parts {
-		*codes[i] = codeOf(part.Refusal)
+	for i, part := range command.Answer(outcome.Result) {
+		*codes[i] = errcode.Of(part)
 	}
 	return resp
 }

@@ -29,6 +29,7 @@ const (
 // Config is what handlers work with. No field may be left out.
 type Config struct {
 	Journal *metadata.Journal
+	Slots   *metadata.Slots
 	Intake  *intake.Intake
 	Reader  *fetch.Reader
 	Groups  *groups.Coordinator
@@ -70,5 +71,5 @@ func New(config Config) *Broker {
 // API returns what is served of a kind of request.
 func (b *Broker) API(key kmsg.Key) (api API, served bool) {
 	api, served = b.requests[key]
-	return api, served
+	return api, served && (api.From == 0 || api.From <= b.Journal.Format()) // most need not take the state's lock
 }

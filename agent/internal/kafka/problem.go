@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/agent/internal/errcode"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -33,11 +35,13 @@ func problemOf(outcome metadata.Outcome) problem {
 	switch {
 	case errors.Is(outcome.Err, metadata.ErrCommandTooLarge):
 		return fail(kerr.InvalidRequest, "the change is larger than %d bytes: split it", metadata.MaxCommandBytes)
+	case errors.Is(outcome.Err, format.ErrNotFinalized):
+		return fail(kerr.InvalidRequest, "%s", outcome.Err)
 	case errors.Is(outcome.Err, metadata.ErrNotAppended):
 		return noEtcd
 	case outcome.Err != nil:
 		return fail(kerr.RequestTimedOut, "etcd did not answer in time, and the change may or may not have been made: check, and try again")
-	case outcome.Refusal != 0:
+	case outcome.Refusal != "":
 		return refused(outcome.Refusal)
 	}
 	return problem{}
@@ -50,11 +54,8 @@ func refused(r state.Refusal) problem {
 	case state.TopicNameCollides:
 		return fail(kerr.InvalidTopicException, "a topic exists whose name differs only in '.' and '_': choose another name")
 	}
-	return explained(codeOf(r))
+	return explained(errcode.Of(r))
 }
-
-// codeOf is the Kafka error code that tells a client of a refusal.
-func codeOf(r state.Refusal) int16 { return int16(r) }
 
 // explained gives an error code Kafka's own explanation.
 func explained(code int16) problem {
@@ -91,5 +92,5 @@ func coordinatorCode(outcome metadata.Outcome, knowsFenced bool) int16 {
 	case outcome.Refusal == state.ProducerFenced && !knowsFenced:
 		return kerr.InvalidProducerEpoch.Code
 	}
-	return codeOf(outcome.Refusal)
+	return errcode.Of(outcome.Refusal)
 }

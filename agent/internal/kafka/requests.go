@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // Handler does what a request asks. A connection's handlers are called one at a time, in wire order.
@@ -17,6 +19,8 @@ type API struct {
 	// MaxVersion ends the versions that are served, which start at 0.
 	MaxVersion int16
 	Serve      Handler
+	// From, if set, is the format that it needs. Until the cluster has that, it is neither served nor advertised.
+	From format.Version
 	// BeforeLogin is for the few that a client needs in order to authenticate.
 	BeforeLogin bool
 	// Writes is for a request that carries records. It lies in buffer.memory, and the next of its kind
@@ -74,6 +78,7 @@ func requests() map[kmsg.Key]API {
 		kmsg.DescribeClientQuotas:         {MaxVersion: 1, Serve: typed(serveDescribeClientQuotas)},
 		kmsg.DescribeUserSCRAMCredentials: {MaxVersion: 0, Serve: typed(serveDescribeUserSCRAMCredentials)},
 		kmsg.AlterUserSCRAMCredentials:    {MaxVersion: 0, Serve: typed(serveAlterUserSCRAMCredentials)},
+		kmsg.UpdateFeatures:               {MaxVersion: 2, Serve: typed(serveUpdateFeatures)},
 		kmsg.DescribeCluster:              {MaxVersion: 2, Serve: typed(serveDescribeCluster)},
 		kmsg.DescribeProducers:            {MaxVersion: 0, Serve: typed(serveDescribeProducers)},
 		kmsg.DescribeTransactions:         {MaxVersion: 0, Serve: typed(serveDescribeTransactions)},

@@ -142,13 +142,13 @@ func (r *routes) judge(slot int, self int32, now time.Time) (serve, hangUp bool)
 
 // route brings the connection's routes up to date. Call it once for a request.
 func (c *Call) route() *routes {
-	c.Client.routes.update(c.Journal.Roster(), c.Client.ID, c.Client.Address, c.ZoneSubnets)
+	c.Client.routes.update(c.Slots.Roster(), c.Client.ID, c.Client.Address, c.ZoneSubnets)
 	return &c.Client.routes
 }
 
 // serves reports whether a partition is served on this connection, as of the last call to route.
 func (c *Call) serves(id state.PartitionID, now time.Time) bool {
-	serve, hangUp := c.Client.routes.judge(id.Slot(), c.Journal.Self().NodeID, now)
+	serve, hangUp := c.Client.routes.judge(id.Slot(), c.Slots.Self().NodeID, now)
 	if hangUp {
 		c.Client.StopReading()
 	}
@@ -157,8 +157,8 @@ func (c *Call) serves(id state.PartitionID, now time.Time) bool {
 
 // owns reports whether this agent answers for a slot in lists that tools gather from all brokers.
 func (c *Call) owns(slot int) bool {
-	holder := c.Journal.Roster().Holder(slot)
-	return holder != nil && holder.NodeID == c.Journal.Self().NodeID
+	holder := c.Slots.Roster().Holder(slot)
+	return holder != nil && holder.NodeID == c.Slots.Self().NodeID
 }
 
 // brokers lists the agents that clients may be sent to.
@@ -183,7 +183,7 @@ func (c *Call) endpoint(m *metadata.Member) (host string, port int32, rack *stri
 }
 
 func (c *Call) countCrossZone(bytes int) {
-	if own := c.Journal.Self().Zone; own != "" && c.Client.routes.zone != "" && c.Client.routes.zone != own {
+	if own := c.Slots.Self().Zone; own != "" && c.Client.routes.zone != "" && c.Client.routes.zone != own {
 		c.Metrics.CrossZoneBytes.Add(float64(bytes))
 	}
 }

@@ -22,8 +22,10 @@ const (
 
 // StateCollector reports what the state and the roster hold, at each scrape.
 type StateCollector struct {
-	Journal *metadata.Journal
-	Lag     func(*state.State, *state.Group) int64
+	Journal     *metadata.Journal
+	Slots       *metadata.Slots
+	Housekeeper *metadata.Housekeeper
+	Lag         func(*state.State, *state.Group) int64
 }
 
 // Describe implements prometheus.Collector. It is silent, since a label's values come and go.
@@ -45,16 +47,19 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 			gauge(name, help, 0)
 		}
 	}
-	j, self := c.Journal, c.Journal.Self()
+	j, self := c.Journal, c.Slots.Self()
 	labelled("millrace_agent_info", "Always 1; the labels describe this agent.", 1,
 		prometheus.Labels{"node": strconv.Itoa(int(self.NodeID)), "zone": self.Zone, "version": self.Version})
 	flag("millrace_session_healthy", "Whether etcd has lately renewed this agent's session.", j.Healthy())
-	flag("millrace_producers_slowed", "Whether this agent slows producers down, to spare etcd or to let merging catch up.", j.Pressure() != "")
-	gauge("millrace_agents", "Agents in the cluster.", int64(len(j.Roster().Members)))
+	flag("millrace_producers_slowed", "Whether this agent slows producers down, to spare etcd or to let merging catch up.", c.Housekeeper.Pressure() != "")
+	gauge("millrace_agents", "Agents in the cluster.", int64(len(c.Slots.Roster().Members)))
+	gauge("millrace_format", "The format in which the cluster stores things.", int64(j.Format()))
+	flag("millrace_ready_to_finalize", "Whether every agent knows a newer format than the cluster's, which `millrace upgrade finalize` would raise it to.", c.Slots.ReadyToFinalize())
+	gauge("millrace_etcd_guards_off", "How many of the two guards on etcd's size are off, because etcd does not let this agent read its size or compact its history.", int64(len(c.Housekeeper.GuardsOff())))
 	var held [state.Slots]bool
 	var leases int64
 	for slot := range held {
-		if held[slot] = j.Holds(slot); held[slot] {
+		if held[slot] = c.Slots.Holds(slot); held[slot] {
 			leases++
 		}
 	}

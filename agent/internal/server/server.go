@@ -134,7 +134,7 @@ func (s *Server) Shutdown(ctx context.Context) {
 func (s *Server) dropDeletedUsers() {
 	var checked uint64
 	for {
-		_, advanced := s.Guard.Journal.Progress()
+		advanced := s.Guard.Journal.Advanced()
 		s.Guard.Journal.View(func(st *state.State) {
 			if st.AccessVersion == checked {
 				return

@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -251,7 +252,7 @@ func (d *dumper) backup(ctx context.Context) error {
 	for _, e := range b.Entries {
 		commands := make([]string, len(e.Commands))
 		for i, command := range e.Commands {
-			commands[i] = strings.TrimPrefix(fmt.Sprintf("%T", command), "*state.")
+			commands[i] = state.NameOf(command)
 		}
 		err = d.print("entry", "writer", fmt.Sprintf("%x", e.Writer), "counter", e.Counter, "time_ms", e.TimeMs, "commands", commands)
 	}

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/format"
+)
+
+// finalizeInterval is how often the agent looks whether the cluster has become ready to be finalized.
+const finalizeInterval = time.Second
+
+var finalizeAdvice = fmt.Sprintf("Every agent knows format %d. Run `millrace upgrade finalize` once you are sure that you will not roll back.", format.Newest)
+
+// notices yields a title and a text for each thing that an operator should know or do.
+func (a *Agent) notices(yield func(title, text string) bool) {
+	more := true
+	notice := func(title, text string) { more = more && yield(title, text) }
+	if cause := a.housekeeper.Pressure(); cause != "" {
+		notice("Producers are slowed to one flush a second", "The cause: "+cause+".")
+	}
+	for _, consequence := range a.housekeeper.GuardsOff() {
+		notice("A guard on etcd's size is off", consequence+".")
+	}
+	if a.slots.ReadyToFinalize() {
+		notice("The upgrade is ready to be finalized", finalizeAdvice)
+	}
+	for id, advice := range a.broker.HeldBack {
+		notice("Producer “"+id+"” is held back by its own settings", advice)
+	}
+}
+
+// logWhenReadyToFinalize returns once the cluster has this build's format.
+func (a *Agent) logWhenReadyToFinalize(ctx context.Context) {
+	ticker := time.NewTicker(finalizeInterval)
+	defer ticker.Stop()
+	for wasReady := false; a.journal.Format() < format.Newest; {
+		ready := a.slots.ReadyToFinalize()
+		if ready && !wasReady {
+			a.log.Info("the upgrade is ready to be finalized: run `millrace upgrade finalize` once you are sure that you will not roll back")
+		}
+		wasReady = ready
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package metadata
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+const (
+	// DefaultQuotaBytes is etcd's own default.
+	DefaultQuotaBytes = 2 << 30
+	// DefaultCheckpointBytes keeps the journal that a starting agent replays short.
+	DefaultCheckpointBytes = 4 << 20
+
+	// checkpointInterval is how often slot 0's holder looks whether a checkpoint is due.
+	checkpointInterval = 500 * time.Millisecond
+	// spaceInterval is how often etcd's size is read. History is kept for at least this long.
+	spaceInterval = 5 * time.Second
+
+	// slowAtQuotaPercent is where producers are slowed, so that a checkpoint still has room.
+	slowAtQuotaPercent = 70
+	// slowAtCheckpointsDue is how many checkpoints' worth of journal may pile up before they are slowed.
+	slowAtCheckpointsDue = 16
+	// slowAtUnmergedExtents is about 100 MiB of each agent's memory.
+	slowAtUnmergedExtents = 1_000_000
+)
+
+// HousekeeperConfig tunes a Housekeeper. Zero fields take their defaults.
+type HousekeeperConfig struct {
+	// SharedEtcd leaves etcd's history, defragmentation and alarms to whoever runs it.
+	SharedEtcd bool
+	// QuotaBytes is etcd's quota, for versions before 3.6, which do not tell.
+	QuotaBytes int64
+	// CheckpointBytes is the least journal that is worth a checkpoint.
+	CheckpointBytes int64
+}
+
+// Housekeeper keeps etcd small: it writes checkpoints, compacts history, and makes room if etcd fills up.
+type Housekeeper struct {
+	journal *Journal
+	slots   *Slots
+	config  HousekeeperConfig
+	// used and quota are what etcd last said of its own size.
+	used, quota        atomic.Int64
+	sizeGuard, history guard
+}
+
+// StartHousekeeper works until the journal stops. Start it before Enter, which a full etcd refuses.
+func StartHousekeeper(slots *Slots, config HousekeeperConfig) *Housekeeper {
+	config.QuotaBytes = cmp.Or(config.QuotaBytes, DefaultQuotaBytes)
+	config.CheckpointBytes = cmp.Or(config.CheckpointBytes, DefaultCheckpointBytes)
+	h := &Housekeeper{journal: slots.journal, slots: slots, config: config}
+	h.sizeGuard.whenOff = "etcd does not tell this agent its size, so producers are not slowed before it is full: give --etcd-user the role root, or watch etcd's own metrics"
+	h.history.whenOff = "etcd does not let this agent compact its history, so it will fill up: give --etcd-user the role root, or set etcd's --auto-compaction-retention and pass --etcd-shared"
+	h.journal.tasks.Go(h.keepCheckpoints)
+	h.journal.tasks.Go(h.keepSpace)
+	h.journal.tasks.Go(func() { warnOfStaleReads(h.journal) })
+	return h
+}
+
+// Space returns the bytes in use in etcd's database, and the size at which it refuses writes.
+func (h *Housekeeper) Space() (used, quota int64) {
+	return h.used.Load(), cmp.Or(h.quota.Load(), h.config.QuotaBytes)
+}
+
+// GuardsOff says, of each thing that etcd keeps this agent from doing, what follows and how to mend it.
+func (h *Housekeeper) GuardsOff() (off []string) {
+	for _, g := range []*guard{&h.sizeGuard, &h.history} {
+		if g.off() {
+			off = append(off, g.whenOff)
+		}
+	}
+	return off
+}
+
+func (h *Housekeeper) nearQuota() bool {
+	used, quota := h.Space()
+	return used > quota/100*slowAtQuotaPercent
+}
+
+func (h *Housekeeper) journalSize() (size journalSize, checkpointAt int64) {
+	h.journal.View(func(*state.State) { size = h.journal.size })
+	return size, max(h.config.CheckpointBytes, 2*size.checkpointBytes)
+}
+
+// Pressure says why producers should be slowed down, or is empty.
+func (h *Housekeeper) Pressure() string {
+	size, checkpointAt := h.journalSize()
+	var unmerged int
+	h.journal.View(func(s *state.State) { unmerged = s.UnmergedExtents() })
+	switch {
+	case h.nearQuota():
+		return "etcd is close to its quota"
+	case size.sinceCheckpoint > slowAtCheckpointsDue*max(checkpointAt, DefaultCheckpointBytes):
+		return "checkpoints are falling behind the journal"
+	case unmerged > slowAtUnmergedExtents:
+		return "merging is falling behind producers"
+	}
+	return ""
+}
+
+func (h *Housekeeper) keepCheckpoints() {
+	j := h.journal
+	j.every(checkpointInterval, func() {
+		if size, at := h.journalSize(); size.sinceCheckpoint < at || !h.slots.Holds(0) {
+			return
+		}
+		if err := j.etcd.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
+			j.noteError(err)
+			j.log.Warn("cannot write a checkpoint, and will try again", "cause", err)
+			pause(j.ctx, spaceInterval)
+		}
+		j.refreshCheckpoint()
+	})
+}
+
+// keepSpace compacts etcd's history by bytes written, and makes room if etcd fills up all the same.
+func (h *Housekeeper) keepSpace() {
+	j := h.journal
+	var compactedAt, compactedTo, lastRevision int64
+	for {
+		h.readStatus()
+		select {
+		case <-j.ctx.Done():
+			return
+		case <-j.full:
+			h.rescue()
+		case <-time.After(spaceInterval):
+			size, _ := h.journalSize()
+			compactedAt = min(compactedAt, size.written) // a reload starts the count again
+			// Leases and reports leave history too, and only its revisions count that.
+			history := max(size.written-compactedAt, (lastRevision-compactedTo)*entryOverheadBytes)
+			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
+			due := history >= h.config.CheckpointBytes || h.nearQuota()
+			if due && lastRevision > 0 && !h.config.SharedEtcd && h.slots.Holds(0) && h.history.note(j, j.etcd.compact(j.ctx, lastRevision)) {
+				compactedAt, compactedTo = size.written, lastRevision
+			}
+			lastRevision = j.etcd.newest.Load()
+		}
+	}
+}
+
+func (h *Housekeeper) readStatus() {
+	j := h.journal
+	endpoints := j.etcd.endpoints()
+	if status, err := j.etcd.status(j.ctx, endpoints[rand.IntN(len(endpoints))]); h.sizeGuard.note(j, err) {
+		h.used.Store(status.DbSizeInUse)
+		h.quota.Store(max(status.DbSizeQuota, 0))
+	}
+}
+
+// rescue makes room in a full etcd. That refuses leases too, so any agent does it, without a session.
+func (h *Housekeeper) rescue() {
+	j := h.journal
+	pause(j.ctx, rand.N(time.Second)) // so that one agent is likely to do it for all
+	switch freed, err := j.etcd.makeRoom(j.ctx, h.config.SharedEtcd); {
+	case j.ctx.Err() != nil:
+	case err != nil:
+		j.log.Error("etcd is full, and nothing can be written: free space in it or raise its quota, then run `etcdctl alarm disarm`", "cause", err)
+		pause(j.ctx, spaceInterval)
+	case freed:
+		j.log.Warn("etcd was full, and has been compacted and defragmented: raise its quota")
+	}
+}
