@@ -44,7 +44,7 @@ func open(t *testing.T, url string, options objectstore.Options) objectstore.Buc
 func fakeS3(t *testing.T) http.Handler {
 	backend := s3mem.New()
 	rig.Must(t, backend.CreateBucket("bucket"))
-	return gofakes3.New(backend).Server()
+	return gofakes3.New(backend, gofakes3.WithTimeSkewLimit(0)).Server()
 }
 
 func serve(t *testing.T, handler http.Handler) (addr string) {
@@ -203,8 +203,8 @@ func testUploads(t *testing.T, b objectstore.Bucket) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	for name, content := range map[string][]byte{"big": data, "small": data[:100]} {
 		w := objectstore.NewWriter(t.Context(), b, name)
-		for piece := range slices.Chunk(content, 3<<20+1) {
-			_, err := w.Write(piece)
+		for part := range slices.Chunk(content, 3<<20+1) {
+			_, err := w.Write(part)
 			rig.Must(t, err)
 		}
 		rig.Must(t, w.Close())

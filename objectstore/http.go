@@ -104,7 +104,12 @@ func contentMD5(data []byte) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-var errPastEnd = errors.New("the range starts past the object's end")
+var (
+	errPastEnd   = errors.New("the range starts past the object's end")
+	errThrottled = errors.New("the store is overloaded")
+	// errClock is worth a retry, which is signed by the store's clock.
+	errClock = errors.New("this machine's clock is too far from the store's")
+)
 
 // classify turns a store's refusal into a sentinel where there is one. Any other error is worth a retry.
 func classify(status int, code, message string) error {
@@ -119,11 +124,14 @@ func classify(status int, code, message string) error {
 		return ErrExists
 	case status == http.StatusRequestedRangeNotSatisfiable:
 		return errPastEnd
+	case code == "RequestTimeTooSkewed":
+		sentinel = errClock
+	case status == http.StatusServiceUnavailable, status == http.StatusTooManyRequests:
+		sentinel = errThrottled
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		sentinel = ErrDenied
 	case code == "RequestTimeout", code == "ExpiredToken", code == "BadDigest", code == "IncompleteBody",
-		code == "XAmzContentChecksumMismatch", status == http.StatusRequestTimeout, status == http.StatusConflict,
-		status == http.StatusTooManyRequests:
+		code == "XAmzContentChecksumMismatch", status == http.StatusRequestTimeout, status == http.StatusConflict:
 		return errors.New(detail)
 	case status >= 300 && status < 500, status == http.StatusNotImplemented:
 		sentinel = ErrRejected

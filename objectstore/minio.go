@@ -23,6 +23,8 @@ import (
 
 type minioBucket struct {
 	core       *minio.Core
+	send       roundTripper
+	connect    func(roundTripper) (*minio.Core, error)
 	bucket     string
 	prefix     string
 	encryption encrypt.ServerSide
@@ -65,10 +67,14 @@ func openMinIO(u *url.URL, options Options) (Bucket, error) {
 	if options.AccessKey != "" {
 		creds = credentials.NewStaticV4(options.AccessKey, options.SecretKey, "")
 	}
-	b.core, err = minio.NewCore(u.Host, &minio.Options{
-		Creds: creds, Secure: secure, Transport: transport, BucketLookup: minio.BucketLookupPath,
-		Region: cmp.Or(query.Get("region"), defaultRegion), MaxRetries: 1,
-	})
+	region := cmp.Or(query.Get("region"), defaultRegion)
+	b.send = checkingAnswers(byStoresClock(transport.RoundTrip, creds, region))
+	b.connect = func(send roundTripper) (*minio.Core, error) {
+		return minio.NewCore(u.Host, &minio.Options{
+			Creds: creds, Secure: secure, Transport: send, BucketLookup: minio.BucketLookupPath, Region: region, MaxRetries: 1,
+		})
+	}
+	b.core, err = b.connect(b.send)
 	return b, err
 }
 
@@ -121,19 +127,21 @@ func (b *minioBucket) Get(ctx context.Context, name string, offset, length int64
 }
 
 func (b *minioBucket) ListPage(ctx context.Context, prefix, after string) (page []Object, more bool, err error) {
-	options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: true, MaxKeys: pageSize}
+	// The client's call for a single page takes no context, so it gets a client whose requests all have this one.
+	core, err := b.connect(func(r *http.Request) (*http.Response, error) { return b.send(r.WithContext(ctx)) })
+	if err != nil {
+		return nil, false, err
+	}
 	if after != "" {
-		options.StartAfter = b.prefix + after
+		after = b.prefix + after
 	}
-	for o := range b.core.ListObjectsIter(ctx, b.bucket, options) {
-		if o.Err != nil {
-			return nil, false, minioError(o.Err)
+	return listPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
+		out, err := core.ListObjectsV2(b.bucket, b.prefix+prefix, after, token, "", pageSize)
+		for _, o := range out.Contents {
+			page = append(page, Object{strings.TrimPrefix(o.Key, b.prefix), o.Size, o.LastModified})
 		}
-		if page = append(page, Object{strings.TrimPrefix(o.Key, b.prefix), o.Size, o.LastModified}); len(page) == pageSize {
-			return page, true, nil
-		}
-	}
-	return page, false, ctx.Err() // the iterator ends silently when its context does
+		return page, out.IsTruncated, out.NextContinuationToken, minioError(err)
+	})
 }
 
 func (b *minioBucket) Delete(ctx context.Context, names ...string) error {

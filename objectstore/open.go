@@ -56,7 +56,8 @@ func (o Options) check() error {
 }
 
 // Open connects to the store at a URL, and checks that it can be listed. The Bucket it returns retries
-// and times out by itself. An error is one line, with the cause and what to do.
+// and times out by itself, and across a network it hedges slow reads and paces deletes.
+// An error is one line, with the cause and what to do.
 func Open(ctx context.Context, storeURL string, options Options) (Bucket, error) {
 	u, err := url.Parse(storeURL)
 	if err != nil {
@@ -78,7 +79,10 @@ func Open(ctx context.Context, storeURL string, options Options) (Bucket, error)
 	if _, _, err := WithRetries(b, RetryPolicy{}).ListPage(probeCtx, "probe/", ""); err != nil {
 		return nil, fmt.Errorf("store %q: %w: %s", storeURL, errors.Unwrap(err), remedy(u.Scheme, err))
 	}
-	return WithRetries(b, options.Retry), nil
+	if b = WithRetries(b, options.Retry); u.Scheme != "file" {
+		b = newRemote(b)
+	}
+	return b, nil
 }
 
 func connect(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
@@ -115,6 +119,8 @@ func remedy(scheme string, err error) string {
 	switch {
 	case errors.Is(err, ErrNoBucket):
 		return "create the bucket, or correct its name"
+	case errors.Is(err, errClock):
+		return "set this machine's clock, or the store's"
 	case errors.Is(err, ErrDenied) && scheme == "file":
 		return "give this user the right to read and write the directory"
 	case errors.Is(err, ErrDenied):
@@ -123,7 +129,7 @@ func remedy(scheme string, err error) string {
 		return "check the host name, or supply the certificate of the store's authority"
 	case scheme == "minio" && (errors.Is(err, http.ErrSchemeMismatch) || strings.Contains(err.Error(), "HTTP response to HTTPS")):
 		return "add ?tls=false to the URL"
-	case errors.Is(err, ErrRejected), errors.Is(err, ErrNotFound):
+	case errors.Is(err, ErrRejected), errors.Is(err, ErrNotFound), errors.Is(err, errNotTheStore):
 		return "check the URL's region, and that it points at the store's S3 port"
 	}
 	return "check the address, and that the store is running and reachable"

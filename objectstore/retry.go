@@ -14,7 +14,11 @@ const (
 	defaultAttempts = 4
 	defaultTimeout  = 10 * time.Second
 	firstBackoff    = 50 * time.Millisecond
-	maxBackoff      = 2 * time.Second
+	maxBackoff      = 5 * time.Second
+	// throttledAttempts, which span some 16 s, are for a store that asks to slow down while it scales up.
+	throttledAttempts = 10
+	// completionTimeouts stretches the time-out for completing an upload, which may take S3 minutes.
+	completionTimeouts = 60
 
 	// slowestBytesPerSecond stretches an attempt's time-out by the size of its body.
 	slowestBytesPerSecond = 1 << 20
@@ -24,15 +28,14 @@ const (
 
 // RetryPolicy bounds how long a request is tried. A zero field takes its default.
 type RetryPolicy struct {
-	Attempts int           // 4 by default
+	Attempts int           // 4 by default, and 10 while the store asks to slow down
 	Timeout  time.Duration // for one attempt, plus a second for each MiB; 10 s by default
 }
 
 // WithRetries gives each of b's requests a time-out, and repeats with jittered back-off those that may yet succeed.
 func WithRetries(b Bucket, policy RetryPolicy) Bucket {
-	policy.Attempts = cmp.Or(policy.Attempts, defaultAttempts)
 	policy.Timeout = cmp.Or(policy.Timeout, defaultTimeout)
-	return retrying{wrapped{b, policy.run}}
+	return retrying{wrapped{b, policy.run}, policy}
 }
 
 func (p RetryPolicy) run(ctx context.Context, r *Request, send func(context.Context) error) error {
@@ -48,11 +51,18 @@ func (p RetryPolicy) run(ctx context.Context, r *Request, send func(context.Cont
 		if err == nil {
 			return nil
 		}
-		if attempt < p.Attempts && !permanent(err) && sleep(ctx, backoff/2+rand.N(backoff)) == nil {
+		if attempt < p.attempts(err) && !permanent(err) && sleep(ctx, backoff/2+rand.N(backoff)) == nil {
 			continue
 		}
 		return fmt.Errorf("%s %q: %w", r.Operation, r.Name, err)
 	}
+}
+
+func (p RetryPolicy) attempts(err error) int {
+	if errors.Is(err, errThrottled) {
+		return cmp.Or(p.Attempts, throttledAttempts)
+	}
+	return cmp.Or(p.Attempts, defaultAttempts)
 }
 
 func permanent(err error) bool {
@@ -75,7 +85,15 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-type retrying struct{ wrapped }
+type retrying struct {
+	wrapped
+	policy RetryPolicy
+}
+
+func (r retrying) CompleteUpload(ctx context.Context, u Upload, tags []string) error {
+	r.policy.Timeout *= completionTimeouts
+	return wrapped{r.inner, r.policy.run}.CompleteUpload(ctx, u, tags)
+}
 
 // PutIfAbsent must not mistake its own earlier attempt, which landed but reported an error, for a rival.
 func (r retrying) PutIfAbsent(ctx context.Context, name string, data []byte) error {

@@ -65,6 +65,7 @@ func openS3(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
 		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
+		o.HTTPClient = checkingAnswers(o.HTTPClient.Do)
 		if endpoint != "" {
 			o.BaseEndpoint = &endpoint
 		}
@@ -125,12 +126,15 @@ func s3Error(err error) error {
 		response *awshttp.ResponseError
 		refusal  smithy.APIError
 		network  *url.Error
+		unsent   *smithyhttp.RequestSendError
 	)
 	switch {
 	case errors.As(err, &refusal) && errors.As(err, &response):
 		return classify(response.HTTPStatusCode(), refusal.ErrorCode(), refusal.ErrorMessage())
 	case errors.As(err, &network):
 		return network.Err
+	case errors.As(err, &unsent):
+		return unsent.Err
 	}
 	return err
 }
@@ -172,19 +176,18 @@ func (b *s3Bucket) ListPage(ctx context.Context, prefix, after string) (page []O
 	if after != "" {
 		in.StartAfter = b.key(after)
 	}
-	// S3 may answer with an empty page that is not the last, where many objects were deleted.
-	for more = true; more && len(page) == 0; {
+	return listPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
+		in.ContinuationToken = optional(token)
 		out, err := b.client.ListObjectsV2(ctx, in)
 		if err != nil {
-			return nil, false, s3Error(err)
+			return nil, false, "", s3Error(err)
 		}
 		for _, o := range out.Contents {
 			name := strings.TrimPrefix(aws.ToString(o.Key), b.prefix)
 			page = append(page, Object{name, aws.ToInt64(o.Size), aws.ToTime(o.LastModified)})
 		}
-		more, in.ContinuationToken = aws.ToBool(out.IsTruncated), out.NextContinuationToken
-	}
-	return page, more, nil
+		return page, aws.ToBool(out.IsTruncated), aws.ToString(out.NextContinuationToken), nil
+	})
 }
 
 func (b *s3Bucket) Delete(ctx context.Context, names ...string) error {

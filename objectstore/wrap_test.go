@@ -75,6 +75,7 @@ func TestCutBodyIsNeverShortData(t *testing.T) {
 			return
 		}
 		w.Header().Set("Content-Length", "6")
+		w.Header().Set("ETag", `"x"`)
 		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
 		_, _ = w.Write([]byte("abc"))
 	}))
@@ -94,7 +95,7 @@ func TestRetriesGoOnAfterALongOutage(t *testing.T) {
 	var failures atomic.Int64
 	addr := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if failures.Add(-1) >= 0 {
-			w.WriteHeader(http.StatusServiceUnavailable)
+			w.WriteHeader(http.StatusInternalServerError)
 			return
 		}
 		store.ServeHTTP(w, r)
@@ -113,4 +114,15 @@ func TestRetriesGoOnAfterALongOutage(t *testing.T) {
 		}
 		rig.Must(t, b.Put(t.Context(), "a", nil))
 	}
+}
+
+func TestCompletingAnUploadMayTakeMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		faulty := objectstore.NewFaulty(open(t, "file://"+t.TempDir(), objectstore.Options{}))
+		b := objectstore.WithRetries(faulty, objectstore.RetryPolicy{})
+		upload, err := b.StartUpload(t.Context(), "a")
+		rig.Must(t, err)
+		faulty.Inject(func(objectstore.Request) objectstore.Fault { return objectstore.Fault{Delay: 5 * time.Minute} })
+		rig.Must(t, b.CompleteUpload(t.Context(), upload, nil))
+	})
 }

@@ -32,7 +32,7 @@ func readTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err 
 
 func tryTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err error) {
 	sizes := map[uint64]int64{}
-	for object, err := range objectstore.List(ctx, bucket, Prefix, "") {
+	for object, err := range listChain(ctx, bucket) {
 		if err != nil {
 			return tip, err
 		}
@@ -126,13 +126,17 @@ func claimNumber(ctx context.Context, bucket objectstore.Bucket, number uint64, 
 		return 0, err
 	}
 	// A writer that stalled may have hit a number that was trimmed meanwhile, where recovery never looks.
-	for object, err := range objectstore.List(ctx, bucket, Prefix, Name(number)) {
-		if err != nil {
-			return 0, err
-		}
-		if _, ours := parseName(object.Name); ours {
+	// The listing must show the object itself, or its silence about later ones means nothing.
+	err = errNotListed
+	for object, listErr := range objectstore.List(ctx, bucket, Prefix, nameBefore(number, 1)) {
+		switch listed, ours := parseName(object.Name); {
+		case listErr != nil:
+			return 0, listErr
+		case ours && listed > number:
 			return 0, errOvertaken
+		case ours:
+			err = nil
 		}
 	}
-	return int64(len(data)), nil
+	return int64(len(data)), err
 }

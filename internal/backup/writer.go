@@ -212,7 +212,7 @@ func (w *Writer) trim(ctx context.Context, tip *chainTip) error {
 		return nil
 	}
 	var names []string
-	for object, err := range objectstore.List(ctx, w.bucket, Prefix, "") {
+	for object, err := range objectstore.List(ctx, w.bucket, Prefix, nameBefore(tip.oldest, maxChainObjects)) {
 		if err != nil {
 			return err
 		}

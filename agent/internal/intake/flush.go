@@ -82,7 +82,7 @@ func (in *Intake) upload(f *flush) error {
 	}
 
 	object, chunks := f.encode()
-	if err := in.uploader.put(ctx, extent.PackName(f.id), object); err != nil {
+	if err := in.put(ctx, extent.PackName(f.id), object); err != nil {
 		return err
 	}
 	in.Metrics.Upload.Observe(time.Since(began).Seconds())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/hedge"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata"
@@ -95,10 +96,10 @@ type group struct {
 // Intake is an agent's write path.
 type Intake struct {
 	Config
-	ctx      context.Context
-	cancel   context.CancelFunc
-	tasks    sync.WaitGroup
-	uploader uploader
+	ctx     context.Context
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	uploads hedge.Hedger
 
 	mu sync.Mutex
 	// buffer holds the flushes that have not begun. All but the last are full.
@@ -113,7 +114,7 @@ type Intake struct {
 // New starts an intake.
 func New(config Config) *Intake {
 	in := &Intake{Config: config, changed: make(chan struct{}, 1), begun: make(chan *flush, maxFlushesInFlight)}
-	in.uploader = uploader{bucket: config.Bucket, hedged: config.Metrics.Hedges, tasks: &in.tasks}
+	in.uploads.Go, in.uploads.Hedged = in.tasks.Go, config.Metrics.Hedges.Inc
 	in.ctx, in.cancel = context.WithCancel(context.Background())
 	in.tasks.Go(in.flushWhenDue)
 	in.tasks.Go(in.commitInOrder)

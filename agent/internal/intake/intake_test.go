@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/hedge"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata"
@@ -186,15 +187,15 @@ func TestPressureSlowsFlushes(t *testing.T) {
 func TestASlowUploadIsHedged(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.put = func(n int64) (time.Duration, error) {
-			if n == uploadsPerHedge+1 || n == uploadsPerHedge+3 {
+			if n == hedge.RequestsPerHedge+1 || n == hedge.RequestsPerHedge+3 {
 				return 5 * time.Second, nil
 			}
 			return putTime, nil
 		}
-		for range uploadsPerHedge {
+		for range hedge.RequestsPerHedge {
 			b.timed(100)
 		}
-		if took := b.timed(100); took > (hedgeFactor+2)*putTime {
+		if took := b.timed(100); took > (hedge.Factor+2)*putTime {
 			b.Errorf("a slow upload took %v", took)
 		}
 		if took := b.timed(100); took != 5*time.Second {

@@ -22,7 +22,7 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
   }
 }
 
-# Retention is a topic's setting, so no rule here may expire or move an object.
+# Retention is a topic's setting, so no rule here may expire or move a current object.
 resource "aws_s3_bucket_lifecycle_configuration" "this" {
   bucket = aws_s3_bucket.this.id
   rule {
@@ -31,6 +31,18 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
     filter {}
     abort_incomplete_multipart_upload {
       days_after_initiation = 1
+    }
+  }
+  # This acts only once versioning is turned on. Each deletion then leaves a delete marker, which slows listings.
+  rule {
+    id     = "expire-old-versions"
+    status = "Enabled"
+    filter {}
+    noncurrent_version_expiration {
+      noncurrent_days = var.old_version_days
+    }
+    expiration {
+      expired_object_delete_marker = true
     }
   }
 }

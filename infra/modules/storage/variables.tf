@@ -12,3 +12,13 @@ variable "require_tls" {
   type        = bool
   default     = true
 }
+
+variable "old_version_days" {
+  description = "How long a deleted object can be brought back, if you turn versioning on."
+  type        = number
+  default     = 7
+  validation {
+    condition     = var.old_version_days >= 1 && floor(var.old_version_days) == var.old_version_days
+    error_message = "Give a whole number of days, from 1."
+  }
+}

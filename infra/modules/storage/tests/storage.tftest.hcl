@@ -21,8 +21,17 @@ run "the_bucket_is_private_and_keeps_its_objects" {
   }
   assert {
     condition = alltrue([for rule in aws_s3_bucket_lifecycle_configuration.this.rule :
-    length(rule.expiration) == 0 && length(rule.transition) == 0 && length(rule.abort_incomplete_multipart_upload) == 1])
-    error_message = "A lifecycle rule does more than abort uploads."
+    length(rule.transition) == 0 && alltrue([for e in rule.expiration : e.expired_object_delete_marker && coalesce(e.days, 0) == 0 && e.date == null])])
+    error_message = "A lifecycle rule expires or moves current objects."
+  }
+  assert {
+    condition = anytrue([for rule in aws_s3_bucket_lifecycle_configuration.this.rule :
+    length(rule.expiration) == 1 && length(rule.noncurrent_version_expiration) == 1])
+    error_message = "Delete markers would pile up."
+  }
+  assert {
+    condition     = anytrue([for rule in aws_s3_bucket_lifecycle_configuration.this.rule : length(rule.abort_incomplete_multipart_upload) == 1])
+    error_message = "Unfinished uploads are never aborted."
   }
   assert {
     condition     = !aws_s3_bucket.this.force_destroy
