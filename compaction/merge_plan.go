@@ -150,7 +150,7 @@ func (w *Worker) wasteful(o *state.Object, isMostlyDead bool) bool {
 // selects returns those of a partition's unsealed extents that go into the merge's pack.
 func (m merge) selects(extents []state.Extent) (selected []state.Extent) {
 	for i := 0; i < len(extents); {
-		if extents[i].Kind() != state.LoneMarker {
+		if extents[i].Kind().Stored() {
 			if m.objects[extents[i].Object] {
 				selected = append(selected, extents[i])
 			}
@@ -162,7 +162,7 @@ func (m merge) selects(extents []state.Extent) (selected []state.Extent) {
 			before = extents[i-1].Object
 		}
 		first := i
-		for i < len(extents) && extents[i].Kind() == state.LoneMarker {
+		for i < len(extents) && !extents[i].Kind().Stored() {
 			i++
 		}
 		if i < len(extents) {
@@ -175,7 +175,7 @@ func (m merge) selects(extents []state.Extent) (selected []state.Extent) {
 	return selected
 }
 
-// takesMarkers gives the markers between two objects to one merge only. If two took them, the later
+// takesMarkers gives the markers and gaps between two objects to one merge only. If two took them, the later
 // one's whole extent would be refused.
 func (m merge) takesMarkers(before, after state.ObjectID) bool {
 	switch {

@@ -35,6 +35,8 @@ func (r Ref) Batches(ctx context.Context, src Source, from int64) iter.Seq2[segm
 		case state.LoneMarker:
 			m := r.Marker
 			wanted(segment.Numbered{Base: r.Base, Batch: record.Marker(r.Base, m.Producer.ID, m.Producer.Epoch, m.Commit, r.MaxTimestamp)})
+		case state.Gap:
+			wanted(segment.Numbered{Base: r.Base, Batch: record.Empty(r.Base, r.End)})
 		case state.InIntake, state.InPack:
 			err = r.chunkBatches(ctx, src, wanted)
 		case state.InSegment:

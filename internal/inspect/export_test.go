@@ -67,3 +67,19 @@ func TestExportLeavesOutTheDeletedPartOfABatch(t *testing.T) {
 	rig.Must(t, err)
 	rig.Same(t, c.Expected(id, false), c.Parse(log, 0, nil, false))
 }
+
+func TestExportCrossesGaps(t *testing.T) {
+	t.Parallel()
+	c := sim.NewCluster(t)
+	id, dir := c.CreateTopic("t", 1)[0], t.TempDir()
+	for range 2 {
+		c.Send(id, "a")
+		c.Skip(id, 1000)
+	}
+	exported, err := inspect.Export(t.Context(), c.Snapshot, c.Bucket, "t", 0, dir)
+	rig.Must(t, err)
+	rig.Same(t, inspect.Exported{End: 2002, Records: 2, Segments: 1}, exported)
+	log, err := os.ReadFile(filepath.Join(dir, "00000000000000000000.log"))
+	rig.Must(t, err)
+	rig.Same(t, c.Expected(id, false), c.Parse(log, 0, nil, false))
+}

@@ -12,18 +12,21 @@ const (
 	InSegment = ExtentKind(Segment)
 	// LoneMarker is the end of a transaction that no merge has written out yet. It lies in the state alone.
 	LoneMarker ExtentKind = 16
+	// Gap is offsets that no record has. It lies in the state alone until a merge writes it out as an empty batch.
+	// Its MaxTimestamp is when it was made.
+	Gap ExtentKind = 0
 )
 
 // Stored reports whether extents of this kind lie in an object.
 func (k ExtentKind) Stored() bool { return k == InIntake || k == InPack || k == InSegment }
 
 // Unmerged reports whether extents of this kind wait for their first merge.
-func (k ExtentKind) Unmerged() bool { return k == InIntake || k == LoneMarker }
+func (k ExtentKind) Unmerged() bool { return k == InIntake || !k.Stored() }
 
 // Extent is a range of one partition's offsets, and where their batches lie.
 type Extent struct {
 	Base, End int64
-	// Object is zero for a marker.
+	// Object is zero for a marker or a gap.
 	Object ObjectID
 	// Position and Length are the stored bytes in the object.
 	Position, Length int64

@@ -124,7 +124,7 @@ func (s *State) indexObjects() error {
 	for _, t := range s.Topics {
 		for _, p := range t.Partitions {
 			for _, e := range p.Extents {
-				if e.Kind() != LoneMarker && (!e.Kind().Stored() || s.Objects[e.Object] == nil) {
+				if e.Kind() != LoneMarker && e.Kind() != Gap && (!e.Kind().Stored() || s.Objects[e.Object] == nil) {
 					return fmt.Errorf("%w: a checkpoint has an extent in unknown object %v", ErrDamaged, e.Object)
 				}
 				s.retain(e)
@@ -134,7 +134,7 @@ func (s *State) indexObjects() error {
 	return nil
 }
 
-// UnmergedExtents counts the markers and the extents in intake objects, which merging has yet to fold.
+// UnmergedExtents counts the markers, the gaps and the extents in intake objects, which merging has yet to fold.
 func (s *State) UnmergedExtents() int { return s.unmergedExtents }
 
 // admit lets a new object into the state, unless the collector may have taken it for an orphan.

@@ -262,6 +262,15 @@ func (c *Cluster) Recover() backup.Report {
 	return report
 }
 
+// Skip leaves a gap at a partition's end, as a recovery may. It ends every session.
+func (c *Cluster) Skip(id state.PartitionID, offsets int64) {
+	recovery := c.State.BeginRecovery(c.State.Incarnation, c.NowMs())
+	recovery.Skip(id, c.State.Partition(id).End+offsets)
+	recovery.Finish()
+	c.entries = nil
+	c.Front = c.Join()
+}
+
 // DuringNextWrite stalls an agent at its next write for as long as meanwhile takes.
 func (a *Agent) DuringNextWrite(meanwhile func()) {
 	normal := a.OnWrite

@@ -3,6 +3,7 @@ package fetch
 import (
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/metadata/state"
@@ -34,4 +35,30 @@ func TestAFirstBatchOverItsAllowanceIsChargedInFull(t *testing.T) {
 	}
 	release()
 	rig.Same(t, 0, charged())
+}
+
+func TestAGapIsCrossedFromAnywhereInEveryStageOfItsLife(t *testing.T) {
+	const gap = 1 << 25
+	c := sim.NewCluster(t)
+	id := c.CreateTopic("t", 1)[0]
+	c.Send(id, "a")
+	sentMs := c.NowMs() - 1
+	c.Advance(time.Second)
+	c.Skip(id, gap)
+	latest, err := newReader(t, c).Latest(t.Context(), id)
+	rig.Must(t, err)
+	rig.Same(t, Found{0, sentMs}, latest)
+	c.FillIntake(id)
+	for stage, kind := range []state.ExtentKind{state.Gap, state.InPack, state.InSegment} {
+		rig.Same(t, kind, c.State.Partition(id).ExtentsFrom(1)[0].Kind())
+		for from, skipped := range map[int64]int{0: 0, 1: 1, gap / 2: 1, gap: 1} {
+			request := &Request{MaxBytes: 1 << 20, Wants: []Want{{Partition: id, Offset: from, MaxBytes: 1 << 20}}}
+			release := newReader(t, c).Fetch(t.Context(), request)
+			rig.Same(t, c.Expected(id, false)[skipped:], c.Parse(request.Wants[0].Records, from, nil, false))
+			release()
+		}
+		c.Advance(time.Duration(stage) * 6 * time.Hour)
+		c.Front.Settle()
+	}
+	c.CheckTidy(c.Front)
 }

@@ -75,7 +75,7 @@ func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error
 func greatest(extents []state.Extent) int {
 	at, most := -1, int64(math.MinInt64)
 	for i := range extents {
-		if extents[i].MaxTimestamp > most {
+		if extents[i].MaxTimestamp > most && extents[i].Kind() != state.Gap {
 			at, most = i, extents[i].MaxTimestamp
 		}
 	}
