@@ -9,7 +9,7 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run cluster build test test-kafka test-servers test-clients test-ecosystem test-faults test-infra bench lint tools
+.PHONY: run cluster build test test-race test-kafka test-servers test-clients test-ecosystem test-faults test-infra bench lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:
@@ -24,6 +24,11 @@ build:
 
 test:
 	$(TEST_ENV) go test ./...
+
+# The unit tests, and one seed of the fault suite, under the race detector. It needs a C compiler.
+test-race:
+	$(TEST_ENV) go test -race -timeout 20m $$(go list ./... | grep -v /test/)
+	$(TEST_ENV) FAULTS_RACE=1 FAULTS_SEEDS=3 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
 
 # The conformance suite on Apache Kafka, which shows that its expectations are right.
 test-kafka:

@@ -135,3 +135,5 @@ require (
 	modernc.org/sqlite v1.63.0
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
+
+tool go.etcd.io/etcd/server/v3

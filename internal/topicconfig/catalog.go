@@ -90,7 +90,7 @@ var All = []Setting{
 	{Name: "retention.ms", ClusterName: "log.retention.ms", Type: Long, Default: "604800000", min: -1,
 		Effect: "How long records are kept; -1 for ever."},
 	{Name: "segment.bytes", ClusterName: "log.segment.bytes", Type: Int, Default: "134217728", min: 14,
-		Effect: "The size at which a partition's data is sealed into a segment; at least 5 minutes for `agent`, and 1 s for `dev`."},
+		Effect: "The size at which a partition's data is sealed into a segment; taken to lie between 1 MiB and 1 GiB."},
 	{Name: "segment.index.bytes", ClusterName: "log.index.size.max.bytes", Type: Int, Default: "10485760", min: 4},
 	{Name: "segment.jitter.ms", ClusterName: "log.roll.jitter.ms", Type: Long, Default: "0"},
 	{Name: "segment.ms", ClusterName: "log.roll.ms", Type: Long, Default: "21600000", min: 1,

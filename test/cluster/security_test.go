@@ -115,7 +115,7 @@ func TestEtcdWithTLSAndAPassword(t *testing.T) {
 	t.Parallel()
 	ca := rig.NewAuthority(t)
 	member, agent, url, peer := ca.Issue(t, "etcd"), ca.Issue(t, "stranger"), "https://"+rig.FreeAddr(t), "http://"+rig.FreeAddr(t)
-	rig.Start(t, "etcd", rig.Command(t, "etcd", "--data-dir", t.TempDir(), "--listen-client-urls", url, "--advertise-client-urls", url,
+	rig.Start(t, "etcd", rig.EtcdCommand(t, "--data-dir", t.TempDir(), "--listen-client-urls", url, "--advertise-client-urls", url,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer,
 		"--cert-file", member.CertFile, "--key-file", member.KeyFile, "--trusted-ca-file", ca.File, "--client-cert-auth"), func() error {
 		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "https://"))

@@ -26,21 +26,11 @@ const (
 	etcdQuota   = 8 << 20
 )
 
-var binary = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("FAULTS_BINARY"); path != "" {
-		return path, nil
-	}
-	path, _ := filepath.Abs("../../bin/test/millrace-faults")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-tags", "faults", "-o", path, "../../cmd/millrace").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building millrace: %w\n%s", err, out)
-	}
-	return path, nil
-})
-
 func millrace(t *testing.T, args ...string) *exec.Cmd {
-	path, err := binary()
-	rig.Must(t, err)
-	return rig.Command(t, path, args...)
+	if path := os.Getenv("FAULTS_BINARY"); path != "" {
+		return rig.Command(t, path, args...)
+	}
+	return rig.Build{Faults: true, Race: os.Getenv("FAULTS_RACE") != ""}.Command(t, args...)
 }
 
 // cluster is the servers, and a proxy on every link between them.
@@ -99,7 +89,7 @@ func (c *cluster) startEtcd() {
 	}
 	for i, m := range c.members {
 		name, peerURL, _ := strings.Cut(peers[i], "=")
-		m.Process = rig.Start(t, name, rig.Command(t, "etcd", "--name", name, "--data-dir", t.TempDir()+"/data",
+		m.Process = rig.Start(t, name, rig.EtcdCommand(t, "--name", name, "--data-dir", t.TempDir()+"/data",
 			"--logger", "zap", "--log-level", "warn", "--quota-backend-bytes", fmt.Sprint(etcdQuota), "--heartbeat-interval", "200",
 			"--listen-client-urls", c.etcdURLs[i], "--advertise-client-urls", c.etcdURLs[i],
 			"--listen-peer-urls", "http://"+peerAddrs[i], "--initial-advertise-peer-urls", peerURL,
@@ -198,5 +188,10 @@ func (c *cluster) awaitUpkeep() {
 }
 
 func (c *cluster) verify() string {
+	for _, a := range c.agents {
+		if _, race, found := strings.Cut(a.Log(), "WARNING: DATA RACE"); found {
+			c.t.Errorf("an agent has a data race:%.6000s", race)
+		}
+	}
 	return rig.Run(c.t, millrace(c.t, "verify", "--etcd", strings.Join(c.etcdURLs, ","), "--store", c.minio.StoreURL("faults")))
 }

@@ -190,7 +190,7 @@ func runTask(t *testing.T, aws moto, w *workspace) {
 	dir, authority := t.TempDir(), rig.NewAuthority(t)
 	write(t, filepath.Join(dir, "clients.pem"), value("MILLRACE_ETCD_CA_PEM"))
 	etcd, peer, own := "https://"+rig.FreeAddr(t), "http://"+rig.FreeAddr(t), authority.Issue(t, "etcd")
-	member := rig.Start(t, "etcd", rig.Command(t, "etcd", "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
+	member := rig.Start(t, "etcd", rig.EtcdCommand(t, "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--cert-file", own.CertFile, "--key-file", own.KeyFile,
 		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "clients.pem")), nil)
 	rig.Eventually(t, "etcd to serve", func() error {

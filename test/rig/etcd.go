@@ -2,6 +2,7 @@ package rig
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 )
 
@@ -16,8 +17,19 @@ type EtcdMember struct {
 	Addr string
 }
 
-// StartEtcd starts a cluster of that many members, each with the extra flags.
+// StartEtcd starts a cluster of that many members of a current etcd, each with the extra flags.
 func StartEtcd(t T, members int, flags ...string) *Etcd {
+	t.Helper()
+	return startEtcd(t, EtcdCommand, members, flags)
+}
+
+// StartOldEtcd is StartEtcd for the installed program, which stands for the oldest series that Millrace works with.
+func StartOldEtcd(t T, members int, flags ...string) *Etcd {
+	t.Helper()
+	return startEtcd(t, func(t T, args ...string) *exec.Cmd { return Command(t, "etcd", args...) }, members, flags)
+}
+
+func startEtcd(t T, command func(T, ...string) *exec.Cmd, members int, flags []string) *Etcd {
 	t.Helper()
 	peers := make([]string, members)
 	for i := range peers {
@@ -27,7 +39,7 @@ func StartEtcd(t T, members int, flags ...string) *Etcd {
 	for _, peer := range peers {
 		name, peerURL, _ := strings.Cut(peer, "=")
 		addr := FreeAddr(t)
-		cmd := Command(t, "etcd", append([]string{
+		cmd := command(t, append([]string{
 			"--name", name, "--data-dir", t.TempDir() + "/data", "--logger", "zap", "--log-level", "warn",
 			"--listen-client-urls", "http://" + addr, "--advertise-client-urls", "http://" + addr,
 			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
