@@ -4,44 +4,46 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	// retryBackoff is the first wait after a failure, and maxRetryBackoff the longest: Kafka's defaults.
-	retryBackoff    = 100 * time.Millisecond
-	maxRetryBackoff = time.Second
-	// maxDialWait bounds a connection attempt, as Kafka's socket.connection.setup.timeout.ms does.
-	maxDialWait = 10 * time.Second
-)
+// minMetadataAge lets franz-go learn of a change of leader at once.
+const minMetadataAge = 100 * time.Millisecond
 
 type config struct {
 	given map[string]bool // the settings that the user named
 
-	brokers        []string
-	clientID, zone string
-	requestTimeout time.Duration
-	maxIdle        time.Duration
-	retries        int
-	security       security
-	logger         *slog.Logger
+	brokers                       []string
+	clientID, zone                string
+	requestTimeout                time.Duration
+	maxIdle                       time.Duration
+	retries                       int
+	retryBackoff, maxRetryBackoff time.Duration
+	metadataMaxAge                time.Duration
+	dialTimeout                   time.Duration
+	autoCreate                    bool // as given; otherwise producers create topics and consumers do not
+	security                      security
+	logger                        *slog.Logger
 
-	acks               AckLevel
-	codec              Codec
-	batchSize          int
-	linger             time.Duration
-	bufferMemory       int
-	maxRequestSize     int
-	deliveryTimeout    time.Duration
-	idempotent, sticky bool
-	transactionalID    string
-	transactionTimeout time.Duration
+	acks                                  AckLevel
+	codec                                 Codec
+	level, gzipLevel, lz4Level, zstdLevel int // 0 is the codec's default
+	batchSize                             int
+	linger                                time.Duration
+	bufferMemory                          int
+	maxRequestSize                        int
+	deliveryTimeout                       time.Duration
+	idempotent, sticky                    bool
+	transactionalID                       string
+	transactionTimeout                    time.Duration
 
 	topics             []string
 	partitions         []TopicPartition
 	group              string
+	joining            joining
 	start              *Position
 	untilEnd           bool
 	reset              ResetPolicy
@@ -51,13 +53,21 @@ type config struct {
 	maxPollRecords     int
 	autoCommit         bool
 	autoCommitInterval time.Duration
+	fetchMinBytes      int
+	fetchMaxWait       time.Duration
 	fetchMaxBytes      int
 	partitionMaxBytes  int
 	isolation          IsolationLevel
 
+	workers     int
+	ordering    Ordering
+	policy      RetryPolicy
+	deadLetters string
+
 	onAssigned, onRevoked, onLost func([]TopicPartition)
 	onDecodeError                 func(*DecodeError) error
 
+	hooks      []kgo.Hook
 	connection []kgo.Opt // what every client needs, made from the above
 }
 
@@ -65,13 +75,17 @@ type config struct {
 // acknowledgement takes an upload, so each request should carry a lot.
 func newConfig(options []Option) (*config, error) {
 	c := &config{
-		given:          map[string]bool{},
-		brokers:        []string{"127.0.0.1:9092"},
-		clientID:       "millrace-go",
-		requestTimeout: 30 * time.Second,
-		maxIdle:        9 * time.Minute,
-		retries:        math.MaxInt32,
-		logger:         slog.New(slog.DiscardHandler),
+		given:           map[string]bool{},
+		brokers:         []string{"127.0.0.1:9092"},
+		clientID:        "millrace-go",
+		requestTimeout:  30 * time.Second,
+		maxIdle:         9 * time.Minute,
+		retries:         math.MaxInt32,
+		retryBackoff:    100 * time.Millisecond,
+		maxRetryBackoff: time.Second,
+		metadataMaxAge:  5 * time.Minute,
+		dialTimeout:     10 * time.Second,
+		logger:          slog.New(slog.DiscardHandler),
 
 		acks:               AckAll,
 		codec:              Uncompressed,
@@ -83,6 +97,7 @@ func newConfig(options []Option) (*config, error) {
 		idempotent:         true,
 		transactionTimeout: time.Minute,
 
+		joining:            joining{protocol: ClassicProtocol, assignors: []Assignor{CooperativeSticky}},
 		reset:              ResetLatest,
 		sessionTimeout:     45 * time.Second,
 		heartbeatInterval:  3 * time.Second,
@@ -90,9 +105,12 @@ func newConfig(options []Option) (*config, error) {
 		maxPollRecords:     500,
 		autoCommit:         true,
 		autoCommitInterval: 5 * time.Second,
+		fetchMinBytes:      1,
+		fetchMaxWait:       500 * time.Millisecond,
 		fetchMaxBytes:      50 << 20,
 		partitionMaxBytes:  4 << 20,
 		isolation:          ReadUncommitted,
+		workers:            1,
 	}
 	for _, option := range options {
 		if err := option(c); err != nil {
@@ -111,13 +129,14 @@ func newConfig(options []Option) (*config, error) {
 		kgo.SeedBrokers(c.brokers...),
 		kgo.ClientID(id),
 		kgo.Rack(c.zone),
-		kgo.DialTimeout(min(maxDialWait, c.requestTimeout)),
+		kgo.DialTimeout(min(c.dialTimeout, c.requestTimeout)),
 		kgo.RequestTimeoutOverhead(c.requestTimeout),
 		kgo.RetryTimeout(c.requestTimeout),
 		kgo.RequestRetries(c.retries),
-		kgo.RetryBackoffFn(backoff),
+		kgo.RetryBackoffFn(c.backoff),
 		kgo.ConnIdleTimeout(c.maxIdle),
-		kgo.MetadataMinAge(retryBackoff),
+		kgo.MetadataMinAge(minMetadataAge),
+		kgo.MetadataMaxAge(c.metadataMaxAge),
 		kgo.DisableClientMetrics(),
 		kgo.WithLogger(slogAdapter{c.logger}),
 	)
@@ -125,7 +144,7 @@ func newConfig(options []Option) (*config, error) {
 }
 
 func (c *config) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	client, err := kgo.NewClient(append(append([]kgo.Opt{}, c.connection...), options...)...)
+	client, err := kgo.NewClient(slices.Concat(c.connection, options, []kgo.Opt{kgo.WithHooks(c.hooks...)})...)
 	if err != nil {
 		return nil, configError("%w", err)
 	}
@@ -165,17 +184,40 @@ func (c *config) checkConsumer() error {
 		return configError("Partitions cannot be used with group.id, since a group deals out the partitions: use Topics")
 	case c.heartbeatInterval >= c.sessionTimeout:
 		return configError("heartbeat.interval.ms (%d) must be below session.timeout.ms (%d)", c.heartbeatInterval.Milliseconds(), c.sessionTimeout.Milliseconds())
+	case c.deadLetters != "" && (slices.Contains(c.topics, c.deadLetters) || byTopic(c.partitions)[c.deadLetters] != nil):
+		return configError("DeadLetters names a topic that the consumer reads, so a bad record would go round for ever")
 	case c.group == "" && c.autoCommit && c.given["enable.auto.commit"]:
 		return configError("enable.auto.commit=true needs a group.id")
 	}
 	if c.start != nil && *c.start != Latest() && !c.given["auto.offset.reset"] {
 		c.reset = ResetEarliest
 	}
-	return nil
+	return c.joining.check()
 }
 
-func backoff(failures int) time.Duration {
-	return min(retryBackoff<<min(max(failures-1, 0), 10), maxRetryBackoff)
+// drainTime is what workers get to finish a revoked partition, well before the group gives up on the member.
+func (c *config) drainTime() time.Duration { return c.maxPollInterval / 2 }
+
+func (c *config) backoff(failures int) time.Duration {
+	return doubling(c.retryBackoff, c.maxRetryBackoff, failures)
+}
+
+// doubling is the wait after so many failures in a row.
+func doubling(first, longest time.Duration, failures int) time.Duration {
+	for ; failures > 1 && first < longest; failures-- {
+		first += min(first, longest-first)
+	}
+	return min(first, longest)
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
 }
 
 // retry repeats attempt while it fails with a retriable error, within retries and request.timeout.ms.
@@ -186,10 +228,8 @@ func (c *config) retry(ctx context.Context, attempt func() error) error {
 		if !isAny(err, ErrRetriable) || isAny(err, ErrNetwork, ErrRebalanced) || failures > c.retries || time.Now().After(deadline) {
 			return err // franz-go has retried network errors already
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, c.backoff(failures)) {
 			return err
-		case <-time.After(backoff(failures)):
 		}
 	}
 }

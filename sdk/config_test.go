@@ -51,30 +51,37 @@ func TestLaterSettingsWin(t *testing.T) {
 func TestBadSettingsFailAtConstructionAndKeepSecrets(t *testing.T) {
 	const jaas = "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required"
 	for file, want := range map[string]string{
-		"\nlinger.m=1":                      `line 2: unknown setting "linger.m": did you mean "linger.ms"?`,
-		"GROUP_ID=a":                        `did you mean "group.id"`,
-		"zone=a":                            `did you mean "client.rack"`,
-		"value.serializer=x":                "chosen in code",
-		"acks=2":                            "acks must be one of all, 1, 0",
-		"retries=-1":                        "retries must be a whole number from 0",
-		"bootstrap.servers=host":            "host:port",
-		"client.rack=a,b":                   "comma",
-		`client.id=C:\users`:                "four hex digits",
-		"a\x00=\x00":                        "save it as UTF-8",
-		"acks=0\nenable.idempotence=true":   "cannot be used with acks=0",
-		"retries=0\ntransactional.id=a":     "cannot be used with retries=0",
-		"delivery.timeout.ms=1000":          "at least linger.ms plus request.timeout.ms",
-		"heartbeat.interval.ms=45000":       "must be below session.timeout.ms",
-		"enable.auto.commit=true":           "needs a group.id",
-		"sasl.mechanism=GSSAPI":             "PLAIN, SCRAM-SHA-256",
-		"security.protocol=SASL_SSL":        "needs a user name",
-		"ssl.truststore.type=JKS":           "only PEM",
-		"ssl.keystore.password=hunter2":     "only PEM",
-		"ssl.keystore.key=hunter2":          "no PEM block",
-		"ssl.key.location=hunter2":          "cannot be read",
-		"sasl.password=hunter2":             "need security.protocol",
-		"hunter2":                           "not shown",
-		"acks=all\\\nsasl.password=hunter2": "acks must be",
+		"\nlinger.m=1":                       `line 2: unknown setting "linger.m": did you mean "linger.ms"?`,
+		"GROUP_ID=a":                         `did you mean "group.id"`,
+		"zone=a":                             `did you mean "client.rack"`,
+		"group.protocl=consumer":             `did you mean "group.protocol"`,
+		"key.serialiser=x":                   `did you mean "key.serializer"`,
+		"orders.database.url=hunter2":        "not one of Kafka's",
+		"interceptor.classes=hunter2":        "may change records",
+		"partitioner=consistent_random":      "must be murmur2_random or left out",
+		"auto.offset.reset=by_duration:PT1H": "AtTime",
+		"group.remote.assignor=range":        "needs group.protocol=consumer",
+		"partition.assignment.strategy=a.B":  "one of cooperative-sticky",
+		"retry.backoff.ms=soon":              "milliseconds",
+		"acks=2":                             "acks must be one of all, 1, 0",
+		"retries=-1":                         "retries must be a whole number from 0",
+		"bootstrap.servers=host":             "host:port",
+		"client.rack=a,b":                    "comma",
+		`client.id=C:\users`:                 "four hex digits",
+		"a\x00=\x00":                         "save it as UTF-8",
+		"acks=0\nenable.idempotence=true":    "cannot be used with acks=0",
+		"retries=0\ntransactional.id=a":      "cannot be used with retries=0",
+		"delivery.timeout.ms=1000":           "at least linger.ms plus request.timeout.ms",
+		"heartbeat.interval.ms=45000":        "must be below session.timeout.ms",
+		"enable.auto.commit=true":            "needs a group.id",
+		"sasl.mechanism=GSSAPI":              "PLAIN, SCRAM-SHA-256",
+		"security.protocol=SASL_SSL":         "needs a user name",
+		"ssl.truststore.type=BCFKS":          "PEM, JKS, PKCS12",
+		"ssl.keystore.key=hunter2":           "no PEM block",
+		"ssl.key.location=hunter2":           "cannot be read",
+		"sasl.password=hunter2":              "need security.protocol",
+		"hunter2":                            "not shown",
+		"acks=all\\\nsasl.password=hunter2":  "acks must be",
 
 		"transactional.id=a\nenable.idempotence=false":                "needs idempotence",
 		"bootstrap.servers=me:hunter2@host:1":                         "host:port",
@@ -82,9 +89,9 @@ func TestBadSettingsFailAtConstructionAndKeepSecrets(t *testing.T) {
 		jaas + " username=a password=b hunter2=c;":                    "only the options",
 		"sasl.jaas.config=Krb5LoginModule required keyTab='hunter2';": "ScramLoginModule",
 
-		"ssl.keystore.key=-----BEGIN ENCRYPTED PRIVATE KEY----- hunter2 -----END ENCRYPTED PRIVATE KEY-----":    "encrypted key",
-		"ssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2 -----END PRIVATE KEY-----":                        "need security.protocol",
-		"security.protocol=SSL\nssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2 -----END PRIVATE KEY-----": "matching key",
+		"security.protocol=SSL\nssl.keystore.key=-----BEGIN ENCRYPTED PRIVATE KEY----- hunter2A -----END ENCRYPTED PRIVATE KEY-----": "ssl.key.password",
+		"ssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2 -----END PRIVATE KEY-----":                                             "need security.protocol",
+		"security.protocol=SSL\nssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2 -----END PRIVATE KEY-----":                      "matching key",
 	} {
 		option := PropertiesFile(writeFile(t, file))
 		p, err := NewProducer(Bytes(), Bytes(), option)
@@ -95,6 +102,25 @@ func TestBadSettingsFailAtConstructionAndKeepSecrets(t *testing.T) {
 		if !errors.Is(err, ErrConfig) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q and no secret", file, err, want)
 		}
+	}
+}
+
+func TestAnApplicationsOwnFileIsAccepted(t *testing.T) {
+	c, err := newConfig([]Option{PropertiesFile(writeFile(t, `client.dns.lookup=use_all_dns_ips
+retry.backoff.ms=250
+fetch.min.bytes=1024
+max.in.flight.requests.per.connection=5
+key.serializer=org.apache.kafka.common.serialization.StringSerializer
+value.deserializer=com.example.OrderDeserializer
+reconnect.backoff.max.ms=10000
+connections.max.idle.ms=-1
+interceptor.classes=
+group.protocol=consumer
+metadata.broker.list=a:1
+auto.offset.reset=smallest
+`))})
+	if err != nil || c.backoff(2) != 500*time.Millisecond || c.maxIdle != 15*time.Minute || c.brokers[0] != "a:1" || c.reset != ResetEarliest {
+		t.Fatalf("got %+v, %v", c, err)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -34,21 +33,23 @@ func NewConsumer[K, V any](keys Serializer[K], values Serializer[V], options ...
 }
 
 // Poll waits for records and returns up to max.poll.records of them, or an error,
-// never both. They then count as consumed: a commit covers them.
+// never both. [Consumer.Commit] then covers them. An automatic commit, also that of
+// Close, does so only once Poll has been called again.
 //
 // A record that does not decode is returned by itself as a [*DecodeError], and
 // the next Poll moves past it.
 func (c *Consumer[K, V]) Poll(ctx context.Context) ([]Record[K, V], error) {
-	return c.poll(ctx, c.r.cfg.maxPollRecords)
+	return c.poll(ctx, c.r.cfg.maxPollRecords, nil)
 }
 
-// Records polls for one record at a time, so leaving the loop loses none. It ends
-// when ctx does, on Close, or at the end that [UntilEnd] sets. It goes on after a
+// Records polls for one record at a time. Leaving the loop loses none: an automatic
+// commit covers a record only once the loop has gone on to the next. It ends when ctx
+// does, on Stop or Close, or at the end that [UntilEnd] sets. It goes on after a
 // [*DecodeError] or a retriable error if the loop does; any other error is its last.
 func (c *Consumer[K, V]) Records(ctx context.Context) iter.Seq2[Record[K, V], error] {
 	return func(yield func(Record[K, V], error) bool) {
-		for {
-			records, err := c.poll(ctx, 1)
+		for reused := make([]Record[K, V], 1); ; {
+			records, err := c.poll(ctx, 1, reused)
 			if err == nil {
 				if !yield(records[0], nil) {
 					return
@@ -56,7 +57,7 @@ func (c *Consumer[K, V]) Records(ctx context.Context) iter.Seq2[Record[K, V], er
 			} else if stopped(ctx, err) || !yield(Record[K, V]{}, err) || !isAny(err, ErrSerialization, ErrRetriable) {
 				return
 			} else if errors.Is(err, ErrRetriable) {
-				time.Sleep(retryBackoff) // a refused connection fails at once
+				sleep(ctx, c.r.cfg.retryBackoff) // a refused connection fails at once
 			}
 		}
 	}
@@ -67,89 +68,49 @@ func stopped(ctx context.Context, err error) bool {
 	return isAny(err, ErrEnd, ErrClosed) || ctx.Err() != nil && errors.Is(err, ctx.Err())
 }
 
-func (c *Consumer[K, V]) poll(ctx context.Context, limit int) ([]Record[K, V], error) {
-	b, err := c.peek(ctx, limit)
+func (c *Consumer[K, V]) poll(ctx context.Context, limit int, reused []Record[K, V]) ([]Record[K, V], error) {
+	if cfg := c.r.cfg; cfg.workers > 1 || cfg.rescues() {
+		return nil, configError("Workers, RetryHandler and DeadLetters need a handler: use a guarantee such as AtLeastOnce")
+	}
+	b, err := c.peek(ctx, limit, reused)
 	if err != nil {
 		return nil, err
 	}
-	b.session.advance(len(b.records))
+	b.session.handOut(len(b.records))
 	return b.records, nil
 }
 
-// batch is the records next in line, which count as consumed only once the session advances over them.
-type batch[K, V any] struct {
-	session *session
-	records []Record[K, V]
-}
-
-func (c *Consumer[K, V]) peek(ctx context.Context, limit int) (batch[K, V], error) {
-	for {
-		s, raw, err := c.r.next(ctx, limit)
-		if err != nil {
-			return batch[K, V]{}, err
-		}
-		records, err := c.decodeLeading(raw, limit)
-		if len(records) > 0 {
-			return batch[K, V]{s, records}, nil
-		}
-		undecoded := &DecodeError{Err: err}
-		_ = decode(&undecoded.Record, raw[0], Bytes(), Bytes()) // bytes always decode
-		if c.r.cfg.onDecodeError == nil {
-			s.skipNext = true // asking for more is the caller's consent
-			return batch[K, V]{}, undecoded
-		}
-		if err := c.r.cfg.onDecodeError(undecoded); err != nil {
-			return batch[K, V]{}, err
-		}
-		s.advance(1)
-	}
-}
-
-// decodeLeading decodes up to the first record that fails.
-func (c *Consumer[K, V]) decodeLeading(raw []*kgo.Record, limit int) ([]Record[K, V], error) {
-	records := make([]Record[K, V], min(len(raw), limit))
-	n := 0
-	for _, r := range raw {
-		if n == limit {
-			break
-		}
-		if r.Attrs.IsControl() {
-			continue
-		}
-		if err := decode(&records[n], r, c.keys, c.values); err != nil {
-			return records[:n], err
-		}
-		n++
-	}
-	return records[:n], nil
-}
-
-func decode[K, V any](into *Record[K, V], r *kgo.Record, keys Serializer[K], values Serializer[V]) (err error) {
-	into.Topic, into.Partition, into.Offset, into.Timestamp = r.Topic, r.Partition, r.Offset, r.Timestamp
-	into.NoKey, into.Tombstone = r.Key == nil, r.Value == nil
-	for _, header := range r.Headers {
-		into.Headers = append(into.Headers, Header(header))
-	}
-	if !into.NoKey {
-		if into.Key, err = keys.Deserialize(r.Topic, r.Key); err != nil {
-			return failure("key", ErrSerialization, "%w", err)
-		}
-	}
-	if !into.Tombstone {
-		if into.Value, err = values.Deserialize(r.Topic, r.Value); err != nil {
-			return failure("value", ErrSerialization, "%w", err)
-		}
-	}
-	return nil
-}
-
-// Commit saves the group's position after the records consumed so far, and waits for the broker.
+// Commit saves the group's position after the records handed out so far, and waits for
+// the broker. Within a guarantee loop it covers those that are finished.
 func (c *Consumer[K, V]) Commit(ctx context.Context) error {
 	s, err := c.r.committer()
 	if s == nil {
 		return err
 	}
-	return s.commit(ctx, s.positions())
+	return s.commit(ctx, s.settle())
+}
+
+// CommitOffsets saves the offsets at which the group goes on in some partitions: each is that
+// of the last finished record, plus one. It does not move the consumer. It needs
+// enable.auto.commit off, since an automatic commit would overwrite them.
+func (c *Consumer[K, V]) CommitOffsets(ctx context.Context, next map[TopicPartition]int64) error {
+	s, err := c.r.committer()
+	switch {
+	case err != nil || len(next) == 0:
+		return err
+	case s == nil:
+		return c.r.notJoined()
+	case s.autoCommits():
+		return configError("an automatic commit would overwrite chosen offsets: give the option AutoCommit(false)")
+	}
+	offsets := map[TopicPartition]kgo.EpochOffset{}
+	for tp, offset := range next {
+		if offset < 0 {
+			return configError("the offset for %s is negative", tp.label())
+		}
+		offsets[tp] = offsetOnly(offset)
+	}
+	return s.commit(ctx, offsets)
 }
 
 // CommitAsync is Commit without the wait. Commits take effect in order. done may
@@ -161,7 +122,7 @@ func (c *Consumer[K, V]) CommitAsync(done func(error)) {
 	if s, err := c.r.committer(); s == nil {
 		done(err)
 	} else {
-		s.commitAsync(s.positions(), done)
+		s.commitAsync(s.settle(), done)
 	}
 }
 
@@ -210,6 +171,11 @@ func (c *Consumer[K, V]) Lag(ctx context.Context) (map[TopicPartition]int64, err
 	return lag, nil
 }
 
-// Close commits, if enable.auto.commit is on, leaves the group and releases the
-// consumer. A Poll that is waiting returns [ErrClosed].
+// Stop asks for a graceful end, and does not wait for it. A guarantee loop finishes the
+// records in hand, commits, closes the consumer and returns. Records ends, and Poll returns
+// [ErrClosed]; after those, call Close. To stop at once, cancel the loop's context.
+func (c *Consumer[K, V]) Stop() { c.r.stop() }
+
+// Close makes a last automatic commit, if enable.auto.commit is on, leaves the group and
+// releases the consumer. A Poll that is waiting returns [ErrClosed], and workers are cancelled.
 func (c *Consumer[K, V]) Close() error { return c.r.close() }

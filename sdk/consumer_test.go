@@ -147,10 +147,10 @@ func TestCommits(t *testing.T) {
 	rig.Same(t, numbers(3, 6), f.take(rarely, 3))
 	rig.Same(t, 3, f.committed())
 	rig.Must(t, rarely.Close())
-	rig.Same(t, 6, f.committed()) // what the loop saw, not what was fetched
+	rig.Same(t, 5, f.committed()) // what the loop went past, not what was fetched
 
 	often := f.member(sdk.AutoCommitInterval(100 * time.Millisecond))
-	rig.Same(t, numbers(6, 10), f.take(often, 4))
+	rig.Same(t, numbers(5, 10), f.take(often, 5))
 	f.eventually("it commits while it polls", func() bool { f.pollBriefly(often); return f.committed() == 10 })
 }
 
@@ -230,6 +230,7 @@ func TestARebalanceNeitherLosesNorRepeats(t *testing.T) {
 		return len(second.Assigned()) == 2
 	})
 	rig.Same(t, []int32{4, 2}, []int32{gained.Load(), revoked.Load()})
+	rig.Must(t, first.Commit(f.ctx))
 	rig.Must(t, first.Close())
 	rig.Same(t, 4, revoked.Load())
 
@@ -278,4 +279,22 @@ func TestCloseEndsAWaitingPoll(t *testing.T) {
 	f.eventually("it has joined", func() bool { return len(c.Assigned()) == 1 })
 	rig.Must(t, c.Close())
 	is(t, <-outcome, sdk.ErrClosed)
+}
+
+func TestCommitOffsets(t *testing.T) {
+	f := setup(t, 1)
+	f.fill(numbers(0, 5)...)
+	automatic := f.member()
+	f.take(automatic, 1)
+	is(t, automatic.CommitOffsets(f.ctx, map[sdk.TopicPartition]int64{f.tp(0): 1}), sdk.ErrConfig)
+	rig.Must(t, automatic.Close())
+
+	c := f.member(sdk.AutoCommit(false))
+	f.take(c, 4)
+	rig.Must(t, c.CommitOffsets(f.ctx, map[sdk.TopicPartition]int64{f.tp(0): 2}))
+	is(t, c.CommitOffsets(f.ctx, map[sdk.TopicPartition]int64{f.tp(0): -1}), sdk.ErrConfig)
+	is(t, c.CommitOffsets(f.ctx, map[sdk.TopicPartition]int64{f.tp(1): 1}), sdk.ErrRebalanced, sdk.ErrRetriable)
+	rig.Same(t, []string{"4"}, f.take(c, 1))
+	rig.Must(t, c.Close())
+	rig.Same(t, 2, f.committed())
 }

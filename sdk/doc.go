@@ -6,6 +6,7 @@
 // ([Settings], [PropertiesFile]). Each delivery guarantee has a name:
 // [Consumer.AtMostOnce], [Consumer.AtLeastOnce], [Producer.Transact],
 // [ExactlyOnce] from topic to topic, and [Consumer.ExactlyOnceSQL] into a database.
+// The loops among them take [Workers], [RetryHandler] and [DeadLetters].
 //
 // Package millracetest gives tests a real broker.
 package sdk

@@ -38,7 +38,8 @@ var (
 	ErrConfig         = errors.New("invalid configuration")
 	ErrRecordTooLarge = errors.New("record too large")
 	ErrSerialization  = errors.New("serialization failed")
-	// ErrFenced means that a newer producer has taken the transactional id, or the transaction timed out.
+	// ErrFenced means that a newer producer has taken the transactional id, or the transaction
+	// timed out. For a consumer, another has its group.instance.id.
 	ErrFenced = errors.New("producer fenced")
 	// ErrNotAuthorized covers a failed login, an untrusted certificate and a missing ACL.
 	ErrNotAuthorized = errors.New("not authorized")
@@ -75,7 +76,7 @@ var (
 		causes []error
 	}{
 		{ErrRecordTooLarge, []error{kerr.MessageTooLarge, kerr.RecordListTooLarge}},
-		{ErrFenced, []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState}},
+		{ErrFenced, []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.FencedInstanceID, kerr.UnreleasedInstanceID}},
 		{ErrNotAuthorized, []error{
 			kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 			kerr.TransactionalIDAuthorizationFailed, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
@@ -86,7 +87,7 @@ var (
 		{ErrClosed, []error{kgo.ErrClientClosed}},
 		{ErrLeaderNotAvailable, []error{kerr.LeaderNotAvailable, kerr.NotLeaderForPartition}},
 		{ErrNotController, []error{kerr.NotController}},
-		{ErrRebalanced, []error{kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID}},
+		{ErrRebalanced, []error{kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch}},
 		{ErrTimeout, []error{kerr.RequestTimedOut, kgo.ErrRecordTimeout, context.DeadlineExceeded}},
 		{ErrNetwork, []error{kerr.NetworkException, kgo.ErrRecordRetries, io.EOF, io.ErrUnexpectedEOF}},
 	}

@@ -42,14 +42,20 @@ func (s *session) applyChanges(ctx context.Context) error {
 	}
 	r.changed = false
 	paused, guarantee := maps.Clone(r.paused), r.guarantee
-	for _, record := range s.pending {
-		if tp := (TopicPartition{record.Topic, record.Partition}); paused[tp] && s.partitions[tp] != nil {
-			s.partitions[tp].moved = true // fetch it again after Resume
+	for from := range runsOf(s.pending) {
+		if tp := partitionOf(s.pending[from]); (paused[tp] || s.rebalanceWaits) && s.partitions[tp] != nil {
+			s.partitions[tp].moved = true // fetch it again afterwards
 		}
 	}
+	s.rebalanceWaits = false
 	var err error
 	moved, unsaved := map[TopicPartition]kgo.EpochOffset{}, map[TopicPartition]kgo.EpochOffset{}
 	for tp, p := range s.partitions {
+		if r.pool != nil && (p.moved || paused[tp]) {
+			if at, dropped := r.pool.cut(tp); dropped && !p.moved {
+				p.position, p.moved = at, true
+			}
+		}
 		switch {
 		case !p.started:
 		case p.position.Offset < 0:
@@ -64,7 +70,7 @@ func (s *session) applyChanges(ctx context.Context) error {
 	r.mu.Unlock()
 
 	s.pending = slices.DeleteFunc(s.pending, func(record *kgo.Record) bool {
-		_, stale := moved[TopicPartition{record.Topic, record.Partition}]
+		_, stale := moved[partitionOf(record)]
 		return stale
 	})
 	s.reposition(moved)
@@ -89,14 +95,14 @@ func (s *session) applyChanges(ctx context.Context) error {
 // would start at a later "latest", and miss the records in between.
 func (s *session) anchor(ctx context.Context, store *OffsetStore, starts map[TopicPartition]kgo.EpochOffset) (err error) {
 	if store != nil {
-		err = store.anchor(ctx, starts)
+		err = s.rows(store).anchor(ctx, starts)
 	} else {
 		err = s.commit(ctx, starts)
 	}
-	if errors.Is(err, ErrRebalanced) && len(s.pending) == 0 {
-		s.client.AllowRebalance()
+	if errors.Is(err, errTopicRemade) || isTopicGone(err) || errors.Is(err, ErrRebalanced) && len(s.pending) > 0 {
+		s.abandon() // no rebalance would cure it, or the pending records would hold that back for ever
 	} else if errors.Is(err, ErrRebalanced) {
-		s.abandon() // the pending records would hold the rebalance back for ever
+		s.client.AllowRebalance()
 	}
 	if err != nil {
 		return err
@@ -130,25 +136,37 @@ func (s *session) reposition(moved map[TopicPartition]kgo.EpochOffset) {
 
 // fetch fills pending, or returns after at most pollTick. Everything handed out
 // before is finished with, so this is where rebalances may happen.
-func (s *session) fetch(ctx context.Context, limit int) error {
-	cfg := s.r.cfg
+func (s *session) fetch(ctx context.Context) error {
+	r, cfg := s.r, s.r.cfg
 	s.client.AllowRebalance()
-	if cfg.untilEnd && s.atEnd() {
-		return ErrEnd
-	}
-	if cfg.group == "" && len(cfg.topics) > 0 && time.Now().After(s.nextDiscovery) {
-		if err := s.discover(ctx); err != nil {
-			s.nextDiscovery = time.Now().Add(pollTick)
-			if !errors.Is(err, ErrRetriable) {
-				return err
-			}
+	if s.topics.isDue() {
+		var err error
+		if cfg.group == "" {
+			err = s.discover(ctx, nil)
+		} else {
+			_, err = s.topics.look(ctx)
+		}
+		if err != nil && !errors.Is(err, ErrRetriable) && !isTopicGone(err) {
+			return err
 		}
 	}
+	atEnd := cfg.untilEnd && s.atEnd()
+	if !r.awaitWorkers(ctx, atEnd) {
+		return nil
+	} else if atEnd {
+		return ErrEnd
+	}
 
+	limit := cfg.maxPollRecords
+	if r.guarantee.interleaved { // only this goroutine writes it
+		limit = 0 // all
+	}
 	var noWait context.Context // franz-go's way to ask only for what it has
 	fetches := s.client.PollRecords(noWait, limit)
 	if len(fetches) == 0 {
-		fetches = s.wait(ctx, limit)
+		waiting, cancel := r.untilWoken(ctx)
+		defer cancel()
+		fetches = s.client.PollRecords(waiting, limit)
 	}
 	s.accept(fetches)
 	if len(s.pending) > 0 {
@@ -165,99 +183,61 @@ func (s *session) fetch(ctx context.Context, limit int) error {
 	return nil
 }
 
-// wait polls until there are records, the reader is woken, or a tick has passed.
-func (s *session) wait(ctx context.Context, limit int) kgo.Fetches {
-	r := s.r
-	waiting, cancel := context.WithTimeout(ctx, pollTick)
-	defer cancel()
-	r.mu.Lock()
-	r.interrupt = cancel
-	if r.changed {
-		cancel()
-	}
-	r.mu.Unlock()
-	return s.client.PollRecords(waiting, limit)
-}
-
 func (s *session) accept(fetches kgo.Fetches) {
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
 	s.pending = nil
-	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-		tp := TopicPartition{fetched.Topic, fetched.Partition}
-		if fetched.Err != nil {
-			s.noteFailure(tp, fetched.Err)
-		}
-		p, records := s.partitions[tp], fetched.Records
-		if p == nil || p.position.Offset < 0 {
-			return
-		}
-		if s.r.cfg.untilEnd {
-			if beyond := slices.IndexFunc(records, func(r *kgo.Record) bool { return r.Offset >= p.end }); beyond >= 0 {
-				records = records[:beyond]
+	for _, fetch := range fetches {
+		for _, topic := range fetch.Topics {
+			if !s.topics.matches(topic.Topic, idOf(topic.TopicID)) {
+				s.topics.doubt(topic.Topic)
+				continue
+			}
+			for _, fetched := range topic.Partitions {
+				s.acceptPartition(TopicPartition{topic.Topic, fetched.Partition}, fetched)
 			}
 		}
-		if s.pending == nil {
-			s.pending = slices.Clip(records)
-		} else {
-			s.pending = append(s.pending, records...)
-		}
-	})
+	}
+	if s.r.guarantee.interleaved {
+		s.pending = interleave(s.pending)
+	}
 }
 
-// noteFailure keeps the errors that franz-go does not get over by itself.
+func (s *session) acceptPartition(tp TopicPartition, fetched kgo.FetchPartition) {
+	if fetched.Err != nil {
+		s.noteFailure(tp, fetched.Err)
+	}
+	p, records := s.partitions[tp], fetched.Records
+	if p == nil || p.position.Offset < 0 {
+		return
+	}
+	if s.r.cfg.untilEnd {
+		if beyond := slices.IndexFunc(records, func(r *kgo.Record) bool { return r.Offset >= p.end }); beyond >= 0 {
+			records = records[:beyond]
+		}
+	}
+	if s.pending == nil {
+		s.pending = slices.Clip(records)
+	} else {
+		s.pending = append(s.pending, records...)
+	}
+}
+
+// noteFailure keeps the errors that neither franz-go nor the session gets over by itself.
 func (s *session) noteFailure(tp TopicPartition, err error) {
-	op := "consume " + tp.label()
+	cfg, op := s.r.cfg, "consume "+tp.label()
 	if tp.Topic == "" {
 		op = "consume"
 	}
-	if err = wrap(op, err); !isAny(err, context.Canceled, ErrRetriable) {
+	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok { // franz-go has moved already
+		cfg.logger.Warn("the broker no longer has records that were read: going on from where its log differs",
+			"topic", tp.Topic, "partition", tp.Partition, "read_to", loss.ConsumedTo, "going_on_at", loss.ResetTo)
+		if p := s.partitions[tp]; p != nil && !p.moved {
+			p.position = kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo}
+		}
+	} else if isTopicGone(err) && !cfg.untilEnd { // it may come back
+		s.topics.doubt(tp.Topic)
+	} else if err = wrap(op, err); !isAny(err, context.Canceled, ErrRetriable) {
 		s.failures = append(s.failures, err)
 	}
-}
-
-// span returns how many pending entries the next n records take, with the markers that follow them.
-func (s *session) span(n int) int {
-	for i, record := range s.pending {
-		if record.Attrs.IsControl() {
-			continue
-		}
-		if n == 0 {
-			return i
-		}
-		n--
-	}
-	return len(s.pending)
-}
-
-// eachRun calls fn with the position after each run of one partition's records.
-func eachRun(records []*kgo.Record, fn func(TopicPartition, kgo.EpochOffset)) {
-	for i, record := range records {
-		if i+1 == len(records) || records[i+1].Partition != record.Partition || records[i+1].Topic != record.Topic {
-			fn(TopicPartition{record.Topic, record.Partition}, kgo.EpochOffset{Epoch: record.LeaderEpoch, Offset: record.Offset + 1})
-		}
-	}
-}
-
-// after returns the positions that advance(n) would reach, in the partitions that it would move.
-func (s *session) after(n int) map[TopicPartition]kgo.EpochOffset {
-	offsets := map[TopicPartition]kgo.EpochOffset{}
-	eachRun(s.pending[:s.span(n)], func(tp TopicPartition, at kgo.EpochOffset) { offsets[tp] = at })
-	return offsets
-}
-
-// advance counts the next n records as consumed.
-func (s *session) advance(n int) {
-	span := s.span(n)
-	if span == 0 {
-		return
-	}
-	s.r.mu.Lock()
-	defer s.r.mu.Unlock()
-	eachRun(s.pending[:span], func(tp TopicPartition, at kgo.EpochOffset) {
-		if p := s.partitions[tp]; p != nil && !p.moved {
-			p.position = at
-		}
-	})
-	s.pending = s.pending[span:]
 }

@@ -6,25 +6,33 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func (s *session) groupOptions() []kgo.Opt {
 	cfg := s.r.cfg
-	return []kgo.Opt{
+	return append(cfg.joining.options(),
 		kgo.ConsumerGroup(cfg.group),
 		kgo.SessionTimeout(cfg.sessionTimeout),
 		kgo.HeartbeatInterval(cfg.heartbeatInterval),
 		kgo.RebalanceTimeout(cfg.maxPollInterval),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsCallbackBlocked(s.rebalanceBlocked),
 		kgo.OnPartitionsAssigned(s.assigned),
 		kgo.OnPartitionsRevoked(s.revoked),
 		kgo.OnPartitionsLost(s.lost),
 		kgo.AdjustFetchOffsetsFn(s.committedOffsetsFetched),
-	}
+	)
+}
+
+// rebalanceBlocked makes the next poll give back the pending records, so that one slow record is all that the group waits for.
+func (s *session) rebalanceBlocked(context.Context, *kgo.Client) {
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
+	s.rebalanceWaits = true
+	s.r.wake()
 }
 
 func notify(callback func([]TopicPartition), partitions []TopicPartition) {
@@ -50,6 +58,9 @@ func (s *session) assigned(_ context.Context, _ *kgo.Client, topics map[string][
 }
 
 func (s *session) committedOffsetsFetched(ctx context.Context, topics map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	if _, err := s.topics.look(ctx); err != nil {
+		return nil, err
+	}
 	committed := map[TopicPartition]kgo.EpochOffset{}
 	for topic, partitions := range topics {
 		for number, offset := range partitions {
@@ -79,6 +90,7 @@ func (s *session) revoked(_ context.Context, _ *kgo.Client, topics map[string][]
 
 func (s *session) lost(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
 	gone := s.stillHeld(topics)
+	s.r.recall(s, gone, 0)
 	s.forget(gone, true)
 	notify(s.r.cfg.onLost, gone)
 }
@@ -89,12 +101,13 @@ func (s *session) release(partitions []TopicPartition) error {
 		return nil
 	}
 	defer s.forget(partitions, false)
+	s.r.recall(s, partitions, s.r.cfg.drainTime())
 	notify(s.r.cfg.onRevoked, partitions)
 	ctx, cancel := s.r.cfg.detach(context.Background())
 	defer cancel()
 	var offsets map[TopicPartition]kgo.EpochOffset
 	if s.autoCommits() {
-		offsets = s.positions()
+		offsets = s.settled()
 	}
 	return s.commit(ctx, offsets) // even with none, this waits for asynchronous commits
 }
@@ -106,12 +119,14 @@ func (s *session) forget(partitions []TopicPartition, rejoining bool) {
 		delete(s.partitions, tp)
 	}
 	s.joined = s.joined && !rejoining
+	s.topics.lookSoon() // deleting a topic takes its partitions away too
 }
 
 // reportLost tells the application, on its own goroutine, what an expired session cost it.
 func (s *session) reportLost() {
 	<-s.ended
 	gone := sortedPartitions(s.held())
+	s.r.recall(s, gone, 0)
 	s.forget(gone, true)
 	notify(s.r.cfg.onLost, gone)
 }
@@ -138,7 +153,7 @@ func (s *session) autoCommitIfDue() {
 	}
 	s.nextCommit = time.Now().Add(s.r.cfg.autoCommitInterval)
 	if s.autoCommits() {
-		s.commitAsync(s.positions(), s.r.logCommit)
+		s.commitAsync(s.settled(), s.r.logCommit)
 	}
 }
 
@@ -194,7 +209,7 @@ func (s *session) sendCommit(ctx context.Context, offsets map[TopicPartition]kgo
 		for _, topic := range resp.Topics {
 			for _, partition := range topic.Partitions {
 				if partition.ErrorCode != 0 {
-					result = wrap(op, kerr.ErrorForCode(partition.ErrorCode))
+					result = commitFailure(op, partition.ErrorCode)
 				}
 			}
 		}

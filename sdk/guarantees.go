@@ -2,159 +2,132 @@ package sdk
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"time"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // Handler processes one record.
 type Handler[K, V any] func(ctx context.Context, record Record[K, V]) error
 
+// BatchHandler processes up to max.poll.records records, in their order. An error fails them all.
+type BatchHandler[K, V any] func(ctx context.Context, records []Record[K, V]) error
+
 // AtLeastOnce hands each record to handle, and commits it only after handle has
 // returned nil: every auto.commit.interval.ms, on a rebalance, and on returning.
 // After a crash some records come again, and none is lost. It needs a [Group].
 //
-// Like all the named guarantees it overrides enable.auto.commit, and returns nil
-// when ctx ends, on Close, or at the end that [UntilEnd] sets. It returns the first
-// error of handle, and leaves that record next in line.
+// Like all the named guarantees it overrides enable.auto.commit, takes [Workers],
+// [RetryHandler] and [DeadLetters], and returns nil when ctx ends, on Stop or Close,
+// or at the end that [UntilEnd] sets. It returns the first error of handle that
+// those options do not deal with, and leaves that record next in line.
 func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, handle Handler[K, V]) error {
-	if err := c.r.adopt(guarantee{anchored: true}, true); err != nil {
-		return err
-	}
-	err := c.run(ctx, 1, func(b batch[K, V]) error {
-		if err := handle(ctx, b.records[0]); err != nil {
-			return err
-		}
-		b.session.advance(1)
-		return nil
+	return c.atLeastOnce(ctx, oneRecord, func(ctx context.Context, b batch[K, V]) error {
+		return handle(contextOf(ctx, b.raw[0]), b.records[0])
 	})
-	return errors.Join(err, c.commitOnReturn(ctx))
+}
+
+// AtLeastOnceBatch is [Consumer.AtLeastOnce] for many records at once: those that have
+// arrived, without waiting for more. With [DeadLetters], a batch that fails for the last
+// time is tried again in halves, so that only the records at fault are set aside.
+func (c *Consumer[K, V]) AtLeastOnceBatch(ctx context.Context, handle BatchHandler[K, V]) error {
+	return c.atLeastOnce(ctx, manyRecords, func(ctx context.Context, b batch[K, V]) error {
+		return handle(ctx, slices.Clone(b.records)) // a retry needs them as they were
+	})
+}
+
+func (c *Consumer[K, V]) atLeastOnce(ctx context.Context, size grain, handle func(context.Context, batch[K, V]) error) error {
+	return c.r.loop(guarantee{anchored: true}, true, func(box postbox) error {
+		err := c.dispatch(ctx, size, func(ctx context.Context, b batch[K, V], yield func() bool) (int, error) {
+			return c.r.cfg.deliver(ctx, b.raw, b.undecoded, steps{
+				try:   func(from, to int) (int, error) { return to, blame(from, to, handle(ctx, b.slice(from, to))) },
+				bury:  func(_ int, letter *kgo.Record) error { return box.post(ctx, letter) },
+				yield: yield,
+			})
+		})
+		return errors.Join(err, c.commitOnReturn(ctx))
+	})
 }
 
 // AtMostOnce commits up to max.poll.records records, and only then hands each to
 // handle. A crash loses the rest of that batch, and nothing comes twice. An error
 // from handle is returned, and costs only that record. It needs a [Group].
 func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, handle Handler[K, V]) error {
-	if err := c.r.adopt(guarantee{}, false); err != nil {
-		return err
-	}
-	err := c.run(ctx, c.r.cfg.maxPollRecords, func(b batch[K, V]) error {
-		if err := b.session.commit(ctx, b.session.after(len(b.records))); errors.Is(err, ErrRebalanced) {
-			b.session.abandon()
-			return nil
-		} else if err != nil {
-			return err
-		}
-		for _, record := range b.records {
-			if err := ctx.Err(); err != nil {
+	cfg := c.r.cfg
+	return c.r.loop(guarantee{interleaved: cfg.workers > 1}, false, func(box postbox) error {
+		err := c.run(ctx, cfg.maxPollRecords, nil, func(b batch[K, V]) error {
+			if err := b.session.commit(ctx, b.session.after(len(b.raw))); errors.Is(err, ErrRebalanced) {
+				b.session.abandon()
+				return nil
+			} else if err != nil {
 				return err
 			}
-			b.session.advance(1)
-			if err := handle(ctx, record); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	// This gives back the records that were committed and never handed out.
-	return errors.Join(err, c.commitOnReturn(ctx))
-}
-
-// ExactlyOnce runs a consume-transform-produce loop. For each batch of up to
-// max.poll.records, what transform sends and the consumer's offsets are committed
-// in one transaction, so readers with [ReadCommitted] see each output once.
-// transform itself may see a record again, and should have no other effects.
-//
-// The consumer needs a [Group], and reads only committed records. The producer
-// needs a [TransactionalID] that no other running instance has. An error aborts
-// the batch, is returned, and leaves the batch next in line.
-func ExactlyOnce[K, V, OutK, OutV any](ctx context.Context, from *Consumer[K, V], to *Producer[OutK, OutV],
-	transform func(ctx context.Context, record Record[K, V], tx *Tx[OutK, OutV]) error,
-) error {
-	if err := errors.Join(to.checkTransactional(), from.r.readCommitted()); err != nil {
-		return err
-	}
-	if err := from.r.adopt(guarantee{anchored: true}, false); err != nil {
-		return err
-	}
-	// An empty transaction aborts what a crashed predecessor left open, which would hold up our offsets.
-	if err := to.Transact(ctx, func(*Tx[OutK, OutV]) error { return nil }); err != nil {
-		return unlessCancelled(ctx, err)
-	}
-	return from.run(ctx, from.r.cfg.maxPollRecords, func(b batch[K, V]) error {
-		s, offsets := b.session, b.session.after(len(b.records))
-		member, generation := s.client.GroupMetadata()
-		err := to.transact(ctx, func(tx *Tx[OutK, OutV]) error {
-			for _, record := range b.records {
-				if err := transform(ctx, record, tx); err != nil {
-					return err
-				}
-			}
-			return nil
-		}, func(wrote bool) error {
-			if !wrote { // the offsets alone are atomic without a transaction
-				return s.commit(ctx, offsets)
-			}
-			if _, err := from.r.committer(); err != nil {
-				return err
-			}
-			return to.sender.sendOffsets(ctx, membership{from.r.cfg.group, member, generation}, offsets)
+			return c.handleCommitted(ctx, b, box, handle)
 		})
-		switch {
-		case err == nil:
-			s.advance(len(b.records))
-		case errors.Is(err, ErrMaybeWritten):
-			// Only the group's offsets can tell whether the batch is done.
-			s.abandon()
-		case errors.Is(err, ErrRebalanced):
-			s.abandon()
-			return nil
-		}
-		return err
+		// This gives back the records that were committed and never handed out.
+		return errors.Join(err, c.commitOnReturn(ctx))
 	})
 }
 
-// ExactlyOnceSQL hands each record to handle within a database transaction, which
-// also saves the offset in store. So the work of each record is committed once,
-// provided that handle does it all through tx. A transaction covers up to
-// max.poll.records; an error rolls it back, is returned, and leaves the batch next in line.
-//
-// The consumer resumes from the store alone, and reads only committed records. A
-// group is optional: it shares the partitions out, and gets a copy of the offsets to show lag.
-func (c *Consumer[K, V]) ExactlyOnceSQL(ctx context.Context, store *OffsetStore,
-	handle func(ctx context.Context, tx *sql.Tx, record Record[K, V]) error,
-) error {
-	if err := c.r.readCommitted(); err != nil {
-		return err
+// handleCommitted does not give way to a rebalance, which would lose the rest of the batch.
+func (c *Consumer[K, V]) handleCommitted(ctx context.Context, b batch[K, V], box postbox, handle Handler[K, V]) error {
+	var (
+		mu     sync.Mutex
+		begun  int
+		failed error
+	)
+	enough := func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return failed != nil || c.r.isStopping()
 	}
-	if err := c.r.adopt(guarantee{anchored: true, store: store}, true); err != nil {
-		return err
-	}
-	return c.run(ctx, c.r.cfg.maxPollRecords, func(b batch[K, V]) error {
-		err := store.transact(ctx, b.session.after(len(b.records)), func(tx *sql.Tx, done map[TopicPartition]int64) error {
-			for _, record := range b.records {
-				if record.Offset <= done[TopicPartition{record.Topic, record.Partition}] {
-					continue
-				}
-				if err := handle(ctx, tx, record); err != nil {
-					return err
-				}
-			}
-			return nil
+	_, err := c.r.cfg.spread(ctx, b.raw, enough, func(ctx context.Context, i int) error {
+		mu.Lock()
+		if i >= begun {
+			b.session.advance(i + 1 - begun)
+			begun = i + 1
+		}
+		mu.Unlock()
+		_, err := c.r.cfg.deliver(ctx, b.raw[i:i+1], b.undecoded, steps{
+			try:   func(int, int) (int, error) { return 1, blame(0, 1, handle(contextOf(ctx, b.raw[i]), b.records[i])) },
+			bury:  func(_ int, letter *kgo.Record) error { return box.post(ctx, letter) },
+			yield: c.r.isStopping,
 		})
-		if err == nil {
-			b.session.advance(len(b.records))
-		} else if ctx.Err() != nil && errors.Is(err, sql.ErrTxDone) { // database/sql rolls back when ctx ends
-			return ctx.Err()
+		mu.Lock()
+		defer mu.Unlock()
+		if failed == nil {
+			failed = err
 		}
-		return err
+		return nil // or the records behind it in its lane would be lost too
 	})
+	if failed != nil {
+		return failed
+	}
+	return err
 }
 
-// run is the loop of every guarantee. It waits out what may pass by itself.
-func (c *Consumer[K, V]) run(ctx context.Context, limit int, process func(batch[K, V]) error) error {
+// loop sets a reader up for a guarantee, and leaves the group if it was Stop that ended body.
+func (r *reader) loop(g guarantee, autoCommit bool, body func(postbox) error) error {
+	if err := r.adopt(g, autoCommit); err != nil {
+		return err
+	}
+	box, err := r.cfg.openPostbox()
+	if err != nil {
+		return err
+	}
+	defer box.close()
+	if err = body(box); r.isStopping() {
+		return errors.Join(err, r.close())
+	}
+	return err
+}
+
+// run polls for every guarantee. It waits out what may pass by itself.
+func (c *Consumer[K, V]) run(ctx context.Context, limit int, reused []Record[K, V], process func(batch[K, V]) error) error {
 	for connected := false; ; {
-		b, err := c.peek(ctx, limit)
+		b, err := c.peek(ctx, limit, reused)
 		switch {
 		case err == nil:
 			connected = true
@@ -165,7 +138,7 @@ func (c *Consumer[K, V]) run(ctx context.Context, limit int, process func(batch[
 			return nil
 		case errors.Is(err, ErrRebalanced) || connected && errors.Is(err, ErrRetriable):
 			c.r.cfg.logger.Warn("polling again", "err", err)
-			time.Sleep(retryBackoff)
+			sleep(ctx, c.r.cfg.retryBackoff)
 		default:
 			return err
 		}

@@ -57,7 +57,8 @@ func ConnectionsMaxIdle(d time.Duration) Option { return millisSetting("connecti
 // Retries sets retries.
 func Retries(n int) Option { return intSetting("retries", n) }
 
-// Logger receives what the client handles by itself, such as reconnections. The default is silence.
+// Logger receives what the client handles by itself: as warnings, retries, dead letters, failed automatic
+// commits, lost records and topics made again; at debug level, connections and rebalances. The default is silence.
 func Logger(logger *slog.Logger) Option { return direct(func(c *config) { c.logger = logger }) }
 
 // TLS encrypts connections. A nil cfg trusts the system's certificate authorities.
@@ -211,7 +212,8 @@ func Isolation(level IsolationLevel) Option { return setting("isolation.level", 
 
 // OnAssigned is called with the partitions that a group member gains, before any
 // is read: the place to [Consumer.Seek]. Rebalance callbacks never run while
-// polled records are being handled, and must not poll or close the consumer.
+// polled records are being handled, except by [Workers] in other partitions,
+// and must not poll or close the consumer.
 func OnAssigned(fn func([]TopicPartition)) Option {
 	return direct(func(c *config) { c.onAssigned = fn })
 }

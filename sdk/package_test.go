@@ -15,13 +15,13 @@ import (
 
 const module = "github.com/millrace/millrace"
 
-func readFile(t *testing.T, path string) string {
+func readFile(t testing.TB, path string) string {
 	content, err := os.ReadFile(path)
 	rig.Must(t, err)
 	return string(content)
 }
 
-func goTool(t *testing.T, dir string, args ...string) string {
+func goTool(t testing.TB, dir string, args ...string) string {
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off")
 	out, err := cmd.CombinedOutput()
@@ -33,28 +33,46 @@ func goTool(t *testing.T, dir string, args ...string) string {
 
 func TestLinksNoServerCode(t *testing.T) {
 	t.Parallel()
-	deps := goTool(t, ".", "list", "-deps", ".")
+	// That one package holds only the names and numbers of the storage formats.
+	deps := strings.Replace(goTool(t, ".", "list", "-deps", "."), module+"/internal/format\n", "", 1)
 	rig.Same(t, true, strings.Contains(deps, "franz-go"))
-	rig.Same(t, nil, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|`+module+`/[^s]).*`).FindAllString(deps, -1))
+	rig.Same(t, nil, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|pgx|mysql|prometheus|opentelemetry|`+module+`/[^s]).*`).FindAllString(deps, -1))
 }
 
-func TestTheManualsProgramRunsInAnotherModule(t *testing.T) {
-	t.Parallel()
-	program := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindStringSubmatch(readFile(t, "../docs/sdk.md"))[1]
-	rig.Same(t, true, strings.Count(program, "\n") < 25)
+// buildFromManual builds the nth program of the manual in a module of its own, with the test's broker and topics.
+func buildFromManual(f *fixture, nth int) *exec.Cmd {
+	program := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindAllStringSubmatch(readFile(f, "../docs/sdk.md"), -1)[nth][1]
+	rig.Same(f, true, strings.Count(program, "\n") < 60)
 	root, err := filepath.Abs("..")
-	rig.Must(t, err)
-	dir := t.TempDir()
+	rig.Must(f, err)
+	dir := f.TempDir()
 	for name, content := range map[string]string{
-		"main.go": strings.ReplaceAll(program, "127.0.0.1:9092", broker.Addr()),
-		"go.sum":  readFile(t, "../go.sum"),
+		"main.go": strings.NewReplacer("127.0.0.1:9092", broker.Addr(), `"orders`, `"`+f.topic, `"greetings`, `"`+f.topic, `Group("shipping`, `Group("`+f.topic).Replace(program),
+		"go.sum":  readFile(f, "../go.sum"),
 		// Our own requirements, so that nothing has to be downloaded.
-		"go.mod": strings.Replace(readFile(t, "../go.mod"), module, "example.com/hello", 1) +
+		"go.mod": strings.Replace(readFile(f, "../go.mod"), module, "example.com/hello", 1) +
 			"\nrequire " + module + " v0.0.0\nreplace " + module + " => \"" + root + "\"\n",
 	} {
-		rig.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+		rig.Must(f, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
-	rig.Same(t, true, strings.HasPrefix(goTool(t, dir, "run", "."), "ada hello <nil>\n"))
+	goTool(f, dir, "build", "-o", "program")
+	return exec.Command(filepath.Join(dir, "program"))
+}
+
+func TestTheManualsFirstProgram(t *testing.T) {
+	rig.Same(t, "ada hello\n", rig.Run(t, buildFromManual(setup(t, 1), 0)))
+}
+
+func TestTheManualsService(t *testing.T) {
+	f := setup(t, 1)
+	f.fill(`{"item": "tea", "cents": 350}`, `{"item": "unpaid"}`, "not JSON")
+	service := rig.Start(t, "the service", buildFromManual(f, 1), nil)
+	f.eventually("it has dealt with all three", func() bool {
+		return strings.Contains(service.Log(), "shipping tea") && strings.Count(service.Log(), "set a record aside") == 2
+	})
+	rig.Same(t, 0, service.Terminate())
+	rig.Same(t, 3, f.committed())
+	rig.Same(t, []string{"not JSON", `{"item": "unpaid"}`}, sorted(values(f.read(f.topic+".dead"))))
 }
 
 func TestTheManualNamesEverySetting(t *testing.T) {

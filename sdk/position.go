@@ -116,6 +116,11 @@ func (c *config) listOffsets(ctx context.Context, client *kgo.Client, timestamp 
 
 // metadata asks a broker afresh. Nil topics means all of them.
 func metadata(ctx context.Context, client *kgo.Client, topics []string) (*kmsg.MetadataResponse, error) {
+	resp, err := metadataRequest(topics).RequestWith(ctx, client)
+	return resp, wrap("reach a broker", err)
+}
+
+func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	req := kmsg.NewPtrMetadataRequest()
 	if topics != nil {
 		req.Topics = []kmsg.MetadataRequestTopic{}
@@ -123,8 +128,7 @@ func metadata(ctx context.Context, client *kgo.Client, topics []string) (*kmsg.M
 	for _, name := range topics {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
-	resp, err := req.RequestWith(ctx, client)
-	return resp, wrap("reach a broker", err)
+	return req
 }
 
 func partitionsOf(topic kmsg.MetadataResponseTopic) []TopicPartition {

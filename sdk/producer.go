@@ -3,9 +3,6 @@ package sdk
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
-	"reflect"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,10 +11,8 @@ import (
 // Producer sends records with keys of type K and values of type V. It is safe
 // for many goroutines, and keeps the order of one goroutine's sends to a partition.
 type Producer[K, V any] struct {
-	keys       Serializer[K]
-	values     Serializer[V]
-	stringKeys bool
-	sender     *sender
+	encoder encoder[K, V]
+	sender  *sender
 
 	transacting chan struct{} // holds a token while a transaction runs
 	fenced      error         // guarded by transacting
@@ -39,11 +34,7 @@ func NewProducer[K, V any](keys Serializer[K], values Serializer[V], options ...
 	if err != nil {
 		return nil, err
 	}
-	return &Producer[K, V]{
-		keys: keys, values: values, sender: sender,
-		stringKeys:  reflect.TypeFor[K]().Kind() == reflect.String,
-		transacting: make(chan struct{}, 1),
-	}, nil
+	return &Producer[K, V]{encoder: newEncoder(keys, values), sender: sender, transacting: make(chan struct{}, 1)}, nil
 }
 
 // Send writes one message and waits for the acknowledgement. That takes an
@@ -67,7 +58,8 @@ func (p *Producer[K, V]) SendAsync(ctx context.Context, message Message[K, V], d
 		done(unsent(message.Topic), configError("a producer with a transactional.id sends only inside Transact"))
 		return
 	}
-	p.enqueue(ctx, &message, done)
+	record, err := p.encoder.encode(&message)
+	p.sender.enqueue(ctx, message.Topic, record, err, done)
 }
 
 // Flush sends what is queued without lingering, and waits until every callback
@@ -108,47 +100,14 @@ func (p *Producer[K, V]) takeUnreported() error {
 	return err
 }
 
-func (p *Producer[K, V]) enqueue(ctx context.Context, message *Message[K, V], done func(Receipt, error)) {
-	record, err := p.encode(message)
+// enqueue sends a record, unless encoding it failed with err. Either way done is called.
+func (s *sender) enqueue(ctx context.Context, topic string, record *kgo.Record, err error, done func(Receipt, error)) {
 	if err == nil {
-		err = p.sender.send(ctx, record, done)
+		err = s.send(ctx, record, done)
 	}
 	if err != nil {
-		done(unsent(message.Topic), wrap("send to "+message.Topic, err))
+		done(unsent(topic), wrap("send to "+topic, err))
 	}
-}
-
-func (p *Producer[K, V]) encode(message *Message[K, V]) (record *kgo.Record, err error) {
-	if message.Topic == "" {
-		return nil, configError("the message names no topic")
-	}
-	record = &kgo.Record{Topic: message.Topic, Timestamp: message.Timestamp, Partition: anyPartition}
-	if named := message.Partition; named != nil {
-		if *named < 0 || *named == math.MaxInt32 {
-			return nil, fmt.Errorf("partition %d: %w", *named, ErrNotFound)
-		}
-		record.Partition = flipNamed(*named)
-	}
-	if !message.NoKey {
-		if record.Key, err = p.keys.Serialize(message.Topic, message.Key); err != nil {
-			return nil, failure("key", ErrSerialization, "%w", err)
-		}
-		if p.stringKeys && len(record.Key) == 0 {
-			record.Key = nil
-		}
-	}
-	if !message.Tombstone {
-		if record.Value, err = p.values.Serialize(message.Topic, message.Value); err != nil {
-			return nil, failure("value", ErrSerialization, "%w", err)
-		}
-	}
-	if len(message.Headers) > 0 {
-		record.Headers = make([]kgo.RecordHeader, len(message.Headers))
-		for i, header := range message.Headers {
-			record.Headers[i] = kgo.RecordHeader(header)
-		}
-	}
-	return record, nil
 }
 
 func unsent(topic string) Receipt { return Receipt{Topic: topic, Partition: -1, Offset: -1} }

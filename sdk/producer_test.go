@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -278,4 +279,52 @@ func TestClientIDZoneAndIdleConnections(t *testing.T) {
 		f.eventually("idle connections are closed", func() bool { return wire.open.Load() == 0 })
 	}
 	rig.Same(t, "billing,az=eu-1a", wire.sent(kmsg.Produce)[0].clientID)
+}
+
+func TestAnEmptyKeySurvivesACopy(t *testing.T) {
+	f := setup(t, 1)
+	compacted, p := f.newTopic(1, map[string]string{"cleanup.policy": "compact"}), f.producer()
+	p.SendAsync(f.ctx, message{Topic: f.topic, KeepEmptyKey: true}, nil)
+	p.SendAsync(f.ctx, message{Topic: f.topic, Tombstone: true}, nil)
+	rig.Must(t, p.Flush(f.ctx))
+	originals := f.read(f.topic)
+	rig.Same(t, []bool{false, true}, []bool{originals[0].NoKey, originals[1].NoKey})
+
+	_, err := p.Send(f.ctx, originals[0].Message(compacted))
+	rig.Must(t, err)
+	_, err = p.Send(f.ctx, originals[1].Message(f.topic))
+	rig.Must(t, err)
+	originals[0].Topic, originals[1].Offset = compacted, 2
+	rig.Same(t, originals, []record{f.read(compacted)[0], f.read(f.topic)[2]})
+}
+
+func TestHonouredSettingsReachTheWire(t *testing.T) {
+	f := setup(t, 1)
+	var text strings.Builder
+	for i := range 20_000 {
+		text.WriteString(strconv.Itoa(i * i % 1009))
+	}
+	for codec, level := range map[string]string{"gzip": "1", "lz4": "17", "zstd": "19"} {
+		var wire tap
+		for _, settings := range []map[string]string{nil, {"compression." + codec + ".level": level}} {
+			p := f.producer(wire.option(), sdk.Compression(sdk.Codec(codec)), sdk.Settings(settings))
+			_, err := p.Send(f.ctx, message{Topic: f.topic, Value: text.String()})
+			rig.Must(t, err)
+		}
+		if wire.batches()[0].Length == wire.batches()[1].Length {
+			t.Errorf("%s: the level makes no difference", codec)
+		}
+	}
+
+	var wire tap
+	f.take(f.member(wire.option(), sdk.Settings(map[string]string{"fetch.min.bytes": "77", "fetch.wait.max.ms": "123"})), 1)
+	fetch := wire.sent(kmsg.Fetch)[0].Request.(*kmsg.FetchRequest)
+	rig.Same(t, []int32{77, 123}, []int32{fetch.MinBytes, fetch.MaxWaitMillis})
+
+	_, err := f.producer(sdk.Settings(map[string]string{"allow.auto.create.topics": "false", "retry.backoff.max.ms": "1"})).Send(f.ctx, message{Topic: f.topic + "-new"})
+	is(t, err, sdk.ErrNotFound)
+	_, err = f.consumer(sdk.Topics(f.topic+"-new"), sdk.Settings(map[string]string{"allow.auto.create.topics": "true"})).Lag(f.ctx)
+	rig.Must(t, err)
+	_, err = f.admin.Partitions(f.ctx, f.topic+"-new")
+	rig.Must(t, err)
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxConfigFileBytes bounds a .properties or PEM file; a full bundle of authorities is about 200 KiB.
+// maxConfigFileBytes bounds a .properties file or a store of keys or certificates; a full bundle of authorities is about 200 KiB.
 const maxConfigFileBytes = 4 << 20
 
 // propertySpace is what Java's Properties counts as white space.
@@ -70,12 +70,17 @@ type property struct {
 	line        int
 }
 
-func parseProperties(data []byte) ([]property, error) {
+func decodeText(data []byte) (string, error) {
 	var unmarked transform.Transformer = transform.Nop
 	if !utf8.Valid(data) {
 		unmarked = charmap.ISO8859_1.NewDecoder()
 	}
 	content, _, err := transform.String(unicode.BOMOverride(unmarked), string(data))
+	return content, err
+}
+
+func parseProperties(data []byte) ([]property, error) {
+	content, err := decodeText(data)
 	if err != nil {
 		return nil, fmt.Errorf("is not text: %w", err)
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // pollTick is how often a waiting poll looks up to commit and to find new partitions.
@@ -15,7 +13,9 @@ const pollTick = 500 * time.Millisecond
 // reader is the untyped half of a consumer. It outlives its sessions: a member
 // that overruns max.poll.interval.ms ends one, and its next poll begins another.
 type reader struct {
-	cfg *config
+	cfg     *config
+	closing context.Context
+	shut    context.CancelFunc
 
 	reading sync.Mutex // held by the poll in progress
 	opening sync.Mutex // held while a session is begun
@@ -23,6 +23,9 @@ type reader struct {
 	mu         sync.Mutex // guards the rest, and the sessions' partitions
 	session    *session
 	closed     bool
+	stopping   bool
+	pool       *pool // the workers of the running loop, if any
+	round      int   // rises whenever the program asks for more, or commits
 	paused     map[TopicPartition]bool
 	autoCommit bool
 	guarantee  guarantee
@@ -34,16 +37,22 @@ type reader struct {
 
 // guarantee is how a named handler changes the way that a reader keeps its place.
 type guarantee struct {
-	anchored bool         // save where a partition starts before handing out any of it
-	store    *OffsetStore // if set, the only source of positions
+	anchored    bool         // save where a partition starts before handing out any of it
+	store       *OffsetStore // if set, the only source of positions
+	interleaved bool         // mix the partitions of a whole fetch
 }
 
 func newReader(cfg *config) *reader {
-	return &reader{cfg: cfg, paused: map[TopicPartition]bool{}, autoCommit: cfg.autoCommit}
+	r := &reader{cfg: cfg, paused: map[TopicPartition]bool{}, autoCommit: cfg.autoCommit}
+	r.closing, r.shut = context.WithCancel(context.Background())
+	return r
 }
 
-// next returns the records next in line, of which the first is not a transaction marker.
-func (r *reader) next(ctx context.Context, limit int) (*session, []*kgo.Record, error) {
+// next returns a session with pending records, of which the first is not a transaction marker.
+func (r *reader) next(ctx context.Context) (*session, error) {
+	if s := r.nextAtHand(); s != nil && ctx.Err() == nil {
+		return s, nil
+	}
 	r.reading.Lock()
 	defer r.reading.Unlock()
 	r.stopWatchdog()
@@ -51,22 +60,44 @@ func (r *reader) next(ctx context.Context, limit int) (*session, []*kgo.Record, 
 
 	for {
 		if err := ctx.Err(); err != nil {
-			return nil, nil, wrap("poll", err)
+			return nil, wrap("poll", err)
+		}
+		if r.isStopping() {
+			return nil, ErrClosed
 		}
 		s, err := r.open(ctx)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if err := s.prepare(ctx); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if len(s.pending) > 0 {
-			return s, s.pending, nil
+			return s, nil
 		}
-		if err := s.fetch(ctx, limit); err != nil {
-			return nil, nil, err
+		if s.topics.isOutdated() {
+			r.retire(ctx, s)
+		} else if err := s.fetch(ctx); err != nil {
+			return nil, err
 		}
 	}
+}
+
+// nextAtHand is all of next when nothing is due, which keeps reading one record at a time cheap.
+func (r *reader) nextAtHand() *session {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.round++
+	s := r.session
+	if s == nil || s.expired || r.changed || r.stopping || r.closed || s.skipNext || len(s.pending) == 0 || len(s.failures) > 0 {
+		return nil
+	}
+	if r.cfg.group != "" {
+		if r.idleSince = time.Now(); r.idleSince.After(s.nextCommit) {
+			return nil
+		}
+	}
+	return s
 }
 
 // open returns the current session, and begins one if there is none.
@@ -85,7 +116,7 @@ func (r *reader) open(ctx context.Context) (*session, error) {
 	case s != nil:
 		return s, nil
 	}
-	return r.beginSession(ctx)
+	return r.beginSession(ctx, s)
 }
 
 // inspect returns the session without joining a group, since a member that does not poll holds the others up.
@@ -95,9 +126,13 @@ func (r *reader) inspect(ctx context.Context) (*session, error) {
 	}
 	s, err := r.committer()
 	if s == nil && err == nil {
-		err = failure("group "+r.cfg.group, ErrRebalanced, "the consumer holds no partitions until it polls")
+		err = r.notJoined()
 	}
 	return s, err
+}
+
+func (r *reader) notJoined() error {
+	return failure("group "+r.cfg.group, ErrRebalanced, "the consumer holds no partitions until it polls")
 }
 
 // committer returns the session to commit through, or nil if there is nothing to commit.
@@ -133,6 +168,48 @@ func (r *reader) wake() {
 	r.changed = true
 	if r.interrupt != nil {
 		r.interrupt()
+	}
+}
+
+// untilWoken returns a context that ends when the reader is woken, or after a tick.
+func (r *reader) untilWoken(ctx context.Context) (context.Context, context.CancelFunc) {
+	waiting, cancel := context.WithTimeout(ctx, pollTick)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.interrupt = cancel
+	if r.changed {
+		cancel()
+	}
+	return waiting, cancel
+}
+
+func (r *reader) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopping = true
+	r.wake()
+}
+
+func (r *reader) isStopping() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stopping
+}
+
+// shouldYield tells a loop in the middle of a batch to poll again. Asking shows that it is alive, as a poll does.
+func (r *reader) shouldYield() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.idleSince = time.Now()
+	return r.stopping || r.closed || r.session.expired || r.session.rebalanceWaits
+}
+
+func (r *reader) abandonSession() {
+	r.mu.Lock()
+	s := r.session
+	r.mu.Unlock()
+	if s != nil {
+		s.abandon()
 	}
 }
 
@@ -194,6 +271,7 @@ func (r *reader) close() error {
 		return nil
 	}
 	r.closed = true
+	r.shut()
 	if r.watchdog != nil {
 		r.watchdog.Stop()
 	}

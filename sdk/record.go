@@ -11,7 +11,7 @@ import (
 // Message is a record to be sent. Only Topic is required.
 type Message[K, V any] struct {
 	Topic string
-	// Key picks the partition. An empty string or a nil slice is no key.
+	// Key picks the partition. A nil slice is no key, and so is an empty string without KeepEmptyKey.
 	Key   K
 	Value V
 	// Headers keep their order, and may repeat a key.
@@ -24,6 +24,8 @@ type Message[K, V any] struct {
 	NoKey bool
 	// Tombstone sends a null value, which deletes the key from a compacted topic.
 	Tombstone bool
+	// KeepEmptyKey sends an empty Key as a key of no bytes.
+	KeepEmptyKey bool
 }
 
 // Receipt says where a message was written.
@@ -46,6 +48,14 @@ type Record[K, V any] struct {
 	Timestamp time.Time
 	// NoKey and Tombstone report a null key and a null value, which leave Key and Value zero.
 	NoKey, Tombstone bool
+}
+
+// Message returns the record as a message for a topic, with the same key, value, headers and timestamp.
+func (r Record[K, V]) Message(topic string) Message[K, V] {
+	return Message[K, V]{
+		Topic: topic, Key: r.Key, Value: r.Value, Headers: slices.Clone(r.Headers), Timestamp: r.Timestamp,
+		NoKey: r.NoKey, KeepEmptyKey: !r.NoKey, Tombstone: r.Tombstone,
+	}
 }
 
 // Header is a named value that travels with a record.

@@ -1,11 +1,9 @@
 package sdk
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -15,8 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-const pemOnly = "only PEM is supported, not JKS or PKCS12; convert with `keytool -importkeystore` and `openssl pkcs12 -nodes`"
-
 // security holds security.protocol, sasl.* and ssl.*, under Java's and librdkafka's names.
 type security struct {
 	useTLS, useSASL bool
@@ -24,51 +20,43 @@ type security struct {
 	mechanism      Mechanism
 	user, password string
 
-	baseTLS                       *tls.Config
-	authorities, certificate, key []byte // PEM
-	skipHostname                  bool
-	minVersion, maxVersion        uint16
+	baseTLS                                   *tls.Config
+	authorities, certificate, key             store
+	trustPassword, storePassword, keyPassword string
+	skipHostname                              bool
+	minVersion, maxVersion                    uint16
 }
 
 func (s *security) parsers() map[string]parser {
-	mechanism := oneOf(&s.mechanism, Plain, ScramSHA256, ScramSHA512)
-	storeType := func(value string) error {
-		if !strings.EqualFold(value, "PEM") {
-			return errors.New("must be PEM: " + pemOnly)
-		}
-		return nil
-	}
-	noPassword := func(value string) error {
-		if value != "" {
-			return errors.New("cannot be used: stores and keys must be unencrypted, and " + pemOnly)
-		}
-		return nil
-	}
+	storeType := oneOf(new(string), "PEM", "JKS", "PKCS12")
 	return map[string]parser{
 		"security.protocol": s.parseProtocol,
-		"sasl.mechanism":    mechanism,
-		"sasl.mechanisms":   mechanism,
+		"sasl.mechanism":    oneOf(&s.mechanism, Plain, ScramSHA256, ScramSHA512),
 		"sasl.username":     text(&s.user),
 		"sasl.password":     text(&s.password),
 		"sasl.jaas.config":  s.parseJAAS,
 
 		"ssl.truststore.type":                   storeType,
-		"ssl.truststore.location":               pemFile(&s.authorities),
+		"ssl.truststore.location":               storeFile(&s.authorities),
 		"ssl.truststore.certificates":           pemText(&s.authorities),
-		"ssl.truststore.password":               noPassword,
+		"ssl.truststore.password":               text(&s.trustPassword),
 		"ssl.keystore.type":                     storeType,
-		"ssl.keystore.location":                 pemFile(&s.certificate, &s.key),
+		"ssl.keystore.location":                 storeFile(&s.certificate, &s.key),
 		"ssl.keystore.certificate.chain":        pemText(&s.certificate),
 		"ssl.keystore.key":                      pemText(&s.key),
-		"ssl.keystore.password":                 noPassword,
-		"ssl.key.password":                      noPassword,
-		"ssl.ca.location":                       pemFile(&s.authorities),
-		"ssl.certificate.location":              pemFile(&s.certificate),
-		"ssl.key.location":                      pemFile(&s.key),
+		"ssl.keystore.password":                 text(&s.storePassword),
+		"ssl.key.password":                      text(&s.keyPassword),
+		"ssl.ca.location":                       storeFile(&s.authorities),
+		"ssl.certificate.location":              storeFile(&s.certificate),
+		"ssl.key.location":                      storeFile(&s.key),
 		"ssl.protocol":                          s.parseHighestVersion,
 		"ssl.enabled.protocols":                 s.parseVersions,
 		"ssl.endpoint.identification.algorithm": s.parseIdentification,
 	}
+}
+
+func (s *security) hasIdentity() bool {
+	return s.certificate.format != noStore || s.key.format != noStore
 }
 
 func (s *security) parseProtocol(value string) error {
@@ -139,38 +127,6 @@ func (s *security) parseJAAS(value string) error {
 	return nil
 }
 
-func pemFile(fields ...*[]byte) parser {
-	return func(path string) error {
-		data, err := readConfigFile(path)
-		if err != nil {
-			return fmt.Errorf("cannot be read: %w", err)
-		}
-		return pemText(fields...)(string(data))
-	}
-}
-
-var pemBlock = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)`)
-
-// pemText restores the line breaks that a .properties file takes out of PEM.
-func pemText(fields ...*[]byte) parser {
-	return func(value string) error {
-		var restored bytes.Buffer
-		for _, block := range pemBlock.FindAllStringSubmatch(value, -1) {
-			if strings.Contains(block[1], "ENCRYPTED") || strings.Contains(block[2], "Proc-Type:") {
-				return errors.New("holds an encrypted key, which is not supported: decrypt it with `openssl pkey`")
-			}
-			fmt.Fprintf(&restored, "%s\n%s\n%s\n", block[1], strings.Join(strings.Fields(block[2]), "\n"), block[3])
-		}
-		if restored.Len() == 0 {
-			return errors.New("holds no PEM block: " + pemOnly)
-		}
-		for _, field := range fields {
-			*field = restored.Bytes()
-		}
-		return nil
-	}
-}
-
 // options refuses credentials that the protocol would leave unused: Java ignores
 // them, and the user then believes a connection to be safer than it is.
 func (s *security) options() ([]kgo.Opt, error) {
@@ -190,7 +146,7 @@ func (s *security) options() ([]kgo.Opt, error) {
 			return nil, err
 		}
 		options = append(options, kgo.DialTLSConfig(cfg))
-	} else if s.authorities != nil || s.certificate != nil || s.key != nil {
+	} else if s.authorities.format != noStore || s.hasIdentity() {
 		return nil, errors.New("certificates and keys need security.protocol=SSL or SASL_SSL")
 	}
 	return options, nil
@@ -220,18 +176,16 @@ func (s *security) tlsConfig() (*tls.Config, error) {
 	if s.maxVersion != 0 {
 		cfg.MaxVersion = s.maxVersion
 	}
-	if s.authorities != nil {
-		cfg.RootCAs = x509.NewCertPool()
-		if !cfg.RootCAs.AppendCertsFromPEM(s.authorities) {
-			return nil, errors.New("the trust store holds no valid certificate")
+	var err error
+	if s.authorities.format != noStore {
+		if cfg.RootCAs, err = s.authorities.authorities(s.trustPassword); err != nil {
+			return nil, err
 		}
 	}
-	if s.certificate != nil || s.key != nil {
-		pair, err := tls.X509KeyPair(s.certificate, s.key)
-		if err != nil {
-			return nil, fmt.Errorf("a client certificate needs its chain and the matching key: %w", err)
+	if s.hasIdentity() {
+		if cfg.Certificates, err = identities(s.certificate, s.key, s.storePassword, s.keyPassword); err != nil {
+			return nil, err
 		}
-		cfg.Certificates = []tls.Certificate{pair}
 	}
 	if s.skipHostname {
 		// Go can skip only all checks at once, so the chain is verified here.

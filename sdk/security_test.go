@@ -15,7 +15,7 @@ import (
 )
 
 // selfSigned returns a certificate for a host name, and its key, as PEM.
-func selfSigned(t *testing.T, host string) (certificate, key string) {
+func selfSigned(t testing.TB, host string) (certificate, key string) {
 	public, private, keyErr := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: host}, DNSNames: []string{host}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour),

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,6 +26,8 @@ const (
 	batchOverhead = 96
 	// headerOverhead is the most that a header's two lengths take.
 	headerOverhead = 10
+	// hookHeaderRoom is kept free in a batch for the headers that a hook adds, such as a trace's.
+	hookHeaderRoom = 256
 	// minBatchLimit is the smallest batch that franz-go allows.
 	minBatchLimit = 512
 	// batchLimitStep rounds a raised batch limit, so that slowly growing records raise it seldom.
@@ -35,22 +39,27 @@ const (
 	unknownTopicRetries = 20
 )
 
-// sender is the untyped half of a producer. It adds two things to franz-go.
+// sender is the untyped half of a producer. It adds three things to franz-go.
 //
 // It keeps buffer.memory itself, because franz-go ties the wait for room to a
 // context that, once ended, also fails other callers' records.
 //
 // It sends records larger than batch.size, which franz-go refuses, by draining
 // the client and replacing it with one whose batches just fit the record.
+//
+// It follows a topic that is deleted and made again: see stranded.
 type sender struct {
-	cfg      *config
-	room     *semaphore.Weighted
-	requests atomic.Int64 // Produce requests written so far
-	endings  atomic.Int64 // and EndTxn requests
-	refused  atomic.Bool  // the broker found a batch too large: go back to batch.size
-	closing  context.Context
-	shut     context.CancelFunc
-	queued   sync.WaitGroup
+	cfg       *config
+	room      *semaphore.Weighted
+	requests  atomic.Int64 // Produce requests written so far
+	endings   atomic.Int64 // and EndTxn requests
+	refused   atomic.Bool  // the broker found a batch too large: go back to batch.size
+	closing   context.Context
+	shut      context.CancelFunc
+	abandoned context.Context // ends when closing has stopped waiting
+	abandon   context.CancelFunc
+	queued    sync.WaitGroup
+	stranded  stranded
 
 	deadlines deadlines
 	dialError atomic.Pointer[error] // of the latest attempt to connect
@@ -67,6 +76,7 @@ func newSender(cfg *config) (s *sender, err error) {
 		return nil, err
 	}
 	s.closing, s.shut = context.WithCancel(context.Background())
+	s.abandoned, s.abandon = context.WithCancel(context.Background())
 	return s, nil
 }
 
@@ -78,20 +88,34 @@ func (s *sender) baseBatchLimit() int {
 	return min(max(s.cfg.batchSize, least), s.cfg.maxRequestSize)
 }
 
-var (
-	kgoAcks   = map[AckLevel]kgo.Acks{AckAll: kgo.AllISRAcks(), AckLeader: kgo.LeaderAck(), AckNone: kgo.NoAck()}
-	kgoCodecs = map[Codec]kgo.CompressionCodec{
-		Uncompressed: kgo.NoCompression(), Gzip: kgo.GzipCompression(), Snappy: kgo.SnappyCompression(),
-		LZ4: kgo.Lz4Compression(), Zstd: kgo.ZstdCompression(),
+var kgoAcks = map[AckLevel]kgo.Acks{AckAll: kgo.AllISRAcks(), AckLeader: kgo.LeaderAck(), AckNone: kgo.NoAck()}
+
+// compression turns Kafka's levels into the nearest of the Go libraries'.
+func (c *config) compression() kgo.CompressionCodec {
+	switch level := max(c.level, 0); c.codec {
+	case Gzip:
+		return kgo.GzipCompression().WithLevel(min(cmp.Or(c.gzipLevel, level), 9))
+	case Snappy:
+		return kgo.SnappyCompression()
+	case LZ4:
+		if level = cmp.Or(c.lz4Level, level); level > 0 {
+			level = int(lz4.Level1) << (min(level, 9) - 1)
+		}
+		return kgo.Lz4Compression().WithLevel(level)
+	case Zstd:
+		if level = cmp.Or(c.zstdLevel, level); level != 0 {
+			level = int(zstd.EncoderLevelFromZstd(level))
+		}
+		return kgo.ZstdCompression().WithLevel(level)
 	}
-)
+	return kgo.NoCompression()
+}
 
 func (s *sender) newClient(batchLimit int) (*kgo.Client, error) {
 	cfg := s.cfg
 	options := []kgo.Opt{
-		kgo.AllowAutoTopicCreation(),
 		kgo.RequiredAcks(kgoAcks[cfg.acks]),
-		kgo.ProducerBatchCompression(kgoCodecs[cfg.codec]),
+		kgo.ProducerBatchCompression(cfg.compression()),
 		kgo.ProducerBatchMaxBytes(int32(batchLimit)),
 		kgo.BrokerMaxWriteBytes(int32(cfg.maxRequestSize)),
 		kgo.ProducerLinger(cfg.linger),
@@ -101,6 +125,9 @@ func (s *sender) newClient(batchLimit int) (*kgo.Client, error) {
 		kgo.ProduceRequestTimeout(cfg.requestTimeout),
 		kgo.RecordPartitioner(partitioner{sticky: cfg.sticky}),
 		kgo.WithHooks(s),
+	}
+	if cfg.autoCreate || !cfg.given["allow.auto.create.topics"] {
+		options = append(options, kgo.AllowAutoTopicCreation())
 	}
 	switch {
 	case cfg.transactionalID != "":
@@ -134,39 +161,69 @@ func (s *sender) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Co
 	}
 }
 
-// send either queues the record, and done is called later, or returns why not.
-func (s *sender) send(ctx context.Context, record *kgo.Record, done func(Receipt, error)) error {
-	size := batchOverhead + len(record.Key) + len(record.Value)
+// outgoing is a record from its send until its callback.
+type outgoing struct {
+	record *kgo.Record
+	done   func(Receipt, error)
+	size   int
+	wanted int32 // record.Partition before franz-go placed it
+	again  bool  // it has been stranded once
+}
+
+func payloadBytes(record *kgo.Record) int {
+	size := len(record.Key) + len(record.Value)
 	for _, header := range record.Headers {
 		size += headerOverhead + len(header.Key) + len(header.Value)
 	}
+	return size
+}
+
+// send either queues the record, and done is called later, or returns why not.
+func (s *sender) send(ctx context.Context, record *kgo.Record, done func(Receipt, error)) error {
+	size := batchOverhead + payloadBytes(record)
 	if err := s.checkSize(size); err != nil {
 		return err
 	}
 	if err := s.reserve(ctx, int64(size)); err != nil {
 		return err
 	}
-	if err := s.lockClientFor(ctx, size); err != nil {
+	needed := size
+	if len(s.cfg.hooks) > 0 {
+		record.Context, needed = context.WithoutCancel(ctx), size+hookHeaderRoom
+	}
+	if err := s.lockClientFor(ctx, needed); err != nil {
 		s.room.Release(int64(size))
 		return err
 	}
 	defer s.mu.RUnlock()
-
-	requestsBefore := s.requests.Load()
 	s.queued.Add(1)
-	s.client.Produce(s.deadlines.next(s.cfg.deliveryTimeout), record, func(record *kgo.Record, err error) {
-		defer s.queued.Done()
-		s.room.Release(int64(size))
-		receipt := Receipt{Topic: record.Topic, Partition: max(record.Partition, -1), Offset: record.Offset, Timestamp: record.Timestamp}
-		if err != nil || s.cfg.acks == AckNone {
-			receipt.Offset = -1
-		}
-		if err != nil {
-			err = s.explain(record, err, s.requests.Load()-requestsBefore)
-		}
-		done(receipt, err)
-	})
+	s.produce(outgoing{record: record, done: done, size: size, wanted: record.Partition})
 	return nil
+}
+
+// produce hands a record to the client. The caller holds mu.
+func (s *sender) produce(o outgoing) {
+	requestsBefore, deadline := s.requests.Load(), s.deadlines.next(s.cfg.deliveryTimeout)
+	s.client.Produce(deadline, o.record, func(_ *kgo.Record, err error) {
+		switch {
+		case err == nil:
+			s.finish(o, nil)
+		case errors.Is(err, kerr.UnknownTopicID) && !o.again && s.cfg.transactionalID == "":
+			s.strand(o)
+		default:
+			s.finish(o, s.explain(deadline, o.record, err, s.requests.Load()-requestsBefore))
+		}
+	})
+}
+
+func (s *sender) finish(o outgoing, err error) {
+	defer s.queued.Done()
+	s.room.Release(int64(o.size))
+	receipt := Receipt{Topic: o.record.Topic, Partition: max(o.record.Partition, -1), Offset: o.record.Offset, Timestamp: o.record.Timestamp}
+	if err != nil || s.cfg.acks == AckNone {
+		receipt.Offset = -1
+	}
+	o.done(receipt, err)
 }
 
 func (s *sender) checkSize(size int) error {
@@ -184,7 +241,7 @@ func (s *sender) checkSize(size int) error {
 }
 
 // explain decides whether a failed record may be in the log all the same.
-func (s *sender) explain(record *kgo.Record, err error, requestsSince int64) error {
+func (s *sender) explain(deadline context.Context, record *kgo.Record, err error, requestsSince int64) error {
 	op := "send to " + record.Topic
 	if errors.Is(err, kerr.MessageTooLarge) {
 		s.refused.Store(true)
@@ -195,7 +252,7 @@ func (s *sender) explain(record *kgo.Record, err error, requestsSince int64) err
 	}
 	if errors.Is(err, context.Canceled) {
 		// Without a cause of its own, it failed along with an earlier record that timed out.
-		err = cmp.Or(context.Cause(record.Context), context.DeadlineExceeded)
+		err = cmp.Or(context.Cause(deadline), context.DeadlineExceeded)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = explained{err, "not acknowledged within delivery.timeout.ms"}
@@ -238,6 +295,13 @@ func (s *sender) lockClientFor(ctx context.Context, size int) error {
 			s.mu.RUnlock()
 			return ErrClosed
 		}
+		if s.stranded.waiting.Load() { // the client that they go to must get them first
+			s.mu.RUnlock()
+			if _, err := s.awaitResend(ctx); err != nil {
+				return err
+			}
+			continue
+		}
 		if s.batchLimit == s.batchLimitFor(size) {
 			return nil
 		}
@@ -253,7 +317,7 @@ func (s *sender) batchLimitFor(size int) int {
 	if s.refused.Load() {
 		limit = s.baseBatchLimit()
 	}
-	if size <= limit {
+	if size <= limit || s.cfg.transactionalID != "" {
 		return limit
 	}
 	return min((size+batchLimitStep-1)/batchLimitStep*batchLimitStep, s.cfg.maxRequestSize)
@@ -272,15 +336,21 @@ func (s *sender) replaceClient(ctx context.Context, size int) error {
 		<-ctx.Done()
 		return context.Cause(ctx)
 	}
-	limit := s.batchLimitFor(size)
-	client, err := s.newClient(limit)
-	if err != nil {
+	if err := s.renewClient(s.batchLimitFor(size)); err != nil {
 		return err
 	}
-	s.client.Close()
-	s.client, s.batchLimit = client, limit
 	s.refused.Store(false)
 	return nil
+}
+
+// renewClient closes the old client first, since a hook such as kprom's serves one at a time. The caller holds mu.
+func (s *sender) renewClient(batchLimit int) error {
+	s.client.Close()
+	client, err := s.newClient(batchLimit)
+	if err == nil {
+		s.client, s.batchLimit = client, batchLimit
+	}
+	return err
 }
 
 func (s *sender) untilClosing(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -296,19 +366,29 @@ func (s *sender) current() *kgo.Client {
 }
 
 func (s *sender) flush(ctx context.Context) error {
-	if err := s.current().Flush(ctx); err != nil {
-		return wrapMaybeWritten("flush", err)
+	for {
+		client := s.current()
+		err, resent := client.Flush(ctx), false
+		if err == nil {
+			resent, err = s.awaitResend(ctx)
+		}
+		if err != nil {
+			return wrapMaybeWritten("flush", err)
+		}
+		if !resent && client == s.current() {
+			return nil
+		}
 	}
-	return nil
 }
 
 func (s *sender) close(ctx context.Context) error {
 	s.shut()
-	s.mu.Lock() // waits for the sends that got past the check
-	client := s.client
-	s.mu.Unlock()
+	defer context.AfterFunc(ctx, s.abandon)()
+	s.mu.Lock()
+	s.mu.Unlock() //nolint:staticcheck // it waits for the sends that got past the check
 	err := s.flush(ctx)
-	client.Close()
+	s.abandon()
+	s.current().Close()
 	s.queued.Wait()
 	s.deadlines.expire(ErrClosed)
 	return err

@@ -13,14 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	// maxFetchWait is Kafka's default fetch.max.wait.ms. A resumed partition waits this long at most.
-	maxFetchWait = 500 * time.Millisecond
-	// fetchSlack is the room in a response beyond fetch.max.bytes, since a larger first batch still comes whole.
-	fetchSlack = 128 << 20
-	// discoveryInterval is how often a consumer outside a group looks for new partitions.
-	discoveryInterval = 30 * time.Second
-)
+// fetchSlack is the room in a response beyond fetch.max.bytes, since a larger first batch still comes whole.
+const fetchSlack = 128 << 20
 
 // session is one franz-go client, with the positions reached through it. The
 // positions are kept here because franz-go's cover all that it has handed over,
@@ -28,24 +22,27 @@ const (
 type session struct {
 	r       *reader
 	client  *kgo.Client
+	topics  *topicWatch
 	ended   chan struct{}
 	tasks   sync.WaitGroup
 	refusal atomic.Pointer[error] // a refused login that no poll has reported yet
 
 	// Guarded by r.mu.
-	partitions map[TopicPartition]*partition
-	joined     bool // partitions is an assignment, even if empty
-	expired    bool
-	lastCommit chan struct{} // closed when the latest commit has finished
+	partitions     map[TopicPartition]*partition
+	joined         bool // partitions is an assignment, even if empty
+	expired        bool
+	rebalanceWaits bool          // for the pending records
+	lastCommit     chan struct{} // closed when the latest commit has finished
 
 	// Only the reading goroutine uses these. Rebalances wait while pending is not empty.
-	pending       []*kgo.Record
-	skipNext      bool
-	failures      []error
-	fetchPaused   map[TopicPartition]bool
-	nextCommit    time.Time
-	nextDiscovery time.Time
-	stalledSince  time.Time
+	pending      []*kgo.Record
+	skipNext     bool
+	failures     []error
+	fetchPaused  map[TopicPartition]bool
+	nextCommit   time.Time
+	discovered   bool
+	stalledSince time.Time
+	bequest      map[TopicPartition]kgo.EpochOffset // outside a group, where the next session goes on
 }
 
 type partition struct {
@@ -54,16 +51,26 @@ type partition struct {
 	started  bool            // franz-go has been told where to fetch
 	moved    bool            // position was sought, and franz-go does not know yet
 	unsaved  bool            // position comes from no commit or store
+
+	// While the reader's round is inHand, the program may not have dealt with the records from before on.
+	inHand int
+	before kgo.EpochOffset
 }
 
 func offsetOnly(offset int64) kgo.EpochOffset { return kgo.EpochOffset{Epoch: -1, Offset: offset} }
 
-func (r *reader) beginSession(ctx context.Context) (*session, error) {
+func (r *reader) beginSession(ctx context.Context, previous *session) (*session, error) {
 	cfg := r.cfg
 	s := &session{
 		r: r, ended: make(chan struct{}),
 		partitions: map[TopicPartition]*partition{}, nextCommit: time.Now().Add(cfg.autoCommitInterval),
 	}
+	var seen *topicWatch
+	var inherited map[TopicPartition]kgo.EpochOffset
+	if previous != nil {
+		seen, inherited = previous.topics, previous.bequest
+	}
+	s.topics = newTopicWatch(cfg, seen)
 	reset := map[ResetPolicy]kgo.Offset{
 		ResetEarliest: kgo.NewOffset().AtStart(), ResetLatest: kgo.NewOffset().AtEnd(), ResetNone: kgo.NoResetOffset(),
 	}
@@ -72,7 +79,8 @@ func (r *reader) beginSession(ctx context.Context) (*session, error) {
 		kgo.FetchMaxBytes(int32(cfg.fetchMaxBytes)),
 		kgo.FetchMaxPartitionBytes(int32(cfg.partitionMaxBytes)),
 		kgo.BrokerMaxReadBytes(int32(cfg.fetchMaxBytes + fetchSlack)),
-		kgo.FetchMaxWait(maxFetchWait),
+		kgo.FetchMinBytes(int32(cfg.fetchMinBytes)),
+		kgo.FetchMaxWait(cfg.fetchMaxWait),
 		kgo.WithHooks(s),
 		kgo.KeepControlRecords(), // so that positions pass transaction markers, and lag reaches 0
 	}
@@ -86,12 +94,13 @@ func (r *reader) beginSession(ctx context.Context) (*session, error) {
 	if s.client, err = cfg.newClient(options...); err != nil {
 		return nil, err
 	}
+	s.topics.client = s.client
 
 	// Either way a wrong address or password is reported now, and not waited out in silence.
 	if cfg.group == "" {
-		err = s.discover(ctx)
+		err = s.discover(ctx, inherited)
 	} else {
-		_, err = metadata(ctx, s.client, []string{})
+		_, err = s.topics.look(ctx)
 	}
 	if err != nil {
 		s.end()
@@ -114,6 +123,8 @@ func (s *session) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.C
 }
 
 func (s *session) end() {
+	s.client.AllowRebalance()
+	s.r.cfg.releaseInstance(s.client)
 	s.client.CloseAllowingRebalance()
 	s.tasks.Wait()
 	close(s.ended)
@@ -133,41 +144,44 @@ func (s *session) abandon() {
 }
 
 // discover takes up the partitions of a consumer that has no group.
-func (s *session) discover(ctx context.Context) error {
+func (s *session) discover(ctx context.Context, inherited map[TopicPartition]kgo.EpochOffset) error {
 	cfg := s.r.cfg
 	wanted := slices.Clone(cfg.partitions)
-	resp, err := metadata(ctx, s.client, append([]string{}, cfg.topics...))
+	topics, err := s.topics.look(ctx)
 	if err != nil {
 		return err
 	}
-	interval := discoveryInterval
-	for _, topic := range resp.Topics {
-		if err := kerr.ErrorForCode(topic.ErrorCode); kerr.IsRetriable(err) {
-			interval = pollTick // wait for it, as a group would
-		} else if err != nil {
+	for _, topic := range topics {
+		// A missing topic is waited for, as in a group.
+		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil && !kerr.IsRetriable(err) {
 			return wrap("consume "+deref(topic.Topic), err)
 		}
-		wanted = append(wanted, partitionsOf(topic)...)
+		if slices.Contains(cfg.topics, deref(topic.Topic)) {
+			wanted = append(wanted, partitionsOf(topic)...)
+		}
 	}
 
 	held, found := s.held(), map[TopicPartition]kgo.EpochOffset{}
 	for _, tp := range wanted {
-		if _, ok := held[tp]; !ok {
+		if at, ok := inherited[tp]; ok {
+			found[tp] = at
+		} else if _, ok := held[tp]; !ok {
 			found[tp] = offsetOnly(-1)
 		}
 	}
 	start := cfg.startPosition()
-	if first := s.nextDiscovery.IsZero(); !first && start != nil && *start == Latest() {
+	if s.discovered && start != nil && *start == Latest() {
 		start = new(Earliest()) // all of a partition made since is later than the start
 	}
 	offsets, err := s.startPartitions(ctx, found, start)
 	if err != nil {
+		s.topics.lookSoon()
 		return err
 	}
 	if len(offsets) > 0 {
 		s.client.AddConsumePartitions(offsets)
 	}
-	s.nextDiscovery = time.Now().Add(interval)
+	s.discovered = true
 	return nil
 }
 
@@ -186,20 +200,23 @@ func (c *config) startPosition() *Position {
 
 // startPartitions settles the first position of each partition, given its committed offset or -1.
 func (s *session) startPartitions(ctx context.Context, saved map[TopicPartition]kgo.EpochOffset, start *Position) (map[string]map[int32]kgo.Offset, error) {
+	if s.topics.isOutdated() { // the next session starts them
+		return map[string]map[int32]kgo.Offset{}, nil
+	}
 	r, all := s.r, sortedPartitions(saved)
 	r.mu.Lock()
 	store := r.guarantee.store
 	r.mu.Unlock()
 	var err error
 	if store != nil {
-		if saved, err = store.load(ctx, all); err != nil {
+		if saved, err = s.rows(store).load(ctx, all, s.topics); err != nil {
 			return nil, err
 		}
 	}
 	var starts, ends map[TopicPartition]int64
 	if start != nil {
 		unsaved := slices.DeleteFunc(slices.Clone(all), func(tp TopicPartition) bool { return saved[tp].Offset >= 0 })
-		if starts, err = r.cfg.resolve(ctx, s.client, *start, unsaved); err != nil {
+		if starts, err = s.firstOffsets(ctx, *start, unsaved); err != nil {
 			return nil, err
 		}
 	}
@@ -231,6 +248,27 @@ func (s *session) startPartitions(ctx context.Context, saved map[TopicPartition]
 	return nest(offsets), nil
 }
 
+// firstOffsets resolves start, except in a topic that was made again, all of which came after the start.
+func (s *session) firstOffsets(ctx context.Context, start Position, partitions []TopicPartition) (map[TopicPartition]int64, error) {
+	byStart := map[Position][]TopicPartition{}
+	for _, tp := range partitions {
+		at := start
+		if s.topics.wasRemade(tp) {
+			at = Earliest()
+		}
+		byStart[at] = append(byStart[at], tp)
+	}
+	offsets := map[TopicPartition]int64{}
+	for at, some := range byStart {
+		resolved, err := s.r.cfg.resolve(ctx, s.client, at, some)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(offsets, resolved)
+	}
+	return offsets, nil
+}
+
 // hold returns a partition's state, adding it if need be. The caller holds r.mu.
 func (s *session) hold(tp TopicPartition) *partition {
 	if s.partitions[tp] == nil {
@@ -248,13 +286,6 @@ func (s *session) held() map[TopicPartition]kgo.EpochOffset {
 		held[tp] = p.position
 	}
 	return held
-}
-
-// positions returns the positions that are known.
-func (s *session) positions() map[TopicPartition]kgo.EpochOffset {
-	positions := s.held()
-	maps.DeleteFunc(positions, func(_ TopicPartition, at kgo.EpochOffset) bool { return at.Offset < 0 })
-	return positions
 }
 
 func (s *session) seek(ctx context.Context, to Position, partitions []TopicPartition) error {
@@ -275,7 +306,7 @@ func (s *session) seek(ctx context.Context, to Position, partitions []TopicParti
 	defer s.r.mu.Unlock()
 	for tp, offset := range offsets {
 		if p := s.partitions[tp]; p != nil {
-			p.position, p.moved = offsetOnly(offset), true
+			p.position, p.moved, p.inHand = offsetOnly(offset), true, 0
 		}
 	}
 	s.r.wake()

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,16 +26,26 @@ func (c *config) parsers() map[string]parser {
 		"client.id":               text(&c.clientID),
 		"client.rack":             c.parseZone,
 		"request.timeout.ms":      millis(&c.requestTimeout, 100, 900_000),
-		"connections.max.idle.ms": millis(&c.maxIdle, 100, 900_000),
+		"connections.max.idle.ms": wait(&c.maxIdle, 100, 900_000, true),
 		"retries":                 number(&c.retries, 0, most),
 
-		"acks":                   c.parseAcks,
+		"retry.backoff.ms":                   wait(&c.retryBackoff, 1, 60_000, false),
+		"retry.backoff.max.ms":               wait(&c.maxRetryBackoff, 1, 60_000, false),
+		"metadata.max.age.ms":                wait(&c.metadataMaxAge, 100, 3_600_000, false),
+		"socket.connection.setup.timeout.ms": wait(&c.dialTimeout, 100, 900_000, true),
+		"allow.auto.create.topics":           boolean(&c.autoCreate),
+
+		"acks":                   synonyms(map[string]string{"-1": "all"}, oneOf(&c.acks, AckAll, AckLeader, AckNone)),
 		"compression.type":       oneOf(&c.codec, Uncompressed, Gzip, Snappy, LZ4, Zstd),
+		"compression.level":      number(&c.level, -1, 12),
+		"compression.gzip.level": number(&c.gzipLevel, -1, 9),
+		"compression.lz4.level":  number(&c.lz4Level, 1, 17),
+		"compression.zstd.level": number(&c.zstdLevel, -1<<17, 22),
 		"batch.size":             number(&c.batchSize, 0, 1<<30),
 		"linger.ms":              millis(&c.linger, 0, 60_000),
 		"buffer.memory":          number(&c.bufferMemory, 1024, math.MaxInt),
 		"max.request.size":       number(&c.maxRequestSize, 1024, 1<<30),
-		"delivery.timeout.ms":    millis(&c.deliveryTimeout, 1000, most),
+		"delivery.timeout.ms":    synonyms(map[string]string{"0": strconv.Itoa(most)}, millis(&c.deliveryTimeout, 1000, most)), // librdkafka's "never"
 		"enable.idempotence":     boolean(&c.idempotent),
 		"transactional.id":       text(&c.transactionalID),
 		"transaction.timeout.ms": millis(&c.transactionTimeout, 1, most),
@@ -44,22 +55,29 @@ func (c *config) parsers() map[string]parser {
 		"heartbeat.interval.ms":     millis(&c.heartbeatInterval, 1, most),
 		"max.poll.interval.ms":      millis(&c.maxPollInterval, 100, most),
 		"max.poll.records":          number(&c.maxPollRecords, 1, most),
-		"auto.offset.reset":         oneOf(&c.reset, ResetEarliest, ResetLatest, ResetNone),
+		"auto.offset.reset":         c.parseReset,
 		"enable.auto.commit":        boolean(&c.autoCommit),
 		"auto.commit.interval.ms":   millis(&c.autoCommitInterval, 0, most),
+		"fetch.min.bytes":           number(&c.fetchMinBytes, 0, most),
+		"fetch.max.wait.ms":         wait(&c.fetchMaxWait, 10, 900_000, false),
 		"fetch.max.bytes":           number(&c.fetchMaxBytes, 1, 512<<20),
 		"max.partition.fetch.bytes": number(&c.partitionMaxBytes, 1, 512<<20),
 		"isolation.level":           oneOf(&c.isolation, ReadUncommitted, ReadCommitted),
 	}
+	maps.Copy(table, c.joining.parsers())
 	maps.Copy(table, c.security.parsers())
+	maps.Copy(table, refused)
 	return table
 }
 
 func (c *config) set(name, value string) error {
-	table := c.parsers()
-	parse, known := table[name]
+	table, canonical := c.parsers(), cmp.Or(aliases[name], name)
+	parse, known := table[canonical]
 	if !known {
-		return unknownSetting(name, slices.Sorted(maps.Keys(table)))
+		if slices.Contains(passedOver, name) {
+			return nil
+		}
+		return unknownSetting(name, slices.Concat(slices.Sorted(maps.Keys(table)), slices.Sorted(maps.Keys(aliases)), passedOver))
 	}
 	// Kafka trims every value but passwords.
 	if !strings.HasSuffix(name, ".password") {
@@ -68,23 +86,23 @@ func (c *config) set(name, value string) error {
 	if err := parse(value); err != nil {
 		return fmt.Errorf("%s %w", name, err)
 	}
-	c.given[name] = true
+	c.given[canonical] = true
 	return nil
 }
 
 var settingShape = regexp.MustCompile(`^[a-z]+(\.[a-z]+)+$`)
 
 func unknownSetting(name string, known []string) error {
-	if strings.HasSuffix(name, "serializer") && settingShape.MatchString(name) {
-		return fmt.Errorf("%s names a Java class: remove it, as serializers are chosen in code", name)
-	}
 	folded := strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name[:min(len(name), 100)]))
 	nearest := slices.MinFunc(known, func(a, b string) int { return editDistance(folded, a) - editDistance(folded, b) })
+	distance, shaped := editDistance(folded, nearest), settingShape.MatchString(name)
 	switch {
 	case name == "zone":
 		return errors.New(`unknown setting "zone": did you mean "client.rack"?`)
-	case editDistance(folded, nearest) <= 2 || settingShape.MatchString(name):
+	case distance <= 2 || shaped && distance <= len(nearest)/4:
 		return fmt.Errorf("unknown setting %q: did you mean %q?", name, nearest)
+	case shaped:
+		return fmt.Errorf("unknown setting %q: it is not one of Kafka's clients', so keep it in another file", name)
 	}
 	// A stray line of a file may be a password or part of a key.
 	return errors.New("unknown setting, not shown in case it is a secret: write name=value, and end a line that continues with a backslash")
@@ -134,11 +152,12 @@ func (c *config) parseZone(value string) error {
 	return nil
 }
 
-func (c *config) parseAcks(value string) error {
-	if value == "-1" {
-		value = string(AckAll)
+func (c *config) parseReset(value string) error {
+	if strings.HasPrefix(value, "by_duration") {
+		return errors.New("cannot go by a duration: use earliest, and the option StartAt with AtTime")
 	}
-	return oneOf(&c.acks, AckAll, AckLeader, AckNone)(value)
+	librdkafka := map[string]string{"smallest": "earliest", "beginning": "earliest", "largest": "latest", "end": "latest", "error": "none"}
+	return synonyms(librdkafka, oneOf(&c.reset, ResetEarliest, ResetLatest, ResetNone))(value)
 }
 
 func text(field *string) parser {
@@ -163,6 +182,26 @@ func millis(field *time.Duration, least, most int) parser {
 		*field = time.Duration(n) * time.Millisecond
 		return err
 	}
+}
+
+// wait is millis for a time that changes nothing but speed, and is brought within bounds rather than refused.
+// A negative value means "never", and so does zero if zeroIsNever.
+func wait(field *time.Duration, least, most int, zeroIsNever bool) parser {
+	return func(value string) error {
+		var n int
+		if number(&n, -1, math.MaxInt)(value) != nil {
+			return errors.New("must be a whole number of milliseconds")
+		}
+		if n < 0 || n == 0 && zeroIsNever {
+			n = most
+		}
+		*field = time.Duration(min(max(n, least), most)) * time.Millisecond
+		return nil
+	}
+}
+
+func synonyms(meanings map[string]string, parse parser) parser {
+	return func(value string) error { return parse(cmp.Or(meanings[value], value)) }
 }
 
 func boolean(field *bool) parser {

@@ -4,40 +4,70 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Tx sends records within one transaction. It is safe for many goroutines, and
 // valid until the function that was given it returns.
 type Tx[K, V any] struct {
-	producer *Producer[K, V]
-	gate     sync.RWMutex // keeps a late send out of the next transaction
-	ended    bool
+	encoder encoder[K, V]
+	core    *transaction
+}
 
-	mu     sync.Mutex
-	wrote  bool
-	failed error
+// WithTypes returns the same transaction, for sending keys and values of other types.
+func WithTypes[K, V, OldK, OldV any](tx *Tx[OldK, OldV], keys Serializer[K], values Serializer[V]) *Tx[K, V] {
+	return &Tx[K, V]{newEncoder(keys, values), tx.core}
 }
 
 // Send queues a message. There is no need to wait or check: the commit waits for
 // every send, and if any fails the transaction aborts and reports it. The error
 // only tells early that this is going to happen.
 func (tx *Tx[K, V]) Send(ctx context.Context, message Message[K, V]) error {
+	record, err := tx.encoder.encode(&message)
+	return tx.core.send(ctx, message.Topic, record, err)
+}
+
+// transaction is the untyped half of a Tx.
+type transaction struct {
+	sender *sender
+	gate   sync.RWMutex // keeps a late send out of the next transaction
+	ended  bool
+
+	// The broker's clock starts at the first send.
+	first   sync.Once
+	began   time.Time
+	onFirst func()
+
+	mu     sync.Mutex
+	wrote  bool
+	failed error
+	remade map[string]bool // topics that franz-go knows by an old id
+}
+
+func (tx *transaction) send(ctx context.Context, topic string, record *kgo.Record, unencoded error) error {
 	tx.gate.RLock()
 	defer tx.gate.RUnlock()
 	if tx.ended {
-		return failure("send to "+message.Topic, ErrClosed, "the transaction has ended")
+		return failure("send to "+topic, ErrClosed, "the transaction has ended")
 	}
-	tx.producer.enqueue(ctx, &message, tx.note)
+	tx.first.Do(func() {
+		if tx.began = time.Now(); tx.onFirst != nil {
+			tx.onFirst()
+		}
+	})
+	tx.sender.enqueue(ctx, topic, record, unencoded, tx.note)
 	_, err := tx.outcome()
 	return err
 }
 
-func (tx *Tx[K, V]) note(_ Receipt, err error) {
+func (tx *transaction) note(receipt Receipt, err error) {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	tx.wrote = true
@@ -45,18 +75,56 @@ func (tx *Tx[K, V]) note(_ Receipt, err error) {
 		// The abort removes any doubt about the write.
 		tx.failed = &opError{op: "transaction aborted", kind: kindOf(err), cause: withoutDoubt(err)}
 	}
+	if errors.Is(err, kerr.UnknownTopicID) {
+		tx.remade[receipt.Topic] = true
+	}
 }
 
-func (tx *Tx[K, V]) outcome() (wrote bool, err error) {
+func (tx *transaction) outcome() (wrote bool, err error) {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	return tx.wrote, tx.failed
 }
 
-func (tx *Tx[K, V]) end() {
+func (tx *transaction) end() {
 	tx.gate.Lock()
 	defer tx.gate.Unlock()
 	tx.ended = true
+}
+
+// forgetRemade lets the next transaction write to topics that were made again.
+func (tx *transaction) forgetRemade() {
+	tx.mu.Lock()
+	topics := slices.Collect(maps.Keys(tx.remade))
+	tx.mu.Unlock()
+	tx.sender.current().PurgeTopicsFromProducing(topics...)
+}
+
+// errOverdue ends a transaction that was aborted just before the broker would have timed it out.
+var errOverdue = errors.New("the transaction ran out of time")
+
+// guard aborts tx when nine tenths of its time are gone, since the broker's own abort would fence the producer.
+// It returns a function that ends tx and the watch, and reports whether that was too late.
+func (p *Producer[K, V]) guard(ctx context.Context, tx *transaction, overdue func()) func() bool {
+	var timer *time.Timer
+	aborted := make(chan struct{})
+	if overdue != nil {
+		tx.onFirst = func() {
+			timer = time.AfterFunc(p.sender.cfg.transactionTimeout/10*9, func() {
+				defer close(aborted)
+				overdue()
+				tx.end()
+				_ = p.abort(ctx) // transact aborts again, and reports that
+			})
+		}
+	}
+	return sync.OnceValue(func() bool {
+		if tx.end(); timer == nil || timer.Stop() {
+			return false
+		}
+		<-aborted
+		return true
+	})
 }
 
 func withoutDoubt(err error) error {
@@ -73,11 +141,12 @@ func withoutDoubt(err error) error {
 // An error means that nothing was committed, unless it matches [ErrMaybeWritten].
 // After [ErrFenced], close the producer.
 func (p *Producer[K, V]) Transact(ctx context.Context, fn func(*Tx[K, V]) error) error {
-	return p.transact(ctx, fn, nil)
+	return p.transact(ctx, nil, fn, nil)
 }
 
 // transact calls beforeCommit, if any, once all of fn's sends have been acknowledged.
-func (p *Producer[K, V]) transact(ctx context.Context, fn func(*Tx[K, V]) error, beforeCommit func(wrote bool) error) (err error) {
+// With overdue, it calls that and returns errOverdue rather than let the broker time fn out.
+func (p *Producer[K, V]) transact(ctx context.Context, overdue func(), fn func(*Tx[K, V]) error, beforeCommit func(wrote bool) error) (err error) {
 	if err := p.checkTransactional(); err != nil {
 		return err
 	}
@@ -91,26 +160,32 @@ func (p *Producer[K, V]) transact(ctx context.Context, fn func(*Tx[K, V]) error,
 		return err
 	}
 
-	client, tx := p.sender.current(), &Tx[K, V]{producer: p}
+	client, tx := p.sender.current(), &transaction{sender: p.sender, remade: map[string]bool{}}
+	endedLate := p.guard(ctx, tx, overdue)
 	var returned, committed bool // fn returned nil; the commit succeeded
 	defer func() {
 		if committed {
 			return
 		}
-		tx.end()
+		endedLate()
 		// franz-go would take the id back on the next transaction, and so fence the rightful owner.
 		if _, sendErr := tx.outcome(); kindOf(sendErr) == ErrFenced || returned && kindOf(err) == ErrFenced {
 			p.fenced = withoutDoubt(cmp.Or(sendErr, err))
 		} else if abortErr := p.abort(ctx); abortErr != nil {
 			err = errors.Join(err, abortErr)
 		}
+		tx.forgetRemade()
+		if limit := p.sender.cfg.transactionTimeout; errors.Is(err, ErrFenced) && !tx.began.IsZero() && time.Since(tx.began) > limit {
+			err = fmt.Errorf("%w; it outlasted transaction.timeout.ms (%v)", err, limit)
+		}
 	}()
 
-	if err := fn(tx); err != nil {
+	if err := fn(&Tx[K, V]{p.encoder, tx}); endedLate() {
+		return errOverdue
+	} else if err != nil {
 		return err
 	}
 	returned = true
-	tx.end()
 	if err := client.Flush(ctx); err != nil {
 		return wrap("transaction aborted", err)
 	}
@@ -184,57 +259,4 @@ func (p *Producer[K, V]) abort(ctx context.Context) error {
 // detach returns a context for cleaning up after ctx may have ended.
 func (c *config) detach(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), c.requestTimeout)
-}
-
-// membership is what lets the broker refuse the offsets of a member that has lost its partitions.
-type membership struct {
-	group, member string
-	generation    int32
-}
-
-// sendOffsets makes a group's offsets part of the open transaction.
-func (s *sender) sendOffsets(ctx context.Context, from membership, offsets map[TopicPartition]kgo.EpochOffset) error {
-	const op = "add offsets to the transaction"
-	client := s.current()
-	id, epoch, err := client.ProducerID(ctx)
-	if err != nil {
-		return wrap(op, err)
-	}
-	add := kmsg.NewPtrAddOffsetsToTxnRequest()
-	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = s.cfg.transactionalID, id, epoch, from.group
-	commit := kmsg.NewPtrTxnOffsetCommitRequest()
-	commit.TransactionalID, commit.ProducerID, commit.ProducerEpoch = s.cfg.transactionalID, id, epoch
-	commit.Group, commit.MemberID, commit.Generation = from.group, from.member, from.generation
-	for name, partitions := range nest(offsets) {
-		topic := kmsg.NewTxnOffsetCommitRequestTopic()
-		topic.Topic = name
-		for number, at := range partitions {
-			partition := kmsg.NewTxnOffsetCommitRequestTopicPartition()
-			partition.Partition, partition.Offset, partition.LeaderEpoch = number, at.Offset, at.Epoch
-			topic.Partitions = append(topic.Partitions, partition)
-		}
-		commit.Topics = append(commit.Topics, topic)
-	}
-
-	return s.cfg.retry(ctx, func() error {
-		added, err := add.RequestWith(ctx, client)
-		if err != nil {
-			return wrap(op, err)
-		}
-		if added.ErrorCode != 0 {
-			return wrap(op, kerr.ErrorForCode(added.ErrorCode))
-		}
-		committed, err := commit.RequestWith(ctx, client)
-		if err != nil {
-			return wrap(op, err)
-		}
-		for _, topic := range committed.Topics {
-			for _, partition := range topic.Partitions {
-				if partition.ErrorCode != 0 {
-					return wrap(op, kerr.ErrorForCode(partition.ErrorCode))
-				}
-			}
-		}
-		return nil
-	})
 }

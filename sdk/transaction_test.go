@@ -97,6 +97,7 @@ func TestTransactionTimeout(t *testing.T) {
 	p := f.producer(sdk.TransactionalID(f.topic), sdk.TransactionTimeout(2*time.Second))
 	err := f.transact(p, "slow", func() error { rig.Same(t, nil, f.settled(f.topic)); return nil })
 	rig.Same(t, true, errors.Is(err, sdk.ErrFenced))
+	rig.Same(t, true, strings.Contains(err.Error(), "transaction.timeout.ms (2s)"))
 }
 
 func TestUntilEndStopsBeforeAnOpenTransaction(t *testing.T) {

@@ -51,8 +51,8 @@ func (t *target) options(defaults ...sdk.Option) []sdk.Option {
 	if t.brokers != "" {
 		options = append(options, sdk.Brokers(t.brokers))
 	}
-	// A file shared with an application must not make a command join its group or fence its producer.
-	return append(options, sdk.Group(""), sdk.AutoCommit(false), sdk.TransactionalID(""))
+	// A file shared with an application must not make a command join its group, or fence its producer or its static member.
+	return append(options, sdk.Group(""), sdk.InstanceID(""), sdk.AutoCommit(false), sdk.TransactionalID(""))
 }
 
 // call is one run of a command that has reached its cluster.

@@ -93,7 +93,10 @@ func consume(c call, t *target, flags consumeFlags) (err error) {
 		}
 		printed += n
 	}
-	return nil
+	if flags.group == "" {
+		return nil
+	}
+	return consumer.Commit(context.WithoutCancel(c.ctx)) // Close would leave out the last poll
 }
 
 // giveBack keeps records that were polled and not printed out of the group's commit.

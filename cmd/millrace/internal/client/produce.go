@@ -169,9 +169,7 @@ func (r *produceRun) parse(line []byte) (message rawMessage, err error) {
 		if !found {
 			return message, fmt.Errorf("it has no key separator %q", separator)
 		}
-		if message.Value = value; len(key) > 0 {
-			message.Key = key
-		}
+		message.Key, message.Value = key, value
 	default:
 		message.Value = bytes.Clone(line)
 	}

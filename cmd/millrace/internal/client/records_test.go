@@ -136,12 +136,23 @@ func TestAGroupCommitsOnlyWhatWasPrinted(t *testing.T) {
 	s := newShell(t)
 	s.ok("topic create $T --partitions 1")
 	// The application's own settings must not make the commands act in its name.
-	shared := " --client-config " + s.file("group.id="+s.name+"\nenable.auto.commit=true\ntransactional.id=app")
+	shared := " --client-config " + s.file("group.id="+s.name+"\nenable.auto.commit=true\ntransactional.id=app\ngroup.instance.id=app\n"+
+		"client.dns.lookup=use_all_dns_ips\nretry.backoff.ms=200\nfetch.min.bytes=1\nmax.in.flight.requests.per.connection=5\nkey.serializer=a.B")
 	s.typing("a\nb\n").ok("produce $T" + shared)
 	s.prints("consume $T --until-end"+shared, "a", "b")
 
 	failing := s
 	failing.out = fullDisk{}
 	failing.fails(1, "consume $T --group $T", "disk full")
-	s.prints("consume $T --group $T --until-end", "a", "b")
+	// As a static member it would keep the partition from the next one.
+	s.prints("consume $T --group $T --max 1"+shared, "a")
+	s.prints("consume $T --group $T --max 1", "b")
+	rig.Same(t, "", s.ok("consume $T --group $T --until-end"))
+}
+
+func TestAnEmptyKeyIsAKey(t *testing.T) {
+	s := newShell(t)
+	s.ok("topic create $T --partitions 1")
+	s.typing(":value").ok("produce $T --key-separator :")
+	contains(t, s.ok("consume $T --until-end --format json"), `"key":"",`)
 }
