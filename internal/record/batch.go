@@ -124,7 +124,7 @@ func (b Batch) LogAppendTime() bool { return b.attributes()&logAppendTimeFlag !=
 // Transactional reports whether the batch belongs to a transaction.
 func (b Batch) Transactional() bool { return b.attributes()&transactionalFlag != 0 }
 
-// Control reports whether the batch holds a transaction marker in place of data.
+// Control reports whether the batch holds a transaction marker instead of data.
 func (b Batch) Control() bool { return b.attributes()&controlFlag != 0 }
 
 // DeleteHorizon returns the time after which key compaction may drop the batch's tombstones or marker.

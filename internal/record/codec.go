@@ -11,6 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -42,6 +43,10 @@ const (
 	// cannot claim gigabytes. It lies above the largest request that Kafka takes by default (100 MiB).
 	MaxUncompressedBytes = 128 << 20
 
+	// maxStoredBytes is what a stored batch may inflate to. Key compaction counts timestamps from another
+	// base, which can make each record 9 bytes longer, and in a batch of this size they take at least 10.
+	maxStoredBytes = 2 * MaxUncompressedBytes
+
 	// ordinaryBytes is how far a batch may inflate beside others. Past it, batches take turns with one buffer.
 	ordinaryBytes = 8 << 20
 	// slackBytes is room for a decoder to overshoot its limit by a block, and not have its buffer copied.
@@ -61,7 +66,8 @@ var errInflatesTooFar = fmt.Errorf("%w: its records inflate to over %d MiB; send
 
 type buffer struct {
 	bytes []byte
-	huge  bool
+	// hugeLimit is set in a buffer that holds hugeTurn.
+	hugeLimit int
 }
 
 var (
@@ -77,18 +83,15 @@ func awaitHugeBuffer() *buffer {
 	hugeTurn <- struct{}{}
 	b := hugeBuffer.Value()
 	if b == nil {
-		b = &buffer{bytes: make([]byte, 0, MaxUncompressedBytes+slackBytes), huge: true}
+		b = newHugeBuffer(MaxUncompressedBytes)
 		hugeBuffer = weak.Make(b)
 	}
 	return b
 }
 
-func (b *buffer) limit() int {
-	if b.huge {
-		return MaxUncompressedBytes
-	}
-	return ordinaryBytes
-}
+func newHugeBuffer(limit int) *buffer { return &buffer{make([]byte, 0, limit+slackBytes), limit} }
+
+func (b *buffer) limit() int { return max(b.hugeLimit, ordinaryBytes) }
 
 func newBuffer() *buffer { return buffers.Get().(*buffer) }
 
@@ -96,7 +99,7 @@ func (b *buffer) release() {
 	if b == nil {
 		return
 	}
-	if b.bytes = b.bytes[:0]; b.huge {
+	if b.bytes = b.bytes[:0]; b.hugeLimit > 0 {
 		<-hugeTurn
 	} else if cap(b.bytes) <= maxPooledBytes {
 		buffers.Put(b)
@@ -135,7 +138,7 @@ var (
 	// The zstd constructors fail only on a bad option, and these are constant.
 	zstdDecoders = sync.OnceValue(func() map[int]*zstd.Decoder {
 		byLimit := map[int]*zstd.Decoder{}
-		for _, limit := range []int{ordinaryBytes, MaxUncompressedBytes} {
+		for _, limit := range []int{ordinaryBytes, MaxUncompressedBytes, maxStoredBytes} {
 			byLimit[limit], _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(uint64(limit)))
 		}
 		return byLimit
@@ -152,17 +155,34 @@ var (
 	}()
 )
 
+// origin says how strictly compressed records are read.
+type origin int
+
+const (
+	// produced records are stored as they are, so every consumer must be able to inflate them.
+	produced origin = iota
+	// converted records are compressed afresh.
+	converted
+	// stored records have been acknowledged, perhaps by an earlier release.
+	stored
+)
+
 // decompress returns src's plain bytes, and the buffer to release once they are no longer needed.
-func decompress(codec Codec, src []byte) ([]byte, *buffer, error) {
+func decompress(codec Codec, src []byte, from origin) ([]byte, *buffer, error) {
 	if codec == None {
 		return src, nil, nil
 	}
 	buf := newBuffer()
-	err := buf.inflate(codec, src)
+	err := buf.inflate(codec, src, from == produced)
 	if errors.Is(err, ErrTooLarge) {
 		buf.release()
 		buf = awaitHugeBuffer()
-		err = buf.inflate(codec, src)
+		err = buf.inflate(codec, src, from == produced)
+	}
+	if errors.Is(err, ErrTooLarge) && from == stored {
+		buf.bytes = buf.bytes[:0]
+		buf = newHugeBuffer(maxStoredBytes) // which takes over the turn
+		err = buf.inflate(codec, src, false)
 	}
 	if err != nil {
 		buf.release()
@@ -175,18 +195,26 @@ func decompress(codec Codec, src []byte) ([]byte, *buffer, error) {
 	return buf.bytes, buf, nil
 }
 
-func (b *buffer) inflate(codec Codec, src []byte) error {
+func (b *buffer) inflate(codec Codec, src []byte, strict bool) error {
 	switch codec {
 	case Gzip:
 		r := gzipReaders.Get().(*gzip.Reader)
 		defer gzipReaders.Put(r)
-		if err := r.Reset(bytes.NewReader(src)); err != nil {
+		rest := bytes.NewReader(src)
+		if err := r.Reset(rest); err != nil {
 			return err
 		}
-		return b.fill(r)
+		r.Multistream(!strict)
+		if err := b.fill(r); err != nil || rest.Len() == 0 {
+			return err
+		}
+		return errGzipMembers
 	case Snappy:
-		return b.inflateSnappy(src)
+		return b.inflateSnappy(src, strict)
 	case LZ4:
+		if err := checkLZ4Frame(src); strict && err != nil {
+			return err
+		}
 		r := lz4Readers.Get().(*lz4.Reader)
 		defer lz4Readers.Put(r)
 		r.Reset(bytes.NewReader(src))
@@ -215,16 +243,19 @@ func isOneZstdBlock(src []byte) bool {
 }
 
 // inflateSnappy reads Java's framing, or the bare block that librdkafka sends.
-func (b *buffer) inflateSnappy(src []byte) error {
+func (b *buffer) inflateSnappy(src []byte, strict bool) error {
 	if len(src) < len(xerialHeader) || !bytes.Equal(src[:8], xerialHeader[:8]) {
-		return b.inflateSnappyBlock(src)
+		return b.inflateSnappyBlock(src, strict)
+	}
+	if strict && int32(be.Uint32(src[8:])) < 1 {
+		return errXerialFormat
 	}
 	for src = src[len(xerialHeader):]; len(src) > 0; {
 		if len(src) < 4 || int64(be.Uint32(src)) > int64(len(src)-4) {
 			return io.ErrUnexpectedEOF
 		}
 		end := 4 + int(be.Uint32(src))
-		if err := b.inflateSnappyBlock(src[4:end]); err != nil {
+		if err := b.inflateSnappyBlock(src[4:end], strict); err != nil {
 			return err
 		}
 		src = src[end:]
@@ -232,7 +263,7 @@ func (b *buffer) inflateSnappy(src []byte) error {
 	return nil
 }
 
-func (b *buffer) inflateSnappyBlock(block []byte) error {
+func (b *buffer) inflateSnappyBlock(block []byte, strict bool) error {
 	size, err := s2.DecodedLen(block)
 	if err != nil {
 		return err
@@ -242,7 +273,11 @@ func (b *buffer) inflateSnappyBlock(block []byte) error {
 		return errInflatesTooFar
 	}
 	b.bytes = slices.Grow(b.bytes, size)[:start+size]
-	_, err = s2.Decode(b.bytes[start:], block)
+	decode := s2.Decode
+	if strict {
+		decode = snappy.DecodeStrict // which refuses S2's extensions
+	}
+	_, err = decode(b.bytes[start:], block)
 	return err
 }
 

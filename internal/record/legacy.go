@@ -108,7 +108,7 @@ func (b *builder) addWrapped(wrapper message, limit int) error {
 	if wrapper.codec == LZ4 && wrapper.magic == 0 {
 		wrapper.Value = mendLZ4Header(wrapper.Value)
 	}
-	set, buf, err := decompress(wrapper.codec, wrapper.Value)
+	set, buf, err := decompress(wrapper.codec, wrapper.Value, converted)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ const (
 var codecSlots = make(chan struct{}, runtime.GOMAXPROCS(0)+1)
 
 // Prepare checks one partition's bytes from a Produce request, and returns the batch to store. That
-// is records itself, perhaps with its header patched in place, unless it has to be converted or recompressed.
+// is records itself, perhaps with its header patched, unless it has to be converted or recompressed.
 func Prepare(records []byte, rules Rules) (Batch, error) {
 	if _, err := framedSize(records); err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func Prepare(records []byte, rules Rules) (Batch, error) {
 		codecSlots <- struct{}{}
 		defer func() { <-codecSlots }()
 	}
-	plain, buf, err := decompress(b.Codec(), b[HeaderSize:])
+	plain, buf, err := decompress(b.Codec(), b[HeaderSize:], produced)
 	if err != nil {
 		return nil, err
 	}

@@ -169,17 +169,17 @@ func TestPrepareRefusals(t *testing.T) {
 }
 
 func TestInflationIsBounded(t *testing.T) {
-	member, err := compress(nil, Gzip, Levels{}, make([]byte, 1<<20))
+	member, err := compress(nil, Gzip, Levels{}, make([]byte, MaxUncompressedBytes+1))
 	if err != nil {
 		t.Fatal(err)
 	}
 	bombs := map[Codec][]byte{
-		Gzip:   bytes.Repeat(member, MaxUncompressedBytes>>20+1),
+		Gzip:   member,
 		Snappy: {0x80, 0x80, 0x80, 0x80, 0x04},                               // a block that claims 1 GiB
 		Zstd:   {0x28, 0xb5, 0x2f, 0xfd, 0x80, 0x00, 0, 0, 0, 0x40, 1, 0, 0}, // a frame that does
 	}
 	for codec, bomb := range bombs {
-		if _, _, err := decompress(codec, bomb); !errors.Is(err, ErrTooLarge) {
+		if _, _, err := decompress(codec, bomb, produced); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%s: got %v", codec, err)
 		}
 	}

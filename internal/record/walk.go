@@ -40,7 +40,7 @@ func (b Batch) Walk(visit func(Record) bool) error {
 	if b.Count() == 0 {
 		return nil
 	}
-	plain, buf, err := decompress(b.Codec(), b[HeaderSize:])
+	plain, buf, err := decompress(b.Codec(), b[HeaderSize:], stored)
 	if err != nil {
 		return err
 	}

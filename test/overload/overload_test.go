@@ -131,10 +131,13 @@ func TestBatchesThatInflateToGigabytes(t *testing.T) {
 	rig.Must(t, err)
 	var zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)
-	_, err = zipper.Write(zeros)
-	rig.Must(t, errors.Join(err, zipper.Close()))
+	for range 230 {
+		_, err = zipper.Write(zeros)
+		rig.Must(t, err)
+	}
+	rig.Must(t, zipper.Close())
 	// 8 GiB, and 0.9 GiB, which is as far as gzip gets within max.message.bytes.
-	bombs := [][]byte{bomb(record.Zstd, encoder.EncodeAll(zeros, nil), 2048), bomb(record.Gzip, zipped.Bytes(), 230)}
+	bombs := [][]byte{bomb(record.Zstd, encoder.EncodeAll(zeros, nil), 2048), bomb(record.Gzip, zipped.Bytes(), 1)}
 
 	var conns []net.Conn
 	for i := range connections {
