@@ -1,6 +1,25 @@
 package agent
 
-import "github.com/millrace/millrace/compaction"
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace/millrace/compaction"
+)
+
+// maxStuckSeries bounds the partitions that one agent names.
+const maxStuckSeries = 100
+
+var stuckPartition = prometheus.NewDesc("millrace_stuck_partition_info",
+	"Always 1; the labels name up to 100 of this agent's partitions whose last seal or rewrite failed.", []string{"topic", "partition", "step"}, nil)
+
+func (a *Agent) collectStuck(out chan<- prometheus.Metric) {
+	stuck := a.upkeep.Stuck()
+	for _, s := range stuck[:min(len(stuck), maxStuckSeries)] {
+		out <- prometheus.MustNewConstMetric(stuckPartition, prometheus.GaugeValue, 1, s.Topic, strconv.Itoa(int(s.Partition)), s.Step)
+	}
+}
 
 // registerUpkeepMetrics adds the figures of compaction, garbage collection and the backup.
 func (a *Agent) registerUpkeepMetrics() {
@@ -20,6 +39,9 @@ func (a *Agent) registerUpkeepMetrics() {
 	add(gauge, "millrace_seal_backlog_partitions", "Partitions of this agent that wait to be sealed.", func(s stats) int64 { return s.SealBacklog })
 	add(gauge, "millrace_key_compaction_backlog_partitions", "Partitions of this agent that wait for key compaction.", func(s stats) int64 { return s.KeyCompactionBacklog })
 	add(gauge, "millrace_garbage_objects", "Objects in the whole cluster that wait to be deleted.", func(s stats) int64 { return s.GarbageObjects })
+	add(gauge, "millrace_damaged_objects", "Objects that upkeep cannot read, and goes around.", func(s stats) int64 { return s.DamagedObjects })
+	gauge("millrace_stuck_partitions", "Partitions of this agent whose last seal or rewrite failed.", func() float64 { return float64(len(a.upkeep.Stuck())) })
+	a.metrics.Registry.MustRegister(prometheus.CollectorFunc(a.collectStuck))
 	gauge("millrace_backup_age_seconds", "Time since the bucket's backup was last complete; zero on agents that do not make it.",
 		func() float64 { return a.upkeep.Stats().BackupAge.Seconds() })
 }

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -79,8 +80,8 @@ func TestAgentKilledAtEveryWrite(t *testing.T) {
 	}
 }
 
-// simulation lets agents that all believe they hold every lease fail and stall at random writes. While
-// one is stalled the others go on, so it wakes with a stale plan, and perhaps without its session.
+// simulation lets agents fail and stall at random writes. While one is stalled the others go on, so it wakes
+// with a stale plan, and perhaps without its session. Either they are dealt slots, or all believe they hold every one.
 type simulation struct {
 	*sim.Cluster
 	random     *rand.Rand
@@ -89,6 +90,8 @@ type simulation struct {
 	idle       []*sim.Agent
 	lastSent   []sim.Sent
 	acts       int
+	dealt      bool
+	hired      []*sim.Agent
 }
 
 func (s *simulation) hire() {
@@ -113,6 +116,10 @@ func (s *simulation) hire() {
 		return objectstore.Fault{}
 	}
 	s.idle = append(s.idle, a)
+	s.hired = append(slices.DeleteFunc(s.hired, func(a *sim.Agent) bool { return s.State.Sessions[a.Writer] == nil }), a)
+	if s.dealt {
+		sim.Deal(s.hired...)
+	}
 }
 
 // maxActs ends a simulation, in which stalls nest.
@@ -144,7 +151,7 @@ func (s *simulation) act() {
 		s.idle = s.idle[1:]
 		for range 2 {
 			err := a.Steps()[s.random.IntN(len(a.Steps()))](s.T.Context())
-			if extent.Unreadable(err) && !errors.Is(err, objectstore.ErrNotFound) || a.Halted != nil || a.Stats().Failures > 0 {
+			if extent.Unreadable(err) && !errors.Is(err, objectstore.ErrNotFound) || a.Halted != nil || a.Stats().DamagedObjects > 0 {
 				s.T.Fatalf("error %v, halted by %v, %+v", err, a.Halted, a.Stats())
 			}
 		}
@@ -181,7 +188,10 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			s := &simulation{Cluster: sim.NewCluster(t), random: rand.New(rand.NewPCG(seed, 0))}
+			s := &simulation{Cluster: sim.NewCluster(t), random: rand.New(rand.NewPCG(seed, 0)), dealt: seed%2 == 1}
+			if seed%4 >= 2 {
+				s.Finalize()
+			}
 			s.partitions = append(s.CreateTopic("plain", 2, "segment.ms=900000", "retention.ms=-1"),
 				s.CreateTopic("keyed", 1, "segment.ms=1", "cleanup.policy=compact", "delete.retention.ms=600000", "min.cleanable.dirty.ratio=0")[0],
 				s.CreateTopic("brief", 1, "retention.ms=1800000")[0])
@@ -203,6 +213,7 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 			s.Begin("t0")
 			s.Begin("t1")
 			s.CheckTidy(s.Join())
+			rig.Same(t, 0, len(s.State.Stuck))
 			s.Check()
 			keyed := s.Consume(s.State, s.partitions[2], false)
 			rig.Same(t, len(sim.Table(keyed)), len(keyed))

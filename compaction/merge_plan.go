@@ -30,6 +30,9 @@ const (
 	finalPackBytes  = 128 << 20
 	finalChunkBytes = 256 << 10
 
+	// overdueMergeAges is how many times Config.MergeAge packs wait for an earlier intake object, which may be damaged.
+	overdueMergeAges = 5
+
 	// mostlyDead is the ratio of an object's size to its live part at which a rewrite pays.
 	mostlyDead = 4
 )
@@ -45,13 +48,19 @@ type merge struct {
 type candidate struct {
 	id state.ObjectID
 	state.Object
+	damaged bool
+}
+
+func soundOf(objects []candidate) []candidate {
+	return slices.DeleteFunc(slices.Clone(objects), func(o candidate) bool { return o.damaged })
 }
 
 func newMerge(objects []candidate, level uint8) merge {
-	// Agents see the same first object, and so agree on whose merge it is. The multiplier spreads merges of equal length.
+	// Agents see the same first object, and so agree on whose merge it is. Not all may know of damage, so
+	// that changes only what the merge takes. The multiplier spreads merges of equal length.
 	m := merge{objects: map[state.ObjectID]bool{}, level: level, intake: objects[0].id.Kind == state.Intake,
 		slot: int(objects[0].Place * 0x9E3779B97F4A7C15 >> 32 % state.Slots)}
-	for _, o := range objects {
+	for _, o := range soundOf(objects) {
 		m.objects[o.id] = true
 	}
 	return m
@@ -61,19 +70,16 @@ func newMerge(objects []candidate, level uint8) merge {
 func (w *Worker) planMerges() (merges []merge) {
 	var intake, packs []candidate
 	var markers, dueExtents int
-	avoided := w.avoidedObjects()
+	damaged := w.damagedObjects()
 	w.journal.View(func(s *state.State) {
 		markers, dueExtents = s.UnmergedExtents(), min(max(minMergeExtents, extentsPerPartition*s.PartitionCount()), maxMergeExtents)
 		for id, o := range s.Objects {
-			if id.Kind == state.Intake {
+			switch id.Kind {
+			case state.Intake:
 				markers -= o.Extents
-			}
-			switch {
-			case avoided[id]:
-			case id.Kind == state.Intake:
-				intake = append(intake, candidate{id, *o})
-			case id.Kind == state.Pack:
-				packs = append(packs, candidate{id, *o})
+				intake = append(intake, candidate{id, *o, damaged[id]})
+			case state.Pack:
+				packs = append(packs, candidate{id, *o, damaged[id]})
 			}
 		}
 	})
@@ -83,8 +89,9 @@ func (w *Worker) planMerges() (merges []merge) {
 	merges = w.intakeMerges(intake, dueExtents)
 	// A pack that is still to come would leave a hole in a merge of those around it.
 	complete := uint64(math.MaxUint64)
-	if len(intake) > 0 {
-		complete = intake[0].Origin
+	overdueMs := w.nowMs() - overdueMergeAges*w.config.MergeAge.Milliseconds()
+	if i := slices.IndexFunc(intake, func(o candidate) bool { return !o.damaged && o.CreatedMs > overdueMs }); i >= 0 {
+		complete = intake[i].Origin
 	}
 	if len(merges) == 0 && markers >= dueExtents {
 		merges = append(merges, merge{level: 1})
@@ -93,22 +100,25 @@ func (w *Worker) planMerges() (merges []merge) {
 }
 
 func (w *Worker) intakeMerges(intake []candidate, dueExtents int) (merges []merge) {
-	now, extentsLeft := w.nowMs(), 0
-	for _, o := range intake {
+	now, left, extentsLeft := w.nowMs(), soundOf(intake), 0
+	for _, o := range left {
 		extentsLeft += o.Extents
 	}
-	for len(intake) > 0 {
-		due := len(intake) >= maxMergeObjects || extentsLeft >= dueExtents ||
-			len(intake) >= MinMergeObjects && now-intake[0].CreatedMs >= w.config.MergeAge.Milliseconds()
+	for len(left) > 0 {
+		due := len(left) >= maxMergeObjects || extentsLeft >= dueExtents ||
+			len(left) >= MinMergeObjects && now-left[0].CreatedMs >= w.config.MergeAge.Milliseconds()
 		var n, extents int
 		for bytes := int64(0); n < min(len(intake), maxMergeObjects) && bytes < maxMergeBytes && extents < maxMergeExtents; n++ {
 			bytes, extents = bytes+intake[n].Size, extents+intake[n].Extents
-			due = due || w.wasteful(&intake[n].Object, false)
 		}
-		if due {
+		sound := soundOf(intake[:n])
+		for _, o := range sound {
+			due, extentsLeft = due || w.wasteful(&o.Object, false), extentsLeft-o.Extents
+		}
+		if due && len(sound) > 0 {
 			merges = append(merges, newMerge(intake[:n], 1))
 		}
-		intake, extentsLeft = intake[n:], extentsLeft-extents
+		intake, left = intake[n:], left[len(sound):]
 	}
 	return merges
 }
@@ -126,7 +136,9 @@ func (w *Worker) packMerges(packs []candidate, complete uint64) (merges []merge)
 			continue
 		}
 		if group, bytes = append(group, p), bytes+p.LiveBytes; len(group) >= packFanIn || bytes >= maxPackBytes {
-			merges = append(merges, newMerge(group, p.Level+1))
+			if len(soundOf(group)) > 1 {
+				merges = append(merges, newMerge(group, p.Level+1))
+			}
 			for _, merged := range group {
 				taken[merged.id] = true
 			}
@@ -134,7 +146,7 @@ func (w *Worker) packMerges(packs []candidate, complete uint64) (merges []merge)
 		}
 	}
 	for _, p := range packs {
-		if !taken[p.id] && w.wasteful(&p.Object, p.LiveBytes*mostlyDead <= p.Size) {
+		if !taken[p.id] && !p.damaged && w.wasteful(&p.Object, p.LiveBytes*mostlyDead <= p.Size) {
 			merges = append(merges, newMerge([]candidate{p}, p.Level))
 		}
 	}

@@ -2,6 +2,7 @@ package compaction
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"slices"
 
@@ -21,27 +22,41 @@ const (
 // small segments, and drops the deleted start of a first one. One goroutine does all three, or they
 // would refuse each other's work.
 func (w *Worker) RewriteSegments(ctx context.Context) error {
-	var jobs []func(context.Context) error
+	var chores []chore
 	var dirty int64
-	avoided := w.avoidedObjects()
+	damaged := w.damagedObjects()
 	w.scanHeld(func(v view) {
-		sealed, _ := v.split()
-		if len(sealed) == 0 || slices.ContainsFunc(sealed, func(e state.Extent) bool { return avoided[e.Object] }) {
-			return
-		}
-		if id := v.id; w.cleaningDue(v) {
+		id := v.id
+		switch sealed, _ := v.split(); {
+		case len(sealed) == 0:
+		case w.cleaningDue(v):
 			dirty++
-			jobs = append(jobs, func(ctx context.Context) error {
-				defer w.stats.cleanBacklog.Add(-1)
-				return w.clean(ctx, id)
-			})
-		} else if extents := w.untidy(v, sealed); len(extents) > 0 && w.ageSeals.AllowN(w.now(), 1) {
-			refs := v.refs(extents)
-			jobs = append(jobs, func(ctx context.Context) error { return w.rewrite(ctx, refs, nil) })
+			do := func(ctx context.Context) error { return w.clean(ctx, id) }
+			// A pass might read gigabytes before it met the damage again.
+			if i := slices.IndexFunc(sealed, func(e state.Extent) bool { return damaged[e.Object] }); i >= 0 {
+				err := fmt.Errorf("%s cannot be read: %s", v.refs(sealed[i : i+1])[0].Name(), damageRemedy)
+				do = func(context.Context) error { return err }
+			}
+			chores = append(chores, chore{id, v.topic.Name, false, &w.stats.cleanBacklog, do})
+		case len(w.untidy(v, sealed)) > 0:
+			chores = append(chores, chore{id, v.topic.Name, true, nil, func(ctx context.Context) error { return w.tidy(ctx, id) }})
 		}
 	})
 	w.stats.cleanBacklog.Store(dirty)
-	return w.runJobs(ctx, 1, jobs)
+	return w.doChores(ctx, &w.rewriteFailures, 1, chores)
+}
+
+func (w *Worker) tidy(ctx context.Context, id state.PartitionID) error {
+	var refs []extent.Ref
+	w.look(id, func(v view) {
+		if sealed, _ := v.split(); len(sealed) > 0 {
+			refs = v.refs(w.untidy(v, sealed))
+		}
+	})
+	if len(refs) == 0 {
+		return nil
+	}
+	return w.rewrite(ctx, refs, nil)
 }
 
 // untidy returns consecutive segments that are due to be rewritten as they are.

@@ -3,6 +3,7 @@ package compaction
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/millrace/millrace/internal/extent"
@@ -37,42 +38,37 @@ func (w *Worker) Seal(ctx context.Context) error {
 // sealRound seals this agent's partitions once: all that are full, then as many that are old as the budget allows.
 func (w *Worker) sealRound(ctx context.Context) error {
 	type waiting struct {
-		id       state.PartitionID
+		chore
 		rank     int
 		oldestMs int64
 	}
 	var queue []waiting
-	avoided := w.avoidedObjects()
 	w.scanHeld(func(v view) {
-		if extents, full := w.sealable(v, avoided); len(extents) > 0 {
+		if extents, full := w.sealable(v); len(extents) > 0 {
 			oldestMs, _ := v.arrival(extents[0])
+			id := v.id
+			c := chore{id, v.topic.Name, !full, &w.stats.sealBacklog, func(ctx context.Context) error { return w.sealPartition(ctx, id) }}
 			// Compacted topics go before others, since only segments are compacted.
-			queue = append(queue, waiting{v.id, slices.Index([]bool{full, v.config.Compact, true}, true), oldestMs})
+			queue = append(queue, waiting{c, slices.Index([]bool{full, v.config.Compact, true}, true), oldestMs})
 		}
 	})
 	slices.SortFunc(queue, func(a, b waiting) int { return cmp.Or(a.rank-b.rank, cmp.Compare(a.oldestMs, b.oldestMs)) })
 	w.stats.sealBacklog.Store(int64(len(queue)))
-	var jobs []func(context.Context) error
-	for _, next := range queue {
-		if next.rank > 0 && !w.ageSeals.AllowN(w.now(), 1) {
-			break
-		}
-		jobs = append(jobs, func(ctx context.Context) error {
-			defer w.stats.sealBacklog.Add(-1)
-			return w.sealPartition(ctx, next.id, avoided)
-		})
+	chores := make([]chore, len(queue))
+	for i := range queue {
+		chores[i] = queue[i].chore
 	}
-	return w.runJobs(ctx, w.config.JobsAtOnce, jobs)
+	return w.doChores(ctx, &w.sealFailures, w.config.JobsAtOnce, chores)
 }
 
 // sealable returns the extents that are due to become the partition's next segment.
-func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []state.Extent, full bool) {
+func (w *Worker) sealable(v view) (extents []state.Extent, full bool) {
 	_, unsealed := v.split()
 	stable, limit := v.Stable(), segmentBytes(v.config)
 	var n, packed int
 	var bytes int64
 	for _, e := range unsealed[:min(len(unsealed), maxSealExtents)] {
-		if bytes >= limit || e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan || avoided[e.Object] {
+		if bytes >= limit || e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
 			break
 		}
 		if n, bytes = n+1, bytes+e.Bytes; e.Kind() == state.InPack {
@@ -93,18 +89,32 @@ func (w *Worker) sealable(v view, avoided map[state.ObjectID]bool) (extents []st
 	return unsealed[:cmp.Or(packed, n)], false
 }
 
-// sealPartition plans afresh, since its turn may have been long in coming.
-func (w *Worker) sealPartition(ctx context.Context, id state.PartitionID, avoided map[state.ObjectID]bool) error {
+// sealPartition plans afresh, since its turn may have been long in coming. It seals up to an object that cannot be read.
+func (w *Worker) sealPartition(ctx context.Context, id state.PartitionID) error {
 	var refs []extent.Ref
 	var aborted []segment.AbortedTxn
 	w.look(id, func(v view) {
-		if extents, _ := w.sealable(v, avoided); len(extents) > 0 {
+		if extents, _ := w.sealable(v); len(extents) > 0 {
 			refs, aborted = v.refs(extents), extent.AbortedIn(v.Partition, extents[0].Base, extents[len(extents)-1].End)
 		}
 	})
-	if len(refs) == 0 {
-		return nil
+	for len(refs) > 0 {
+		err := w.writeSegment(ctx, refs, aborted)
+		object, unreadable := unreadableObject(err)
+		sound := slices.IndexFunc(refs, func(r extent.Ref) bool { return r.Object == object })
+		if !unreadable || sound <= 0 {
+			return err
+		}
+		if err := w.judge(ctx, err); errors.Is(err, ErrOvertaken) {
+			return err
+		}
+		refs = refs[:sound]
+		aborted = slices.DeleteFunc(aborted, func(a segment.AbortedTxn) bool { return a.First >= refs[sound-1].End })
 	}
+	return nil
+}
+
+func (w *Worker) writeSegment(ctx context.Context, refs []extent.Ref, aborted []segment.AbortedTxn) error {
 	s, err := w.beginSegment(ctx, refs)
 	if err != nil {
 		return err

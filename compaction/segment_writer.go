@@ -2,20 +2,25 @@ package compaction
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 // newSegment is a segment on its way to replace consecutive extents of one partition.
 type newSegment struct {
-	ctx      context.Context
-	worker   *Worker
-	id       state.ObjectID
-	finish   func()
-	log      *extent.Log
+	ctx    context.Context
+	worker *Worker
+	id     state.ObjectID
+	finish func()
+	log    *extent.Log
+	// folder is the part of the topic's name that goes into the segment's.
+	folder   string
+	format   format.Version
 	from, to int64
 	writer   *segment.Writer // made for the first batch, which decides the segment's name
 	pace     pacer
@@ -31,12 +36,24 @@ func (w *Worker) beginSegment(ctx context.Context, refs []extent.Ref) (*newSegme
 		return nil, err
 	}
 	log := refs[0].Log
-	return &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, from: max(refs[0].Base, log.Start), to: refs[len(refs)-1].End}, nil
+	s := &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, folder: log.Topic, from: max(refs[0].Base, log.Start), to: refs[len(refs)-1].End}
+	if w.journal.View(func(st *state.State) { s.format = st.Format }); s.format >= format.V2 {
+		s.folder = s.folder[:min(len(s.folder), segment.MaxTopicInName)]
+	}
+	return s, nil
+}
+
+// explain adds the remedy to a failed write whose cause may be the folder's name, which S3 takes and other stores do not.
+func (s *newSegment) explain(err error) error {
+	if err == nil || len(s.folder) <= segment.MaxTopicInName {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", s.format.Allows("outside S3, so long a topic name", format.V2), err)
 }
 
 func (s *newSegment) open(firstBatch int64) {
 	if s.writer == nil {
-		path := state.SegmentPath{Topic: s.log.Topic, TopicID: s.log.TopicID, Partition: s.log.ID.Index, Base: min(s.from, firstBatch)}
+		path := state.SegmentPath{Topic: s.folder, TopicID: s.log.TopicID, Partition: s.log.ID.Index, Base: min(s.from, firstBatch)}
 		s.writer = segment.NewWriter(s.ctx, s.worker.bucket, extent.Location(s.id, path))
 	}
 }
@@ -44,7 +61,7 @@ func (s *newSegment) open(firstBatch int64) {
 func (s *newSegment) append(p segment.Numbered) error {
 	s.open(p.Base)
 	if err := s.writer.Append(p, state.EpochAt(s.log.Epochs, p.Base)); err != nil {
-		return err
+		return s.explain(err)
 	}
 	return s.pace.handled(s.ctx, len(p.Batch))
 }
@@ -54,14 +71,18 @@ func (s *newSegment) commit(done *atomic.Int64) error {
 	s.open(s.from)
 	summary, err := s.writer.Close(s.to, extent.Distinct(s.aborted))
 	if err != nil {
-		return err
+		return s.explain(err)
 	}
 	s.worker.stats.writtenBytes.Add(summary.Stored)
-	err = s.worker.commit(s.ctx, &state.Replace{Object: s.id, Size: summary.Stored, Seen: s.log.Seen, Ranges: []state.Replacement{{
+	replace := state.Replace{Object: s.id, Size: summary.Stored, Seen: s.log.Seen, Ranges: []state.Replacement{{
 		Partition: s.log.ID, Start: s.log.Start, Cuts: s.cuts,
 		Extent: state.Extent{Base: summary.Base, End: summary.End, Length: summary.Stored, Bytes: summary.Bytes, MaxTimestamp: summary.MaxTimestamp},
-	}}})
-	if err == nil {
+	}}}
+	var command state.Command = &replace
+	if s.folder != s.log.Topic {
+		command = &state.ReplaceUnder{Replace: replace, Topic: s.folder}
+	}
+	if err = s.worker.commit(s.ctx, command); err == nil {
 		done.Add(1)
 	}
 	return err

@@ -23,6 +23,8 @@ type Stats struct {
 	SealBacklog, KeyCompactionBacklog int64
 	// What waits in the whole cluster for a merge, and for deletion.
 	UnmergedExtents, GarbageObjects int64
+	// DamagedObjects counts those that upkeep goes around.
+	DamagedObjects int64
 
 	// BackupAge is how long ago the backup was last complete. It is zero on all agents but the one that makes it.
 	BackupAge time.Duration
@@ -35,6 +37,7 @@ func (w *Worker) Stats() Stats {
 		Merges: c.merges.Load(), Seals: c.seals.Load(), Rewrites: c.rewrites.Load(), KeyCompactions: c.cleanings.Load(),
 		WrittenBytes: c.writtenBytes.Load(), DeletedObjects: c.deleted.Load(), Failures: c.failures.Load(),
 		SealBacklog: c.sealBacklog.Load(), KeyCompactionBacklog: c.cleanBacklog.Load(), BackupAge: w.Backup.Age(),
+		DamagedObjects: int64(len(w.damagedObjects())),
 	}
 	w.journal.View(func(s *state.State) {
 		stats.UnmergedExtents, stats.GarbageObjects = int64(s.UnmergedExtents()), int64(len(s.Garbage))

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/backup"
-	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -23,10 +22,10 @@ import (
 const (
 	// appendTimeout bounds the wait for a command. What fails is planned afresh.
 	appendTimeout = 30 * time.Second
-	// quarantine is how long work keeps away from an object that is damaged or missing, so that the rest goes on.
-	quarantine = 10 * time.Minute
 	// complaintInterval keeps an outage from filling the log.
 	complaintInterval = time.Minute
+	// complaintsPerInterval is how many partitions and objects the log names in that time.
+	complaintsPerInterval = 10
 	// ageSealBurst is how many seals by age an agent may save up.
 	ageSealBurst = 100
 )
@@ -59,8 +58,15 @@ type Worker struct {
 	// sweptMs belongs to the collector's goroutine.
 	sweptMs int64
 
-	mu      sync.Mutex
-	avoided map[state.ObjectID]time.Time // until when
+	// rechecked belongs to Recheck's.
+	rechecked time.Time
+
+	sealFailures, rewriteFailures failures
+	complaints                    *rate.Limiter
+
+	mu sync.Mutex
+	// unshared holds when this agent found damage that it could not note in the state.
+	unshared map[state.ObjectID]time.Time
 }
 
 // New returns a Worker, which does nothing before Run, or before one of its steps is called.
@@ -72,7 +78,9 @@ func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
 	w := &Worker{
 		Backup:  backup.NewWriter(journal, bucket, config.BackupInterval, now),
 		journal: journal, bucket: bucket, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), now: now,
-		ageSeals: rate.NewLimiter(rate.Limit(config.AgeSealsPerSecond), ageSealBurst), avoided: map[state.ObjectID]time.Time{},
+		ageSeals: rate.NewLimiter(rate.Limit(config.AgeSealsPerSecond), ageSealBurst), unshared: map[state.ObjectID]time.Time{},
+		sealFailures: failures{step: "seal"}, rewriteFailures: failures{step: "rewrite"},
+		complaints: rate.NewLimiter(rate.Every(complaintInterval/complaintsPerInterval), complaintsPerInterval),
 	}
 	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
 	w.sweptMs = w.nowMs() - config.OrphanAge.Milliseconds()*5/6
@@ -84,6 +92,7 @@ func (w *Worker) Run(ctx context.Context) {
 	var steps sync.WaitGroup
 	for name, step := range map[string]func(context.Context) error{
 		"merge": w.Merge, "seal": w.Seal, "retention": w.Expire, "rewrite of segments": w.RewriteSegments, "garbage collection": w.Collect,
+		"recheck of damaged objects": w.Recheck,
 	} {
 		steps.Go(func() { w.repeat(ctx, name, w.config.Interval, step) })
 	}
@@ -105,53 +114,23 @@ func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration
 
 func (w *Worker) nowMs() int64 { return w.now().UnixMilli() }
 
-// runJobs runs jobs in order, a few at a time. It gives up at a fault that the others would meet too.
+// within reports whether less than d has passed since then. A clock that was set back ends the wait.
+func (w *Worker) within(then time.Time, d time.Duration) bool {
+	passed := w.now().Sub(then)
+	return passed >= 0 && passed < d
+}
+
+// runJobs runs jobs in order, a few at a time, and returns the first error. No job's failure stops another.
 func (w *Worker) runJobs(ctx context.Context, atOnce int, jobs []func(context.Context) error) error {
-	group, ctx := errgroup.WithContext(ctx)
+	var group errgroup.Group
 	group.SetLimit(atOnce)
 	for _, job := range jobs {
 		if ctx.Err() != nil {
 			break
 		}
-		group.Go(func() error { return w.excuse(job(ctx)) })
+		group.Go(func() error { return job(ctx) })
 	}
 	return group.Wait()
-}
-
-// excuse returns nil for an error that concerns only its own job.
-func (w *Worker) excuse(err error) error {
-	if errors.Is(err, ErrOvertaken) {
-		return nil
-	}
-	var fault extent.ObjectError
-	if !errors.As(err, &fault) || !extent.Unreadable(err) {
-		return err
-	}
-	live := false
-	w.journal.View(func(s *state.State) { live = s.Objects[fault.Object] != nil })
-	if live {
-		w.stats.failures.Add(1)
-		w.log.Error("an object cannot be read, and upkeep goes on around it: run `millrace verify`", "error", err)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.avoided[fault.Object] = w.now().Add(quarantine)
-	}
-	return nil
-}
-
-// avoidedObjects returns those that are in quarantine.
-func (w *Worker) avoidedObjects() map[state.ObjectID]bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	avoided := map[state.ObjectID]bool{}
-	for id, until := range w.avoided {
-		if w.now().Before(until) {
-			avoided[id] = true
-		} else {
-			delete(w.avoided, id)
-		}
-	}
-	return avoided
 }
 
 // commit appends commands, and returns ErrOvertaken if the state refused any part of them.

@@ -24,7 +24,7 @@ groups:
           summary: Agent {{ $labels.instance }} cannot store records. Its log says whether the bucket or etcd is at fault.
 
       - alert: MillraceDamagedObject
-        expr: increase(millrace_damaged_reads_total[10m]) > 0
+        expr: increase(millrace_damaged_reads_total[10m]) > 0 or millrace_damaged_objects > 0
         labels: {severity: critical}
         annotations:
           summary: Agent {{ $labels.instance }} met a damaged or missing object. Its log names it; run `millrace verify`.
@@ -63,6 +63,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Compaction, garbage collection or the backup keeps failing on {{ $labels.instance }}. See its log.
+
+      - alert: MillracePartitionStuck
+        expr: millrace_stuck_partitions > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Sealing or key compaction keeps failing on {{ $value }} partitions of {{ $labels.instance }}. Its log and `millrace verify` say which, and why.
 
       - alert: MillraceSlowAcknowledgements
         expr: histogram_quantile(0.99, sum by (job, le) (rate(millrace_write_stage_seconds_bucket{stage="acknowledge"}[5m]))) > 2

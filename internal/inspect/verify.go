@@ -35,6 +35,16 @@ type Verification struct {
 	// Replaced counts the objects that compaction removed before their turn came.
 	Replaced int       `json:"replaced"`
 	Problems []Problem `json:"problems"`
+	// Stuck lists the partitions on which upkeep keeps failing. That alone puts no record at risk.
+	Stuck []Stuck `json:"stuck"`
+}
+
+// Stuck is a step of upkeep that keeps failing on a partition.
+type Stuck struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Step      string `json:"step"`
+	Cause     string `json:"cause"`
 }
 
 // Problem is one thing that is wrong, with the offsets that it puts at risk.
@@ -61,6 +71,11 @@ func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, p
 	if backedUp != nil && backedUp.Count > s.Count {
 		result.Problems = append(result.Problems, Problem{Error: fmt.Sprintf(
 			"etcd holds %d journal entries, and the backup %d: run `millrace recover` on an empty etcd", s.Count, backedUp.Count)})
+	}
+	for _, c := range slices.SortedFunc(maps.Keys(s.Stuck), state.Chore.Compare) {
+		if t := s.Topics[c.Partition.Topic]; t != nil {
+			result.Stuck = append(result.Stuck, Stuck{t.Name, c.Partition.Index, c.Step, s.Stuck[c]})
+		}
 	}
 	byObject := refsByObject(s, &result)
 	faults, err := verifyObjects(ctx, bucket, s, byObject, &result, progress)

@@ -58,6 +58,10 @@ const (
 // Files lists every file that a sealed segment may have.
 var Files = []File{LogFile, IndexFile, TimeIndexFile, TxnIndexFile}
 
+// MaxTopicInName is the most of a topic's name that fits beside its id in the 255 bytes that MinIO and file
+// systems allow a folder's name. From format 2 on, the rest is left out of Location.Topic.
+const MaxTopicInName = 255 - 1 - 32
+
 // Location is all that goes into the names of an object. Beyond ID, only sealed segments use it.
 type Location struct {
 	ID        ID

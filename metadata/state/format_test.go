@@ -96,6 +96,9 @@ func raisedState(t testing.TB, to format.Version) *State {
 		if err := applySample(s, 2, &RaiseFormat{To: to}, &NewProducer{}); err != nil {
 			t.Fatal(err)
 		}
+		if err := applySample(s, 3, &NoteDamage{Object: ObjectID{Intake, 1, 1, 1}}, &NoteStuck{Chore{PartitionID{1, 1}, "seal"}, "why"}); err != nil {
+			t.Fatal(err)
+		}
 	}
 	return s
 }

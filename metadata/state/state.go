@@ -24,6 +24,7 @@ type State struct {
 	Transactions map[string]*Transaction
 
 	objectState
+	troubleState
 	groupState
 	accessState
 
@@ -55,6 +56,7 @@ func New() *State {
 		Topics:           map[uint32]*Topic{},
 		Transactions:     map[string]*Transaction{},
 		objectState:      newObjectState(),
+		troubleState:     newTroubleState(),
 		groupState:       newGroupState(),
 		accessState:      newAccessState(),
 		topicsByName:     map[string]*Topic{},

@@ -8,6 +8,9 @@ const (
 	kindMarkClean
 	kindCondemnOrphans
 	kindForgetGarbage
+	kindReplaceUnder
+	kindNoteDamage
+	kindNoteStuck
 )
 
 // storageCommands lists the commands that move and drop stored data.
@@ -18,6 +21,9 @@ func storageCommands() commandTable {
 		kindMarkClean:      since[MarkClean](format.V1),
 		kindCondemnOrphans: since[CondemnOrphans](format.V1),
 		kindForgetGarbage:  since[ForgetGarbage](format.V1),
+		kindReplaceUnder:   since[ReplaceUnder](format.V2),
+		kindNoteDamage:     since[NoteDamage](format.V2),
+		kindNoteStuck:      since[NoteStuck](format.V2),
 	}
 }
 

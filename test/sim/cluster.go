@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -73,12 +74,13 @@ func (c *Cluster) Snapshot(context.Context) (*state.State, error) {
 	return state.Restore(c.State.Checkpoint())
 }
 
-// Agent believes that it holds every lease, whatever the others do.
+// Agent believes that it holds every lease, or those that it was last dealt, whatever the others do.
 type Agent struct {
 	*Cluster
 	*compaction.Worker
 	Config                  compaction.Config
 	Writer, Number, counter uint64
+	turn, among             int
 	lastObject              uint64
 	unfinished              []uint64
 	Halted                  error
@@ -109,6 +111,16 @@ func (c *Cluster) Join(adjust ...func(*compaction.Config)) *Agent {
 	return a
 }
 
+// Deal hands the slots out in turn, as real agents do. One that is left out keeps believing in its old ones.
+func Deal(agents ...*Agent) {
+	for i, a := range agents {
+		a.turn, a.among = i, len(agents)
+	}
+}
+
+// Finalize raises the cluster, which starts at the first format, to the newest.
+func (c *Cluster) Finalize() { c.Apply(&state.RaiseFormat{To: format.Newest}) }
+
 // Expel ends an agent's session, as the loss of its lease does.
 func (c *Cluster) Expel(a *Agent) { c.Apply(&state.EndSessions{Writers: []uint64{a.Writer}}) }
 
@@ -128,7 +140,7 @@ func (a *Agent) View(read func(*state.State)) {
 	read(a.State)
 }
 
-func (a *Agent) Holds(int) bool                { return true }
+func (a *Agent) Holds(slot int) bool           { return a.among == 0 || slot%a.among == a.turn }
 func (a *Agent) Barrier(context.Context) error { return nil }
 func (a *Agent) Halt(reason error)             { a.Halted = reason }
 
@@ -156,12 +168,15 @@ func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
 	fault := a.OnWrite()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if err := state.Allows(a.State.Format, command); err != nil {
+		panic(err)
+	}
 	if fault.Fail || a.counter > 0 && a.State.Sessions[a.Writer] == nil {
 		return metadata.Outcome{Err: metadata.ErrNotAppended}
 	}
 	a.counter++
 	floor := slices.Min(append(slices.Clone(a.unfinished), a.lastObject+1))
-	raw := state.EncodeEntry(state.Header{Writer: a.Writer, Counter: a.counter, Floor: floor, TimeMs: a.NowMs()}, state.EncodeCommand(command))
+	raw := state.EncodeEntry(state.Header{Format: max(a.State.Format, state.FormatOf(command)), Writer: a.Writer, Counter: a.counter, Floor: floor, TimeMs: a.NowMs()}, state.EncodeCommand(command))
 	entry, err := state.DecodeEntry(raw)
 	results, applyErr := a.State.Apply(entry)
 	if err := errors.Join(err, applyErr); err != nil {
@@ -184,7 +199,7 @@ func (a *Agent) EntriesAfter(place uint64) ([][]byte, bool) {
 }
 
 func (a *Agent) Steps() []func(context.Context) error {
-	return []func(context.Context) error{a.Merge, a.Seal, a.RewriteSegments, a.Expire, a.Backup.Write, a.Collect}
+	return []func(context.Context) error{a.Merge, a.Seal, a.RewriteSegments, a.Expire, a.Backup.Write, a.Collect, a.Recheck}
 }
 
 // Take takes steps that must succeed.
