@@ -90,7 +90,8 @@ func (s *Slots) keepRoster() {
 	}
 }
 
-func (e *Etcd) readRoster(ctx context.Context) (*Roster, error) {
+// Roster reads which agents there are.
+func (e *Etcd) Roster(ctx context.Context) (*Roster, error) {
 	response, err := e.get(ctx, requestTimeout, e.keys.roster(), clientv3.WithPrefix())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
@@ -100,7 +101,7 @@ func (e *Etcd) readRoster(ctx context.Context) (*Roster, error) {
 
 func (s *Slots) refresh() error {
 	j := s.journal
-	r, err := j.etcd.readRoster(j.ctx)
+	r, err := j.etcd.Roster(j.ctx)
 	if err == nil {
 		s.roster.Store(r)
 	}

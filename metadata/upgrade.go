@@ -34,7 +34,7 @@ func (j *Journal) CheckFinalize(ctx context.Context, to format.Version) error {
 	if to > format.Newest {
 		return fmt.Errorf("%w: this one knows formats up to %d: upgrade every agent first", ErrOlderAgents, format.Newest)
 	}
-	r, err := j.etcd.readRoster(ctx)
+	r, err := j.etcd.Roster(ctx)
 	if err != nil {
 		return err
 	}

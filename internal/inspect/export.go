@@ -27,9 +27,9 @@ func Export(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, t
 	if err != nil {
 		return Exported{}, err
 	}
-	t := s.TopicNamed(topic)
-	if t == nil {
-		return Exported{}, fmt.Errorf("there is no topic %q: see `millrace topic list`", topic)
+	t, err := topicNamed(s, topic)
+	if err != nil {
+		return Exported{}, err
 	}
 	id := state.PartitionID{Topic: t.Number, Index: partition}
 	p := s.Partition(id)
@@ -50,6 +50,13 @@ func Export(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, t
 			return Exported{}, err
 		}
 	}
+}
+
+func topicNamed(s *state.State, name string) (*state.Topic, error) {
+	if t := s.TopicNamed(name); t != nil {
+		return t, nil
+	}
+	return nil, fmt.Errorf("there is no topic %q: see `millrace topic list`", name)
 }
 
 // followMove returns the state as it is now, if cause was only that compaction has moved the partition's records.

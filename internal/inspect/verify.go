@@ -157,6 +157,10 @@ func verifyObject(ctx context.Context, bucket objectstore.Bucket, refs []extent.
 			return 0, err
 		}
 	}
+	return checkBatches(ctx, bucket, refs)
+}
+
+func checkBatches(ctx context.Context, bucket segment.Source, refs []extent.Ref) (records int64, err error) {
 	err = extent.Scan(ctx, bucket, refs, func(c *extent.Contents) error {
 		if r := c.Sealed; r != nil {
 			if r.Base != c.Base || r.End != c.End || r.Bytes != c.Bytes {

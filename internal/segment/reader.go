@@ -20,6 +20,8 @@ const (
 	tailGuessBytes = 16 << 10
 )
 
+var errOtherSegment = damaged("it holds another segment")
+
 // Source reads ranges of objects, as objectstore.Bucket does. A reader never changes what it returns.
 type Source interface {
 	Get(ctx context.Context, name string, offset, length int64) ([]byte, error)
@@ -78,7 +80,7 @@ func OpenLog(ctx context.Context, src Source, logName string) (*Reader, error) {
 		return nil, named(logName, err)
 	}
 	if l, _, ours := ParseName(logName); ours && l != r.Location {
-		return nil, named(logName, damaged("it holds %q", r.Name(LogFile)))
+		return nil, named(logName, fmt.Errorf("%w, %q", errOtherSegment, r.Name(LogFile)))
 	}
 	return r, nil
 }

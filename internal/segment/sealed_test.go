@@ -198,3 +198,21 @@ func FuzzSealed(f *testing.F) {
 		}
 	})
 }
+
+func FuzzSalvage(f *testing.F) {
+	segment, batches := smallSegment(f)
+	name := sealedAt.Name(LogFile)
+	f.Add(segment[name])
+	f.Add(segment[name][:len(segment[name])-1])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		err := Salvage(t.Context(), files{name: data}, name, func(run []byte) error {
+			if len(run) > 0 && !bytes.Equal(run, appendBatches(nil, batches)) {
+				t.Errorf("salvaged %x", run)
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, format.ErrNewer) {
+			t.Fatal(err)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"fmt"
+	"reflect"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -17,7 +18,7 @@ func Must(t T, err error) {
 
 // Differs says how two values differ, or returns nil. A nil slice or map is not an empty one.
 func Differs[V any](want, got V) error {
-	if cmp.Equal(want, got) {
+	if reflect.DeepEqual(want, got) || cmp.Equal(want, got) { // the first is far quicker on long slices
 		return nil
 	}
 	return fmt.Errorf("(-want +got)\n%.3000s", cmp.Diff(want, got))

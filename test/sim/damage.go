@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/metadata/state"
@@ -35,4 +36,9 @@ func (c *Cluster) SpoilExtent(id state.PartitionID, offset int64) (restore func(
 		data[r.Position+r.Length/2] ^= 1
 		return data
 	})
+}
+
+// Forget ends the claim of the records from one offset to another to be read.
+func (c *Cluster) Forget(id state.PartitionID, first, last int64) {
+	c.Logs[id] = slices.DeleteFunc(c.Logs[id], func(w *written) bool { return w.Offset >= first && w.Offset <= last })
 }

@@ -111,18 +111,16 @@ func (d *dumper) pack(ctx context.Context) error {
 		names[t.ID] = t.Name
 		err = d.print("topic", "name", t.Name, "id", fmt.Sprintf("%x", t.ID), "partitions", t.Partitions, "configs", t.Configs)
 	}
-	const windowBytes = 8 << 20 // many chunks to a GET
-	var window []byte
-	var windowAt int64
+	window := segment.Window{Source: d.bucket}
 	for _, c := range directory.Chunks {
-		if err == nil && c.Position+int64(c.Length) > windowAt+int64(len(window)) {
-			windowAt = c.Position
-			window, err = d.bucket.Get(ctx, d.name, windowAt, max(windowBytes, int64(c.Length)))
+		var stored []byte
+		if err == nil {
+			stored, err = window.Get(ctx, d.name, c.Position, int64(c.Length))
 		}
 		if err != nil {
 			return err
 		}
-		err = d.chunk(c, names[c.Topic], segment.Chunk{Position: c.Position - windowAt, Length: c.Length}.In(window))
+		err = d.chunk(c, names[c.Topic], stored)
 	}
 	return err
 }

@@ -131,4 +131,15 @@ func TestCommands(t *testing.T) {
 		rig.Must(t, errors.Join(os.Remove(intake), os.Truncate(log, 30)))
 		expect(t, cli.ExitFailure, []string{"verify", "--data", dir}, filepath.Base(intake), "it holds young/0 0-0", filepath.Base(log), "found 2 problems")
 	})
+
+	t.Run("repair", func(t *testing.T) {
+		repair := func(flags ...string) []string { return append([]string{"repair", "--data", dir}, flags...) }
+		expect(t, cli.ExitUsage, []string{"repair", "--store", "file://" + strings.ReplaceAll(dir, "#", "%23") + "/bucket"}, "--etcd")
+		expect(t, cli.ExitFailure, repair("--topic", "old"), "no topic")
+		expect(t, cli.ExitFailure, repair(), "cannot read young/0 offsets 0-0", "cannot read sealed/0 offsets 0-", "changed nothing")
+		expect(t, 0, repair("--topic", "young", "--yes", "--json"), `"last_offset": 0`, `"repaired": true`)
+		expect(t, 0, repair("--yes"), "gave up sealed/0")
+		expect(t, 0, repair("--json"), `"damaged": []`)
+		expect(t, 0, []string{"verify", "--data", dir}, " 0 problems")
+	})
 }
