@@ -57,6 +57,9 @@ type Agent struct {
 	journal     *metadata.Journal
 	slots       *metadata.Slots
 	housekeeper *metadata.Housekeeper
+	hurrier     *backup.Hurrier
+	lookout     *backup.Lookout
+	intake      *intake.Intake
 	guard       *auth.Guard
 	reader      *fetch.Reader
 	groups      *groups.Coordinator
@@ -172,12 +175,11 @@ func (a *Agent) join(ctx context.Context) error {
 	c := &a.config
 	a.slots = metadata.NewSlots(a.journal, metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version()})
 	a.housekeeper = metadata.StartHousekeeper(a.slots, metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes})
-	for _, step := range []func(context.Context) error{a.journal.Enter, a.finalizeDev, a.slots.Take} {
+	for _, step := range []func(context.Context) error{a.admit, a.finalizeDev, a.slots.Take} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	metadata.Expiry{Slots: a.slots, Producers: c.ProducerExpiry, TransactionalIDs: c.TransactionalIDExpiry}.Start()
 	a.guard = a.config.Security.guard(a.journal)
 	return a.config.Security.ensureFirstUser(ctx, a.guard)
 }
@@ -195,14 +197,16 @@ func (a *Agent) serveKafka(context.Context) error {
 	c := &a.config
 	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
-	writer := intake.New(intake.Config{
-		Journal: a.member(), Bucket: a.nameplate.Bucket, Linger: c.Linger, BatchSize: c.BatchSize,
+	a.intake = intake.New(intake.Config{
+		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
-	a.onClose(writer.Close)
+	a.onClose(a.intake.Close)
+	metadata.Expiry{Slots: a.slots, BeforeEnd: a.beforeEnd, Producers: c.ProducerExpiry, TransactionalIDs: c.TransactionalIDExpiry}.Start()
 	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention, Logger: a.log})
 	a.broker = kafka.New(kafka.Config{
-		Journal: a.journal, Slots: a.slots, Intake: writer, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
+		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
+		AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,

@@ -31,15 +31,14 @@ func (a *Agent) lockDataDir() error {
 	return err
 }
 
-func (a *Agent) openBucket(ctx context.Context) error {
+func (a *Agent) openBucket(ctx context.Context) (err error) {
 	c := &a.config
-	options := c.StoreOptions
-	if c.Store == "" {
-		store, err := datadir.BucketURL(c.DataDir)
-		if err != nil {
+	store, options := c.Store, c.StoreOptions
+	if store == "" {
+		if store, err = datadir.BucketURL(c.DataDir); err != nil {
 			return err
 		}
-		c.Store, options.CreateDirectory = store, true
+		options.CreateDirectory = true
 	}
 	options.Observer = func(op objectstore.Operation, bytes int64, took time.Duration, err error) {
 		a.metrics.ObserveBucket(op, bytes, took, err)
@@ -47,14 +46,14 @@ func (a *Agent) openBucket(ctx context.Context) error {
 			c.StoreOptions.Observer(op, bytes, took, err)
 		}
 	}
-	bucket, err := objectstore.Open(ctx, c.Store, options)
+	bucket, err := objectstore.Open(ctx, store, options)
 	if err != nil {
 		return err
 	}
 	if c.WrapBucket != nil {
 		bucket = c.WrapBucket(bucket)
 	}
-	a.nameplate = backup.Nameplate{Bucket: bucket, URL: c.Store}
+	a.nameplate = backup.Nameplate{Bucket: bucket, URL: store}
 	return nil
 }
 
@@ -96,5 +95,5 @@ func (a *Agent) openJournal(ctx context.Context) error {
 		return err
 	}
 	a.onClose(a.journal.Close)
-	return backup.Check(ctx, a.member(), a.nameplate.Bucket)
+	return nil
 }

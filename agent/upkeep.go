@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/millrace/millrace/compaction"
@@ -12,8 +11,6 @@ import (
 const (
 	// lastBackupTimeout bounds the backup that a stopping agent makes.
 	lastBackupTimeout = 3 * time.Second
-	// nameplateInterval is how often the bucket's nameplate is read, to notice a recovery by someone else.
-	nameplateInterval = 15 * time.Second
 )
 
 // Only faults.go changes these.
@@ -32,14 +29,10 @@ func (a *Agent) startUpkeep(context.Context) error {
 	a.upkeep = compaction.New(a.member(), a.nameplate.Bucket, pace)
 	a.registerUpkeepMetrics()
 
-	ctx, cancel := context.WithCancel(context.Background())
-	var tasks sync.WaitGroup
-	tasks.Go(func() { a.upkeep.Run(ctx) })
-	tasks.Go(func() { a.watchNameplate(ctx) })
-	tasks.Go(func() { a.logWhenReadyToFinalize(ctx) })
+	stop := inBackground(a.upkeep.Run, a.logWhenReadyToFinalize)
 	a.onClose(func() {
-		cancel()
-		tasks.Wait()
+		stop()
+		a.leave()
 		ctx, cancel := context.WithTimeout(context.Background(), lastBackupTimeout)
 		defer cancel()
 		if err := a.upkeep.Backup.Finish(ctx); err != nil {
@@ -47,22 +40,4 @@ func (a *Agent) startUpkeep(context.Context) error {
 		}
 	})
 	return nil
-}
-
-// watchNameplate stops the agent if the bucket has passed to another incarnation.
-func (a *Agent) watchNameplate(ctx context.Context) {
-	ticker := time.NewTicker(nameplateInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
-		if plate, _ := a.nameplate.ReadNameplate(ctx); plate != nil {
-			if err := a.journal.Nameplate().Matches(*plate, a.nameplate); err != nil {
-				a.journal.Halt(err)
-			}
-		}
-	}
 }

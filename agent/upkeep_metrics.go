@@ -42,6 +42,8 @@ func (a *Agent) registerUpkeepMetrics() {
 	add(gauge, "millrace_damaged_objects", "Objects that upkeep cannot read, and goes around.", func(s stats) int64 { return s.DamagedObjects })
 	gauge("millrace_stuck_partitions", "Partitions of this agent whose last seal or rewrite failed.", func() float64 { return float64(len(a.upkeep.Stuck())) })
 	a.metrics.Registry.MustRegister(prometheus.CollectorFunc(a.collectStuck))
+	add(gauge, "millrace_foreign_objects", "Objects from a copy of this cluster's etcd that the last search for orphans found, and kept.", func(s stats) int64 { return s.ForeignObjects })
+	counter("millrace_backup_breaks_total", "Times that this agent found the backup broken, and began a new one.", func() float64 { return float64(a.upkeep.Backup.Breaks()) })
 	gauge("millrace_backup_age_seconds", "Time since the bucket's backup was last complete; zero on agents that do not make it.",
 		func() float64 { return a.upkeep.Stats().BackupAge.Seconds() })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
@@ -16,6 +17,9 @@ const garbagePerCommand = 4096
 func (w *Worker) Collect(ctx context.Context) error {
 	if !w.journal.Holds(0) {
 		return nil
+	}
+	if err := w.Backup.Audit(ctx); err != nil {
+		return err
 	}
 	if err := w.deleteGarbage(ctx); err != nil || w.nowMs()-w.sweptMs < w.config.OrphanAge.Milliseconds() {
 		return err
@@ -53,22 +57,34 @@ func (w *Worker) deleteGarbage(ctx context.Context) error {
 
 // condemnOrphans lists the bucket, and hands what no command brought in to the state as garbage.
 func (w *Worker) condemnOrphans(ctx context.Context) error {
+	var foreign []error
 	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
 		for after, more := "", true; more; {
 			page, truncated, err := w.bucket.ListPage(ctx, kind.Prefix(), after)
 			if err != nil {
 				return err
 			}
-			var condemn state.CondemnOrphans
+			var found []state.Orphan
 			w.journal.View(func(s *state.State) {
 				for _, object := range page {
 					after = object.Name
 					l, _, ours := segment.ParseName(object.Name)
 					if ours && w.now().Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(extent.ObjectID(l.ID)) {
-						condemn.Orphans = append(condemn.Orphans, orphanAt(l))
+						found = append(found, orphanAt(l))
 					}
 				}
 			})
+			var condemn state.CondemnOrphans
+			for _, orphan := range found {
+				switch err := backup.CheckOwn(ctx, w.journal, w.bucket, orphan.ID); {
+				case err == nil:
+					condemn.Orphans = append(condemn.Orphans, orphan)
+				case errors.Is(err, backup.ErrForeign):
+					foreign = append(foreign, err)
+				case !extent.Unreadable(err): // one that is cannot be shown to be the cluster's own, and stays
+					return err
+				}
+			}
 			if len(condemn.Orphans) > 0 {
 				if err := w.commit(ctx, &condemn); err != nil {
 					return err
@@ -76,6 +92,10 @@ func (w *Worker) condemnOrphans(ctx context.Context) error {
 			}
 			more = truncated && len(page) > 0
 		}
+	}
+	if w.stats.foreign.Store(int64(len(foreign))); len(foreign) > 0 {
+		w.log.Error("an agent on a copy of etcd has written to this bucket, and its objects are kept: stop it, and save their records with `millrace segment dump`",
+			"objects", len(foreign), "first", foreign[0])
 	}
 	return nil
 }

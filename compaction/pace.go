@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime"
 	"time"
+
+	"github.com/millrace/millrace/internal/wait"
 )
 
 const (
@@ -35,7 +37,7 @@ func (p *pacer) handled(ctx context.Context, bytes int) error {
 		p.politeUntil = yielded.Add(contendedFor)
 	}
 	if yielded.Before(p.politeUntil) {
-		sleep(ctx, politePause)
+		wait.For(ctx, politePause)
 	}
 	return ctx.Err()
 }

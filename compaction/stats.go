@@ -10,7 +10,7 @@ import (
 type counters struct {
 	merges, seals, rewrites, cleanings atomic.Int64
 	writtenBytes, deleted, failures    atomic.Int64
-	sealBacklog, cleanBacklog          atomic.Int64
+	sealBacklog, cleanBacklog, foreign atomic.Int64
 }
 
 // Stats are a Worker's figures, for metrics.
@@ -25,6 +25,8 @@ type Stats struct {
 	UnmergedExtents, GarbageObjects int64
 	// DamagedObjects counts those that upkeep goes around.
 	DamagedObjects int64
+	// ForeignObjects counts those of another journal that the last search for orphans found.
+	ForeignObjects int64
 
 	// BackupAge is how long ago the backup was last complete. It is zero on all agents but the one that makes it.
 	BackupAge time.Duration
@@ -37,7 +39,7 @@ func (w *Worker) Stats() Stats {
 		Merges: c.merges.Load(), Seals: c.seals.Load(), Rewrites: c.rewrites.Load(), KeyCompactions: c.cleanings.Load(),
 		WrittenBytes: c.writtenBytes.Load(), DeletedObjects: c.deleted.Load(), Failures: c.failures.Load(),
 		SealBacklog: c.sealBacklog.Load(), KeyCompactionBacklog: c.cleanBacklog.Load(), BackupAge: w.Backup.Age(),
-		DamagedObjects: int64(len(w.damagedObjects())),
+		DamagedObjects: int64(len(w.damagedObjects())), ForeignObjects: c.foreign.Load(),
 	}
 	w.journal.View(func(s *state.State) {
 		stats.UnmergedExtents, stats.GarbageObjects = int64(s.UnmergedExtents()), int64(len(s.Garbage))

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -102,7 +103,7 @@ func (w *Worker) Run(ctx context.Context) {
 
 func (w *Worker) repeat(ctx context.Context, name string, interval time.Duration, step func(context.Context) error) {
 	complaints := rate.Sometimes{Interval: complaintInterval}
-	for sleep(ctx, interval) {
+	for wait.For(ctx, interval) {
 		err := step(ctx)
 		if err == nil || errors.Is(err, ErrOvertaken) || ctx.Err() != nil {
 			continue
@@ -146,14 +147,4 @@ func (w *Worker) commit(ctx context.Context, commands ...state.Command) (err err
 		}
 	}
 	return err
-}
-
-// sleep waits for d, and reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

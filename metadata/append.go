@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -35,7 +36,7 @@ func (j *Journal) appendEntry(s *session) bool {
 		return false
 	}
 	j.View(func(st *state.State) {
-		header.Format, header.View = max(st.Format, f.format), state.View{Place: st.Count, Digest: st.Digest}
+		header.Format, header.View = max(st.Format, f.format), state.View{Place: st.Count, Digest: st.Digest, InBucket: j.inBucket.load()}
 	})
 	entry := state.EncodeEntry(header, commands...)
 	if err := j.send(s, header.Counter, entry); err != nil {
@@ -76,7 +77,7 @@ func (j *Journal) send(s *session, counter uint64, entry []byte) error {
 		case tooLarge(err):
 			j.revoke(s) // an earlier try may yet land through another member, and only the session's end rules that out
 		}
-		if j.noteError(err); !pause(s.ctx, retryPause) {
+		if j.noteError(err); !wait.For(s.ctx, retryPause) {
 			return context.Cause(s.ctx)
 		}
 	}

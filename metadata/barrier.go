@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/millrace/millrace/internal/wait"
 )
 
 // barrierTimeout bounds a barrier. It outlasts an etcd election.
@@ -56,7 +58,7 @@ func (j *Journal) serveBarriers() {
 		read.count, read.err = t.count, err
 		close(read.done)
 		if err != nil {
-			pause(j.ctx, retryPause)
+			wait.For(j.ctx, retryPause)
 		}
 	}
 }

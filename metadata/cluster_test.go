@@ -88,7 +88,7 @@ func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *testAg
 	a := &testAgent{j, slots, StartHousekeeper(slots, c.house)}
 	rig.Must(c, j.Enter(c.Context()))
 	rig.Must(c, slots.Take(c.Context()))
-	Expiry{slots, c.expiry, c.expiry}.Start()
+	Expiry{Slots: slots, Producers: c.expiry, TransactionalIDs: c.expiry}.Start()
 	return a
 }
 

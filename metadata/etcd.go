@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/millrace/millrace/internal/wait"
+
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -60,7 +62,7 @@ func (e *Etcd) get(ctx context.Context, timeout time.Duration, key string, optio
 		switch revision := response.Get().Header.Revision; {
 		case revision >= known:
 			e.saw(revision)
-		case asked < e.asksBeforeBelief() && pause(ctx, retryPause):
+		case asked < e.asksBeforeBelief() && wait.For(ctx, retryPause):
 			continue
 		case ctx.Err() != nil:
 			return nil, ctx.Err()

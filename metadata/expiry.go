@@ -27,6 +27,8 @@ const (
 // of what it ends, so one that comes late does no harm.
 type Expiry struct {
 	Slots *Slots
+	// BeforeEnd, if set, is called before a transaction is timed out.
+	BeforeEnd func(ctx context.Context, transactionalID string) error
 	// Producers and TransactionalIDs are how long idle ones are remembered. Zero is the default.
 	Producers, TransactionalIDs time.Duration
 }
@@ -43,6 +45,7 @@ func (e Expiry) run() {
 	swept := time.Now()
 	j.every(expiryInterval, func() {
 		due := e.dueTimeOuts()
+		e.prepare(due)
 		if e.Slots.Holds(0) {
 			due = append(due, e.dueSessionEnds()...)
 			j.View(func(*state.State) {
@@ -58,6 +61,17 @@ func (e Expiry) run() {
 		defer cancel()
 		j.AppendAll(ctx, due...)
 	})
+}
+
+// prepare goes on whatever comes of it, or consumers would wait for the transactions as long as the bucket is away.
+func (e Expiry) prepare(timeOuts []state.Command) {
+	ctx, cancel := context.WithTimeout(e.Slots.journal.ctx, requestTimeout)
+	defer cancel()
+	for _, command := range timeOuts {
+		if e.BeforeEnd != nil {
+			_ = e.BeforeEnd(ctx, command.(*state.TimeOutTransaction).ID)
+		}
+	}
 }
 
 func (e Expiry) dueTimeOuts() (due []state.Command) {

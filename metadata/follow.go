@@ -15,6 +15,7 @@ import (
 	grpcmetadata "google.golang.org/grpc/metadata"
 
 	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -46,11 +47,11 @@ func (j *Journal) follow() {
 		j.log.Debug("reading the journal afresh", "cause", err)
 		j.reloads.Add(1)
 		for err = j.mend(err); err != nil; err = j.mend(err) {
-			if j.haltOn(err) || !pause(j.ctx, retryPause) {
+			if j.haltOn(err) || !wait.For(j.ctx, retryPause) {
 				return
 			}
 		}
-		if !pause(j.ctx, retryPause/10) {
+		if !wait.For(j.ctx, retryPause/10) {
 			return
 		}
 	}
@@ -98,13 +99,18 @@ func (j *Journal) watch() error {
 
 // applyEvents applies each entry when it meets head's event of the same revision, which numbers it.
 func (j *Journal) applyEvents(events []*clientv3.Event) error {
-	head, journal, roster := j.etcd.keys.head(), []byte(j.etcd.keys.journal()), []byte(j.etcd.keys.roster())
+	k := j.etcd.keys
+	head, backup, journal, roster, questions := k.head(), k.backup(), []byte(k.journal()), []byte(k.roster()), []byte(k.questions())
 	var entry *mvccpb.KeyValue
 	for _, event := range events {
 		switch kv := event.Kv; {
 		case bytes.HasPrefix(kv.Key, roster):
 			signal(j.rosterStale)
 		case event.Type != mvccpb.PUT:
+		case bytes.HasPrefix(kv.Key, questions):
+			signal(j.asked)
+		case string(kv.Key) == backup:
+			j.inBucket.Raise(parsePlace(kv.Value))
 		case bytes.HasPrefix(kv.Key, journal):
 			entry = kv
 		case string(kv.Key) == head:
@@ -136,6 +142,7 @@ func (j *Journal) catchUp(after *uint64) error {
 		return err
 	}
 	signal(j.rosterStale)
+	signal(j.asked)
 	return j.adopt(l, applied)
 }
 
@@ -159,7 +166,7 @@ func (j *Journal) adopt(l loaded, applied uint64) error {
 			if _, err := replay(s, l.entries[0]); err != nil {
 				return err
 			}
-			t.add(l.entries[0], s.Digest)
+			t.add(l.entries[0], s)
 			size.add(len(l.entries[0]))
 		}
 		j.mu.Lock()
@@ -191,7 +198,8 @@ func (j *Journal) apply(raw []byte) error {
 	j.mu.Lock()
 	results, err := j.state.Apply(entry)
 	if err == nil {
-		j.tail.add(raw, j.state.Digest)
+		j.tail.add(raw, j.state)
+		j.inBucket.Raise(entry.View.InBucket)
 		j.size.add(len(raw))
 		j.queue.applied(entry.Header, results)
 		j.advance()

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -111,7 +112,7 @@ func (h *Housekeeper) keepCheckpoints() {
 		if err := j.etcd.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
 			j.noteError(err)
 			j.log.Warn("cannot write a checkpoint, and will try again", "cause", err)
-			pause(j.ctx, spaceInterval)
+			wait.For(j.ctx, spaceInterval)
 		}
 		j.refreshCheckpoint()
 	})
@@ -155,12 +156,12 @@ func (h *Housekeeper) readStatus() {
 // rescue makes room in a full etcd. That refuses leases too, so any agent does it, without a session.
 func (h *Housekeeper) rescue() {
 	j := h.journal
-	pause(j.ctx, rand.N(time.Second)) // so that one agent is likely to do it for all
+	wait.For(j.ctx, rand.N(time.Second)) // so that one agent is likely to do it for all
 	switch freed, err := j.etcd.makeRoom(j.ctx, h.config.SharedEtcd); {
 	case j.ctx.Err() != nil:
 	case err != nil:
 		j.log.Error("etcd is full, and nothing can be written: free space in it or raise its quota, then run `etcdctl alarm disarm`", "cause", err)
-		pause(j.ctx, spaceInterval)
+		wait.For(j.ctx, spaceInterval)
 	case freed:
 		j.log.Warn("etcd was full, and has been compacted and defragmented: raise its quota")
 	}

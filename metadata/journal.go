@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -52,12 +53,14 @@ type Journal struct {
 	barriers    barriers
 	subscribers subscribers
 	follower    follower
+	inBucket    Watermark
 
 	session atomic.Pointer[session]
 	// sessionChanged announces that it has begun or ended.
 	sessionChanged announcer
-	// rosterStale receives when the roster may have changed, and full when etcd has refused a write for want of space.
-	rosterStale, full chan struct{}
+	// rosterStale receives when the roster may have changed, asked when a joining agent may have a question, and
+	// full when etcd has refused a write for want of space.
+	rosterStale, asked, full chan struct{}
 
 	appends, appendedBytes, reloads, divergences atomic.Int64
 }
@@ -67,7 +70,7 @@ func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 	config.SessionTTL = cmp.Or(config.SessionTTL, DefaultSessionTTL)
 	j := &Journal{
 		etcd: etcd, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		rosterStale: make(chan struct{}, 1), full: make(chan struct{}, 1),
+		rosterStale: make(chan struct{}, 1), asked: make(chan struct{}, 1), full: make(chan struct{}, 1),
 	}
 	j.queue.waiting, j.queue.entryBytes = make(chan struct{}, 1), MaxCommandBytes
 	j.barriers.wanted = make(chan struct{}, 1)
@@ -77,6 +80,7 @@ func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 		return nil, err
 	}
 	j.cluster = l.cluster
+	j.inBucket.Raise(max(l.cluster.Base, l.backedUp))
 	if err := j.adopt(l, 0); err != nil {
 		return nil, err
 	}
@@ -135,7 +139,7 @@ func (j *Journal) Advanced() <-chan struct{} { return j.advanced.next() }
 
 // every calls work at each interval until the journal stops.
 func (j *Journal) every(interval time.Duration, work func()) {
-	for pause(j.ctx, interval) {
+	for wait.For(j.ctx, interval) {
 		work()
 	}
 }

@@ -24,6 +24,10 @@ func (k keys) top() string         { return k.live() + "top/" }
 func (k keys) cluster() string     { return k.top() + "cluster" }
 func (k keys) head() string        { return k.top() + "head" }
 func (k keys) manifest() string    { return k.top() + "manifest" }
+func (k keys) backup() string      { return k.top() + "backup" }
+func (k keys) questions() string   { return k.live() + "questions/" }
+func (k keys) identity() string    { return string(k) + "identity" }
+func (k keys) counters() string    { return string(k) + "counters/" }
 func (k keys) journal() string     { return k.live() + "journal/" }
 func (k keys) roster() string      { return k.live() + "roster/" }
 func (k keys) agents() string      { return k.roster() + "agents/" }
@@ -31,10 +35,11 @@ func (k keys) slots() string       { return k.roster() + "slots/" }
 
 func (k keys) reports() string { return string(k) + "reports/" }
 
-func (k keys) report(writer uint64) string  { return fmt.Sprintf("%s%016x", k.reports(), writer) }
-func (k keys) agent(writer uint64) string   { return fmt.Sprintf("%s%016x", k.agents(), writer) }
-func (k keys) slot(slot int) string         { return fmt.Sprintf("%s%03d", k.slots(), slot) }
-func (k keys) counter(writer uint64) string { return fmt.Sprintf("%scounters/%016x", k, writer) }
+func (k keys) report(writer uint64) string   { return fmt.Sprintf("%s%016x", k.reports(), writer) }
+func (k keys) agent(writer uint64) string    { return fmt.Sprintf("%s%016x", k.agents(), writer) }
+func (k keys) slot(slot int) string          { return fmt.Sprintf("%s%03d", k.slots(), slot) }
+func (k keys) counter(writer uint64) string  { return fmt.Sprintf("%s%016x", k.counters(), writer) }
+func (k keys) question(writer uint64) string { return fmt.Sprintf("%s%016x", k.questions(), writer) }
 
 func (k keys) entry(writer, counter uint64) string {
 	return fmt.Sprintf("%s%016x/%016x", k.journal(), writer, counter)

@@ -27,7 +27,7 @@ var errOvertaken = errors.New("a newer checkpoint replaced the one being read")
 // top is the cluster key, head and manifest, at one revision.
 type top struct {
 	cluster          cluster
-	count            uint64
+	count, backedUp  uint64
 	manifest         manifest
 	manifestRevision int64
 	revision         int64
@@ -46,6 +46,8 @@ func (e *Etcd) readTop(ctx context.Context) (top, error) {
 			err = json.Unmarshal(kv.Value, &t.cluster)
 		case e.keys.head():
 			t.count = uint64(kv.Version)
+		case e.keys.backup():
+			t.backedUp = parsePlace(kv.Value)
 		case e.keys.manifest():
 			t.manifestRevision, err = kv.ModRevision, json.Unmarshal(kv.Value, &t.manifest)
 		}

@@ -24,6 +24,7 @@ func (j *Journal) refreshCheckpoint() uint64 {
 	if err != nil {
 		return 0
 	}
+	j.inBucket.Raise(t.backedUp)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.size.noteCheckpoint(t.manifest, j.state.Count)

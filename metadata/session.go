@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -66,7 +67,7 @@ func (j *Journal) keepSessions() {
 			if failures++; failures%50 == 1 && j.ctx.Err() == nil {
 				j.log.Warn("cannot open an etcd session, and will keep trying", "cause", err)
 			}
-			pause(j.ctx, retryPause)
+			wait.For(j.ctx, retryPause)
 			continue
 		}
 		failures = 0
@@ -124,7 +125,7 @@ func (j *Journal) announce(s *session) bool {
 			j.setSession(s)
 			return true
 		}
-		pause(s.ctx, retryPause) // a checkpoint overtook the entry, or came before it
+		wait.For(s.ctx, retryPause) // a checkpoint overtook the entry, or came before it
 	}
 	return false
 }
@@ -132,13 +133,13 @@ func (j *Journal) announce(s *session) bool {
 func (j *Journal) renew(s *session) {
 	interval := j.config.SessionTTL / 5
 	renewer := &renewer{client: j.etcd.client, lease: s.lease()}
-	for wait := interval; pause(s.ctx, wait); {
+	for pause := interval; wait.For(s.ctx, pause); {
 		began := time.Now()
 		err := renewer.renew(s.ctx, max(interval, time.Second))
-		switch wait = retryPause; {
+		switch pause = retryPause; {
 		case err == nil:
 			s.renewed.Store(&began)
-			wait = interval
+			pause = interval
 		case errors.Is(err, rpctypes.ErrLeaseNotFound) && j.counterGone(s):
 			s.end(errSessionLost)
 		}

@@ -1,42 +1,40 @@
 package metadata
 
-import (
-	"slices"
-
-	"github.com/millrace/millrace/metadata/state"
-)
+import "github.com/millrace/millrace/metadata/state"
 
 // maxTailBytes bounds the entries kept in memory for the backup. One that falls further behind
 // copies a checkpoint instead.
 const maxTailBytes = 16 << 20
 
-// tail is the newest entries, as they were written.
+// tail is the newest entries.
 type tail struct {
-	entries [][]byte
-	// digests holds the state's before the first entry, and after each.
+	state.Stretch
+	// digests goes with Histories.
 	digests []state.Digest
-	// end is the place of the last.
-	end   uint64
-	bytes int
+	bytes   int
 }
 
-func newTail(s *state.State) tail { return tail{digests: []state.Digest{s.Digest}, end: s.Count} }
+func newTail(s *state.State) tail {
+	return tail{Stretch: state.StretchAt(s), digests: []state.Digest{s.Digest}}
+}
 
-func (t *tail) add(entry []byte, after state.Digest) {
-	const overhead = 40 // of the slices that hold it
-	t.entries, t.digests, t.end = append(t.entries, entry), append(t.digests, after), t.end+1
-	for t.bytes += len(entry) + overhead; t.bytes > maxTailBytes; t.entries, t.digests = t.entries[1:], t.digests[1:] {
-		t.bytes -= len(t.entries[0]) + overhead
-		t.entries[0] = nil
+func (t *tail) add(entry []byte, appliedTo *state.State) {
+	const overhead = 48 // of the slices that hold it
+	t.Add(entry, appliedTo)
+	t.digests = append(t.digests, appliedTo.Digest)
+	for t.bytes += len(entry) + overhead; t.bytes > maxTailBytes; t.digests = t.digests[1:] {
+		t.bytes -= len(t.Entries[0]) + overhead
+		t.Entries[0] = nil
+		t.Stretch, _ = t.From(t.After + 1)
 	}
 }
 
 // digestAt reports false for a place that the tail does not reach.
 func (t *tail) digestAt(place uint64) (state.Digest, bool) {
-	if place > t.end || t.end-place >= uint64(len(t.digests)) {
+	if place < t.After || place > t.End() {
 		return 0, false
 	}
-	return t.digests[uint64(len(t.entries))-(t.end-place)], true
+	return t.digests[place-t.After], true
 }
 
 // contradicts reports whether this agent is known to have had another digest at a place.
@@ -45,14 +43,11 @@ func (t *tail) contradicts(place uint64, digest state.Digest) bool {
 	return known && own != digest
 }
 
-// EntriesAfter returns the applied entries that follow a place, oldest first. It reports false if
-// they are no longer in memory; Etcd.Snapshot covers them.
-func (j *Journal) EntriesAfter(place uint64) ([][]byte, bool) {
+// EntriesAfter returns the applied entries that follow a place. It reports false if they are no longer
+// in memory; Snapshot covers them.
+func (j *Journal) EntriesAfter(place uint64) (state.Stretch, bool) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	wanted := j.state.Count - min(place, j.state.Count)
-	if wanted > uint64(len(j.tail.entries)) {
-		return nil, false
-	}
-	return slices.Clone(j.tail.entries[len(j.tail.entries)-int(wanted):]), true
+	stretch, ok := j.tail.From(place)
+	return stretch.Clone(), ok
 }

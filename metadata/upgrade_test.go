@@ -41,7 +41,7 @@ func TestFinalizeWaitsForOlderAgents(t *testing.T) {
 	}
 	c.until("the older agent to be seen", func() bool { return !a.ReadyToFinalize() })
 	entries, _ := a.EntriesAfter(0)
-	for _, raw := range entries {
+	for _, raw := range entries.Entries {
 		if entry, err := state.DecodeEntry(raw); err != nil || entry.Format != format.V1 {
 			t.Fatalf("before the switch an entry has format %d (%v)", entry.Format, err)
 		}

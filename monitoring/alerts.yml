@@ -110,3 +110,15 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Every agent has been upgraded. Run `millrace upgrade finalize` once you are sure that you will not roll back.
+
+      - alert: MillraceBackupBroken
+        expr: increase(millrace_backup_breaks_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An object of the backup was missing or damaged, and {{ $labels.instance }} began a new one. Find out what changes the bucket.
+
+      - alert: MillraceForeignObjects
+        expr: max by (job) (millrace_foreign_objects) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An agent on a copy of etcd has written to this bucket. Its objects are kept, and the log names one.

@@ -1,9 +1,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -16,6 +18,23 @@ type chainTip struct {
 	// oldest is the lowest number in the bucket, which may lie below the chain.
 	oldest                      uint64
 	checkpointBytes, entryBytes int64
+	// objects holds the chain's, as they were listed.
+	objects []objectstore.Object
+	// damage is set if the last object's header cannot be read. Header is then that of the last which can.
+	damage error
+}
+
+// flaw returns what the listing and the last header show to be wrong with the chain.
+func (t chainTip) flaw() error {
+	if t.damage != nil {
+		return fmt.Errorf("%w: %w", ErrBroken, t.damage)
+	}
+	for i, number := 0, t.Checkpoint; number > 0 && number <= t.number; i, number = i+1, number+1 {
+		if i >= len(t.objects) || t.objects[i].Name != Name(number) {
+			return fmt.Errorf("%w: it lacks %s", ErrBroken, Name(number))
+		}
+	}
+	return nil
 }
 
 // overtakenAttempts bounds how often a reader starts again because the backup was trimmed under it.
@@ -31,39 +50,54 @@ func readTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err 
 }
 
 func tryTip(ctx context.Context, bucket objectstore.Bucket) (tip chainTip, err error) {
-	sizes := map[uint64]int64{}
+	var numbers []uint64
 	for object, err := range listChain(ctx, bucket) {
 		if err != nil {
 			return tip, err
 		}
 		if number, ok := parseName(object.Name); ok {
-			if tip.number, sizes[number] = number, object.Size; tip.oldest == 0 {
-				tip.oldest = number
-			}
+			numbers, tip.objects = append(numbers, number), append(tip.objects, object)
 		}
 	}
-	if tip.number == 0 {
+	if len(numbers) == 0 {
 		return tip, nil
 	}
-	name := Name(tip.number)
-	head, err := bucket.Get(ctx, name, 0, headerSize)
-	if err != nil {
-		return tip, err
+	tip.oldest, tip.number = numbers[0], numbers[len(numbers)-1]
+	for _, number := range slices.Backward(numbers) {
+		if tip.Header, err = readHeader(ctx, bucket, number); !errors.Is(err, state.ErrDamaged) {
+			break
+		}
+		tip.damage, err = cmp.Or(tip.damage, err), nil
 	}
-	if tip.Header, err = parseHeader(head); err != nil {
-		return tip, fmt.Errorf("%s: %w", name, err)
-	}
-	tip.checkpointBytes = sizes[tip.Checkpoint]
-	for number, size := range sizes {
-		if number > tip.Checkpoint {
-			tip.entryBytes += size
+	first, _ := slices.BinarySearch(numbers, tip.Checkpoint)
+	tip.objects = tip.objects[first:]
+	for _, object := range tip.objects {
+		if object.Name == Name(tip.Checkpoint) {
+			tip.checkpointBytes = object.Size
+		} else {
+			tip.entryBytes += object.Size
 		}
 	}
-	return tip, nil
+	return tip, err
+}
+
+func readHeader(ctx context.Context, bucket objectstore.Bucket, number uint64) (Header, error) {
+	head, err := bucket.Get(ctx, Name(number), 0, maxHeaderSize)
+	if err != nil {
+		return Header{}, err
+	}
+	h, err := parseHeader(head)
+	if err != nil {
+		return h, fmt.Errorf("%s: %w", Name(number), err)
+	}
+	return h, nil
 }
 
 // loadChain returns the state that the backup holds up to tip, and when the last of it was written.
 func loadChain(ctx context.Context, bucket objectstore.Bucket, tip chainTip) (s *state.State, writtenMs int64, err error) {
+	if tip.damage != nil {
+		return nil, 0, tip.damage
+	}
 	s = state.New()
 	for number := tip.Checkpoint; number > 0 && number <= tip.number; number++ {
 		name := Name(number)

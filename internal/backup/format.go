@@ -18,7 +18,7 @@ import (
 // big-endian header and one zstd frame:
 //
 //	 0  4  "MLRB"
-//	 4  1  format version
+//	 4  1  the cluster's format
 //	 5  1  kind
 //	 6  4  incarnation
 //	10  8  number of the chain's checkpoint, or 0 if there is none yet
@@ -26,11 +26,14 @@ import (
 //	26  8  wall clock in ms
 //	34  4  CRC-32C of the frame
 //	38  4  CRC-32C of the bytes above
+//	42  8  from format 2: the journal's History at that entry
+//	50  4  from format 2: CRC-32C of the bytes above
 const (
 	// Prefix is the part of the bucket that holds the backup.
-	Prefix     = "backup/"
-	magic      = "MLRB"
-	headerSize = 42
+	Prefix        = "backup/"
+	magic         = "MLRB"
+	headerSizeV1  = 42
+	maxHeaderSize = 54
 )
 
 // Kind says what a backup object holds.
@@ -58,6 +61,15 @@ type Header struct {
 	Checkpoint  uint64
 	Count       uint64
 	WrittenMs   int64
+	Format      format.Version
+	History     state.History
+}
+
+func (h Header) size() int {
+	if h.Format < format.V2 {
+		return headerSizeV1
+	}
+	return maxHeaderSize
 }
 
 // Name returns the name of the object under a number.
@@ -83,23 +95,54 @@ var (
 
 func encode(h Header, payload []byte) []byte {
 	frame := encoder().EncodeAll(payload, nil)
-	out := be.AppendUint32(append([]byte(magic), byte(format.V1), byte(h.Kind)), h.Incarnation)
+	out := be.AppendUint32(append([]byte(magic), byte(h.Format), byte(h.Kind)), h.Incarnation)
 	out = be.AppendUint64(be.AppendUint64(be.AppendUint64(out, h.Checkpoint), h.Count), uint64(h.WrittenMs))
 	out = be.AppendUint32(out, crc32.Checksum(frame, castagnoli))
-	return append(be.AppendUint32(out, crc32.Checksum(out, castagnoli)), frame...)
+	if out = sealed(out); h.Format >= format.V2 {
+		out = sealed(be.AppendUint64(out, uint64(h.History)))
+	}
+	return append(out, frame...)
+}
+
+// sealed appends the checksum of a header so far.
+func sealed(header []byte) []byte { return be.AppendUint32(header, crc32.Checksum(header, castagnoli)) }
+
+func checkSeal(data []byte, size int) error {
+	if end := size - crc32.Size; len(data) < size || be.Uint32(data[end:]) != crc32.Checksum(data[:end], castagnoli) {
+		return fmt.Errorf("%w: a backup's header does not match its checksum", state.ErrDamaged)
+	}
+	return nil
 }
 
 // IsBackup reports whether an object that starts with these bytes is part of a backup.
 func IsBackup(head []byte) bool { return strings.HasPrefix(string(head), magic) }
 
 func parseHeader(data []byte) (Header, error) {
-	if len(data) < headerSize || be.Uint32(data[38:]) != crc32.Checksum(data[:38], castagnoli) {
-		return Header{}, fmt.Errorf("%w: a backup's header does not match its checksum", state.ErrDamaged)
+	if err := checkSeal(data, headerSizeV1); err != nil {
+		return Header{}, err
 	}
-	if err := format.Version(data[4]).CheckReadable(); err != nil {
+	h := Header{Kind(data[5]), be.Uint32(data[6:]), be.Uint64(data[10:]), be.Uint64(data[18:]), int64(be.Uint64(data[26:])), format.Version(data[4]), 0}
+	if err := h.Format.CheckReadable(); err != nil {
 		return Header{}, fmt.Errorf("a backup is %w", err)
 	}
-	return Header{Kind(data[5]), be.Uint32(data[6:]), be.Uint64(data[10:]), be.Uint64(data[18:]), int64(be.Uint64(data[26:]))}, nil
+	if err := checkSeal(data, h.size()); err != nil {
+		return Header{}, err
+	}
+	if h.Format >= format.V2 {
+		h.History = state.History(be.Uint64(data[headerSizeV1:]))
+	}
+	return h, nil
+}
+
+// unwrap checks a whole object against its checksums.
+func unwrap(data []byte) (h Header, frame []byte, err error) {
+	if h, err = parseHeader(data); err != nil {
+		return h, nil, err
+	}
+	if frame = data[h.size():]; be.Uint32(data[34:]) != crc32.Checksum(frame, castagnoli) {
+		return h, nil, fmt.Errorf("%w: a backup does not match its checksum", state.ErrDamaged)
+	}
+	return h, frame, nil
 }
 
 // Object is one decoded object of the backup. Its Kind says which other field is set.
@@ -111,13 +154,11 @@ type Object struct {
 
 // Decode verifies and decodes one object of the backup.
 func Decode(data []byte) (b Object, err error) {
-	if b.Header, err = parseHeader(data); err != nil {
+	var frame []byte
+	if b.Header, frame, err = unwrap(data); err != nil {
 		return b, err
 	}
-	if be.Uint32(data[34:]) != crc32.Checksum(data[headerSize:], castagnoli) {
-		return b, fmt.Errorf("%w: a backup does not match its checksum", state.ErrDamaged)
-	}
-	payload, err := decoder().DecodeAll(data[headerSize:], nil)
+	payload, err := decoder().DecodeAll(frame, nil)
 	if err != nil {
 		return b, fmt.Errorf("%w: %w", state.ErrDamaged, err)
 	}

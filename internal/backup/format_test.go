@@ -22,7 +22,7 @@ const goldenBackup = "testdata/v1.backup"
 
 func TestBackupV1StaysReadable(t *testing.T) {
 	id, partition := state.ObjectID{Kind: state.Segment, Incarnation: 1, Session: 2, Counter: 3}, state.PartitionID{Topic: 4, Index: 5}
-	want := Object{Header: Header{Entries, 1, 7, 99, 1_700_000_000_000}, Entries: []state.Entry{{
+	want := Object{Header: Header{Entries, 1, 7, 99, 1_700_000_000_000, format.V1, 0}, Entries: []state.Entry{{
 		Header: state.Header{Format: format.V1, Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
 		Commands: []state.Command{
 			&state.Replace{Object: id, Size: 900, Level: 2, Seen: 98, Ranges: []state.Replacement{{

@@ -16,6 +16,8 @@ import (
 const (
 	// NameplateName is the object that ties a bucket to its cluster.
 	NameplateName = "cluster.json"
+	// probePrefix begins the name of an object of one byte, which is there for a moment to try something out.
+	probePrefix = "probe-"
 	// maxNameplateBytes bounds the read of whatever lies under that name.
 	maxNameplateBytes = 64 << 10
 )
@@ -72,7 +74,7 @@ func (n Nameplate) CreateNameplate(ctx context.Context, m metadata.Nameplate) er
 // checkStore refuses a store that ignores If-None-Match, on which recovery could not fence the backup, or
 // whose listings may have hidden another cluster's objects.
 func (n Nameplate) checkStore(ctx context.Context) error {
-	name := "probe-" + rand.Text()
+	name := probePrefix + rand.Text()
 	if err := n.Bucket.Put(ctx, name, []byte{1}); err != nil {
 		return fmt.Errorf("writing to bucket %s: %w: check that this user may write there", n, err)
 	}
@@ -91,11 +93,7 @@ func (n Nameplate) checkStore(ctx context.Context) error {
 }
 
 func (n Nameplate) write(ctx context.Context, m metadata.Nameplate, put func(context.Context, string, []byte) error) error {
-	data, err := json.Marshal(m)
-	if err == nil {
-		err = put(ctx, NameplateName, append(data, '\n'))
-	}
-	if err != nil {
+	if err := put(ctx, NameplateName, append(encodeNameplate(m), '\n')); err != nil {
 		return fmt.Errorf("writing the nameplate of bucket %s: %w: check that this user may write there", n, err)
 	}
 	return nil
@@ -116,4 +114,9 @@ func (n Nameplate) HoldsData(ctx context.Context) (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+func encodeNameplate(m metadata.Nameplate) []byte {
+	data, _ := json.Marshal(m) // a plain struct always does
+	return data
 }

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -15,6 +17,13 @@ import (
 
 // DefaultQuietPeriod is how long Recover watches the bucket for signs of a running agent. It spans three backups.
 const DefaultQuietPeriod = 10 * time.Second
+
+const (
+	// fenceWait outlasts every sight of the nameplate that can still vouch for an upload.
+	fenceWait = sightLasts + sightLasts/4
+	// fenceWaitV1 outlasts the 15 s in which a build that knows only format 1 notices the fence.
+	fenceWaitV1 = 17 * time.Second
+)
 
 // ErrStillRunning means that an agent of the old cluster is writing to the bucket.
 var ErrStillRunning = errors.New("objects still appear in the bucket: stop every agent of the old cluster, and run `millrace recover` again")
@@ -29,6 +38,8 @@ type Target interface {
 type RecoverOptions struct {
 	// QuietPeriod is DefaultQuietPeriod if it is zero.
 	QuietPeriod time.Duration
+	// NoAgents is set if no agent can be running, so that the fence need not be waited out.
+	NoAgents bool
 	// Progress, if set, is told of each step as it begins.
 	Progress func(step string)
 }
@@ -40,10 +51,16 @@ type Report struct {
 	// BackupEntries is the length of the journal in the backup, and BackupMs when the last of it was copied.
 	BackupEntries uint64 `json:"backup_entries"`
 	BackupMs      int64  `json:"backup_ms"`
-	Topics        int    `json:"topics"`
-	Partitions    int    `json:"partitions"`
+	// JournalEntries and JournalMs are the same, with the entries that intake objects carried.
+	JournalEntries uint64 `json:"journal_entries"`
+	JournalMs      int64  `json:"journal_ms"`
+	// Format is the cluster's now, and RaisedFormat is set if a gap made that necessary.
+	Format       format.Version `json:"format"`
+	RaisedFormat bool           `json:"raised_format"`
+	Topics       int            `json:"topics"`
+	Partitions   int            `json:"partitions"`
 
-	// What came from intake objects that the backup did not know.
+	// What came from intake objects whose commits were not among those entries.
 	ReplayedObjects  int      `json:"replayed_objects"`
 	ReplayedRecords  int64    `json:"replayed_records"`
 	DuplicateBatches int      `json:"duplicate_batches"`
@@ -51,9 +68,27 @@ type Report struct {
 	// Superseded holds the new names of topics that lost their own to a later topic.
 	Superseded []string `json:"superseded"`
 
+	Gaps    []Gap          `json:"gaps"`
+	LeftOut []LeftOut      `json:"left_out"`
 	Aborted []AbortedRange `json:"aborted"`
 	// Damaged names each intake object that could not be replayed in full, and says why.
 	Damaged []string `json:"damaged"`
+}
+
+// Gap is offsets that may have been given out, and that no record has now.
+type Gap struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	// The gap is from FirstOffset up to NextOffset. The records that may have been in it follow from there.
+	FirstOffset  int64 `json:"first_offset"`
+	NextOffset   int64 `json:"next_offset"`
+	MovedRecords int64 `json:"moved_records"`
+}
+
+// LeftOut is an intake object of which no record came back.
+type LeftOut struct {
+	Object string `json:"object"`
+	Reason string `json:"reason"`
 }
 
 // AbortedRange is the part, in one partition, of a transaction that recovery aborted.
@@ -80,7 +115,7 @@ func Recover(ctx context.Context, etcd Target, nameplate Nameplate, options Reco
 	}
 	quietPeriod := cmp.Or(options.QuietPeriod, DefaultQuietPeriod)
 	progress(fmt.Sprintf("watching the bucket for %s, to be sure that no agent is writing", quietPeriod))
-	tip, intake, err := awaitQuiet(ctx, nameplate.Bucket, quietPeriod)
+	tip, err := awaitQuiet(ctx, nameplate.Bucket, quietPeriod)
 	if err != nil {
 		return report, err
 	}
@@ -94,33 +129,53 @@ func Recover(ctx context.Context, etcd Target, nameplate Nameplate, options Reco
 
 	// From the fence on, no old agent can extend the backup, and so none can delete what it refers to.
 	progress("fencing the old agents")
-	claim := func(h Header, payload []byte) error {
+	claim := func(kind Kind, checkpoint uint64, payload []byte) error {
+		h := headerFor(s, kind, checkpoint, time.Now().UnixMilli())
+		h.Incarnation = plate.Incarnation
 		tip.number++
-		h.Incarnation, h.Count, h.WrittenMs = plate.Incarnation, s.Count, time.Now().UnixMilli()
 		_, err := claimNumber(ctx, nameplate.Bucket, tip.number, h, payload)
 		if errors.Is(err, errOvertaken) {
 			return ErrStillRunning
 		}
 		return err
 	}
-	if err := claim(Header{Kind: Fence, Checkpoint: tip.Checkpoint}, nil); err != nil {
+	if err := claim(Fence, tip.Checkpoint, nil); err != nil {
 		return report, err
 	}
 	if err := nameplate.write(ctx, plate, nameplate.Bucket.Put); err != nil {
 		return report, err
 	}
+	older := max(s.Format, plate.Format) < format.V2
+	if patience := map[bool]time.Duration{false: fenceWait, true: fenceWaitV1}[older]; !options.NoAgents {
+		progress(fmt.Sprintf("waiting %s, until no agent can acknowledge any more", patience))
+		if !wait.For(ctx, patience) {
+			return report, ctx.Err()
+		}
+	}
 
 	progress("replaying the intake objects that the backup does not know")
-	if err := replay(ctx, nameplate.Bucket, s, intake, &report); err != nil {
+	intake, err := listIntake(ctx, nameplate.Bucket)
+	if err == nil {
+		err = replay(ctx, nameplate.Bucket, s, intake, &report)
+	}
+	if err != nil {
 		return report, err
 	}
-	if _, err := listUnchangedIntake(ctx, nameplate.Bucket, intake); err != nil {
+	late, err := listIntakeSince(ctx, nameplate.Bucket, intake)
+	if err != nil {
 		return report, err
+	}
+	if older && len(late) > 0 { // an older build may have acknowledged them
+		return report, ErrStillRunning
+	}
+	for _, id := range late {
+		report.LeftOut = append(report.LeftOut, LeftOut{id.Name(), "it came after the fence, so it was never acknowledged, and is kept"})
 	}
 	progress("filling etcd")
-	if err := claim(Header{Kind: Checkpoint, Checkpoint: tip.number + 1}, s.Checkpoint()); err != nil {
+	if err := claim(Checkpoint, tip.number+1, s.Checkpoint()); err != nil {
 		return report, err
 	}
+	report.Format = s.Format
 	report.Topics, report.Partitions = len(s.Topics), s.PartitionCount()
 	return report, etcd.Install(ctx, plate.ClusterID, s)
 }
@@ -135,45 +190,52 @@ func checkRecoverable(ctx context.Context, etcd Target, nameplate Nameplate) (me
 	return nameplate.Require(ctx)
 }
 
-// awaitQuiet returns the backup's tip and the intake objects, if neither has grown for a while.
-func awaitQuiet(ctx context.Context, bucket objectstore.Bucket, period time.Duration) (chainTip, map[segment.ID]int64, error) {
+// awaitQuiet returns the backup's tip, if the bucket has been still for a while. That spares a cluster which is
+// at work from a recovery that was begun by mistake.
+func awaitQuiet(ctx context.Context, bucket objectstore.Bucket, period time.Duration) (chainTip, error) {
 	before, err := readTip(ctx, bucket)
 	if err != nil {
-		return before, nil, err
+		return before, err
 	}
-	intake, err := listUnchangedIntake(ctx, bucket, nil)
+	intake, err := listIntake(ctx, bucket)
 	if err != nil {
-		return before, nil, err
+		return before, err
 	}
-	select {
-	case <-time.After(period):
-	case <-ctx.Done():
-		return before, nil, ctx.Err()
+	if !wait.For(ctx, period) {
+		return before, ctx.Err()
 	}
 	tip, err := readTip(ctx, bucket)
 	if err != nil {
-		return tip, nil, err
+		return tip, err
 	}
-	if tip.number != before.number {
-		return tip, nil, ErrStillRunning
+	late, err := listIntakeSince(ctx, bucket, intake)
+	if err == nil && (tip.number != before.number || len(late) > 0) {
+		err = ErrStillRunning
 	}
-	intake, err = listUnchangedIntake(ctx, bucket, intake)
-	return tip, intake, err
+	return tip, err
 }
 
-// listUnchangedIntake returns the sizes of the intake objects. Given an earlier listing, it fails if there is a new one.
-func listUnchangedIntake(ctx context.Context, bucket objectstore.Bucket, earlier map[segment.ID]int64) (map[segment.ID]int64, error) {
+// listIntake returns the sizes of the intake objects.
+func listIntake(ctx context.Context, bucket objectstore.Bucket) (map[segment.ID]int64, error) {
 	sizes := map[segment.ID]int64{}
 	for object, err := range objectstore.List(ctx, bucket, segment.Intake.Prefix(), "") {
 		if err != nil {
 			return nil, err
 		}
 		if l, _, ours := segment.ParseName(object.Name); ours {
-			if _, known := earlier[l.ID]; earlier != nil && !known {
-				return nil, ErrStillRunning
-			}
 			sizes[l.ID] = object.Size
 		}
 	}
 	return sizes, nil
+}
+
+// listIntakeSince returns the intake objects that an earlier listing lacks.
+func listIntakeSince(ctx context.Context, bucket objectstore.Bucket, earlier map[segment.ID]int64) (late []segment.ID, err error) {
+	now, err := listIntake(ctx, bucket)
+	for id := range now {
+		if _, known := earlier[id]; !known {
+			late = append(late, id)
+		}
+	}
+	return late, err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -38,21 +39,64 @@ func TestRecoveryReplaysWhatTheBackupLacks(t *testing.T) {
 
 	report := c.Recover()
 	rig.Same(t, "a@0 b@1 c@2", c.Keys(id))
-	rig.Same(t, "x@0", c.Keys(fresh))
+	rig.Same(t, "x@2", c.Keys(fresh)) // its marker may have come before it, or after
 	rig.Same(t, []sim.Seen(nil), c.Consume(c.State, fresh, true))
 	rig.Same(t, map[string]string{"retention.ms": "-1"}, c.State.TopicNamed("fresh").Configs)
 	rig.Same(t, backup.Report{
 		ClusterID: "test", Incarnation: 2, BackupEntries: 4, BackupMs: report.BackupMs, Topics: 2, Partitions: 3,
+		JournalEntries: 4, JournalMs: report.BackupMs, Format: format.V2, RaisedFormat: true,
+		Gaps:            []backup.Gap{{Topic: "fresh", Partition: 1, NextOffset: 2, MovedRecords: 1}},
+		LeftOut:         []backup.LeftOut{{Object: c.Names("intake/")[1], Reason: report.LeftOut[0].Reason}},
 		ReplayedObjects: 4, ReplayedRecords: 3, DuplicateBatches: 2, NewTopics: []string{"fresh"},
-		Aborted: []backup.AbortedRange{{ProducerID: txn.Producer.ID, Topic: "fresh", Partition: 1, MarkerOffset: 1}},
+		Aborted: []backup.AbortedRange{{ProducerID: txn.Producer.ID, Topic: "fresh", Partition: 1, FirstOffset: 2, MarkerOffset: 3}},
 	}, report)
-	rig.Same(t, int64(1), c.State.Partition(id).EndOfEpoch(0)) // a consumer past the backup learns that offsets may have moved
+	rig.Same(t, int64(3), c.State.Partition(id).EndOfEpoch(0)) // so no consumer is told that the log was cut
 
 	// The idempotent producer goes on, and the transactional one is fenced.
 	c.Flush(third, c.Batch(id, producer, "d"))
 	rig.Same(t, "a@0 b@1 c@2 d@3", c.Keys(id))
 	rig.Same(t, state.ProducerFenced, c.Front.AppendOne(&state.InitTransactions{ID: "payments", Current: txn.Producer}).Refusal)
 	c.CheckTidy(c.Front)
+}
+
+func TestFlushesCarryTheJournalToRecovery(t *testing.T) {
+	t.Parallel()
+	c := sim.NewCluster(t)
+	c.Front.Take(c.Front.Backup.Write)
+	c.Finalize()
+	ids, other := c.CreateTopic("t", 2), c.Join()
+	gone := c.CreateTopic("gone", 1)[0]
+	for _, key := range []string{"a", "b"} {
+		txn := c.Begin("payments")
+		other.Upload(c.Batch(ids[0], txn, key))()
+		c.Send(ids[0], "plain")
+		c.End(txn, true)
+	}
+	late := c.Batch(gone, nil, "late")
+	c.Apply(&state.CommitOffsets{Group: "g", Claim: state.Claim{Generation: -1}, Offsets: map[state.PartitionID]state.GroupOffset{ids[0]: {Offset: 4}}})
+	other.Upload(late) // and never commits it
+	c.Apply(&state.DeleteTopic{Topic: gone.Topic})
+	c.Send(ids[0], "last")
+
+	report := c.Recover()
+	rig.Same(t, "a@0 plain@1 b@3 plain@4 last@6", c.Keys(ids[0]))
+	c.Check()
+	rig.Same(t, int64(4), c.State.Groups["g"].Offsets[ids[0]].Offset)
+	if c.State.TopicNamed("gone") != nil || len(report.Gaps)+len(report.Aborted) > 0 || len(report.LeftOut) != 1 || report.RaisedFormat {
+		t.Fatalf("%+v", report)
+	}
+}
+
+func TestAPartitionThatATransactionOnlyAddedGetsItsMarker(t *testing.T) {
+	t.Parallel()
+	c := sim.NewCluster(t)
+	c.Finalize()
+	id, txn := c.CreateTopic("t", 1)[0], c.Begin("payments")
+	c.Apply(&state.AddToTransaction{ID: txn.ID, Producer: txn.Producer, Partitions: []state.PartitionID{id}})
+	rig.Same(t, true, c.State.LeavesNoTrace(txn.ID))
+	c.Front.Take(c.Front.Backup.Write)
+	c.End(txn, true)
+	c.CheckOffsetsOutlastEtcd()
 }
 
 func TestRecoveryKeepsBothTopicsOfOneName(t *testing.T) {
@@ -84,7 +128,7 @@ func TestRecoveryGoesOnPastADamagedObjectAndKeepsIt(t *testing.T) {
 	if report := c.Recover(); len(report.Damaged) != 1 || !strings.Contains(report.Damaged[0], name) {
 		t.Fatalf("%+v", report)
 	}
-	rig.Same(t, "a@0 c@1", c.Keys(id))
+	rig.Same(t, "a@33554434 c@33554435", c.Keys(id)) // past all that the ruin can have held
 	for range 2 {
 		c.Advance(24 * time.Hour)
 		c.Front.Settle()

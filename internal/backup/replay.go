@@ -3,155 +3,165 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/millrace/millrace/internal/extent"
-	"github.com/millrace/millrace/internal/format"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
-// objectsAtOnce is how many whole objects recovery reads side by side.
-const objectsAtOnce = 8
-
-// flush is what recovery keeps of an intake object.
-type flush struct {
-	id        state.ObjectID
-	size      int64
-	writtenMs int64
-	topics    []segment.Topic
-	batches   []foundBatch
-	damage    error
-}
-
-type foundBatch struct {
-	state.Batch
-	topic     state.TopicID
-	partition int32
-	at        state.Extent
-	// content tells a retry from another batch under the same sequence, of which either may be the acknowledged one.
-	content uint32
-	ahead   int32
-}
-
-// replay makes s the first state of the report's incarnation, with the batches of every intake object
-// that may have been committed after the backup.
+// replay makes s the first state of the report's incarnation. It has the entries that intake objects carry, and
+// the batches of every one that may have been committed after those.
 func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, intake map[segment.ID]int64, report *Report) error {
-	recovery := s.BeginRecovery(report.Incarnation, time.Now().UnixMilli())
 	var flushes []*flush
+	uncommitted := s.Uncommitted()
 	for id, size := range intake {
-		if recovery.DiscardIfOrphan(extent.ObjectID(id)); recovery.Uncommitted(extent.ObjectID(id)) {
-			flushes = append(flushes, &flush{id: extent.ObjectID(id), size: size})
+		if id := extent.ObjectID(id); uncommitted(id) {
+			flushes = append(flushes, &flush{id: id, size: size})
 		}
 	}
 	if err := readFlushes(ctx, bucket, flushes); err != nil {
 		return err
 	}
-	byPartition := map[state.PartitionID][]foundBatch{}
-	for _, f := range inCommitOrder(flushes) {
-		if f.damage != nil {
-			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", extent.PackName(f.id), f.damage))
-		}
-		if len(f.batches) == 0 {
-			continue // and stays out of the state, so that it is never deleted
-		}
-		recovery.Admit(f.id, f.size)
-		report.ReplayedObjects++
-		restoreTopics(s, recovery, f, report)
-		for _, b := range f.batches {
-			id := state.PartitionID{Topic: s.TopicWithID(b.topic).Number, Index: b.partition}
-			byPartition[id] = append(byPartition[id], b)
+	carriedMs, err := applyCarried(s, flushes)
+	if err != nil {
+		return err
+	}
+	report.JournalEntries, report.JournalMs = s.Count, cmp.Or(carriedMs, report.BackupMs)
+
+	carried := s.Format
+	defer func() { report.RaisedFormat = s.Format > carried }()
+
+	r := replayer{s: s, report: report, left: map[state.PartitionID]leftovers{}}
+	flushes = r.begin(intake, flushes)
+	witness := newWitness(s, flushes)
+	for _, f := range flushes {
+		r.admit(f)
+	}
+	for _, number := range slices.Sorted(maps.Keys(s.Topics)) {
+		for index := range s.Topics[number].Partitions {
+			r.fill(state.PartitionID{Topic: number, Index: int32(index)}, witness)
 		}
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(byPartition), state.PartitionID.Compare) {
-		batches, previous := inProducerOrder(s.Partition(id), byPartition[id]), int32(0)
-		report.DuplicateBatches += len(byPartition[id]) - len(batches)
-		for _, b := range batches {
-			recovery.Append(id, b.at, previous, b.Batch)
-			previous = b.at.Skip
-			report.ReplayedRecords += int64(b.Records)
-		}
-	}
-	for _, a := range recovery.Finish() {
+	for _, a := range r.Finish() {
 		report.Aborted = append(report.Aborted, AbortedRange{a.ID, a.ProducerID, s.Topics[a.Partition.Topic].Name, a.Partition.Index, a.First, a.Last})
 	}
+	for _, f := range flushes {
+		if len(f.batches) > 0 && s.Objects[f.id] == nil {
+			r.leaveOut(f.id, "its batches are all retries, or for topics that were deleted")
+		}
+	}
+	slices.SortFunc(report.LeftOut, func(a, b LeftOut) int { return cmp.Compare(a.Object, b.Object) })
 	return nil
 }
 
-func restoreTopics(s *state.State, recovery *state.Recovery, f *flush, report *Report) {
+type replayer struct {
+	*state.Recovery
+	s      *state.State
+	report *Report
+	left   map[state.PartitionID]leftovers
+}
+
+func (r *replayer) leaveOut(id state.ObjectID, why string) {
+	r.report.LeftOut = append(r.report.LeftOut, LeftOut{extent.PackName(id), why})
+}
+
+// begin starts the recovery, and returns the flushes whose commits are not known, in their likely order.
+func (r *replayer) begin(intake map[segment.ID]int64, read []*flush) []*flush {
+	s, foreign := r.s, map[state.ObjectID]bool{}
+	for _, f := range read {
+		foreign[f.id] = f.foreign
+	}
+	for id := range intake {
+		if id := extent.ObjectID(id); id.Session <= s.Count && s.Disowns(id, nil) {
+			foreign[id] = true
+		}
+	}
+	incarnation := s.Incarnation
+	r.Recovery = s.BeginRecovery(r.report.Incarnation, time.Now().UnixMilli())
+	for id := range intake {
+		switch id := extent.ObjectID(id); {
+		case s.Objects[id] != nil || s.Garbage[id] != nil:
+		case foreign[id]:
+			r.leaveOut(id, "it was written under a copy of the journal, and is kept")
+		case id.Incarnation != incarnation:
+			r.leaveOut(id, "an earlier recovery left it out, and it is kept")
+		case r.DiscardIfOrphan(id):
+			r.leaveOut(id, "the journal shows that it was never committed")
+		}
+	}
+	return inCommitOrder(slices.DeleteFunc(read, func(f *flush) bool { return foreign[f.id] || !r.Uncommitted(f.id) }))
+}
+
+// admit brings in a flush with its topics, and sorts its batches by partition.
+func (r *replayer) admit(f *flush) {
+	if f.damage != nil {
+		r.report.Damaged = append(r.report.Damaged, fmt.Sprintf("%s: %v", extent.PackName(f.id), f.damage))
+	}
+	if len(f.batches) > 0 {
+		r.report.ReplayedObjects++
+	}
+	if len(f.batches) > 0 || f.damage == nil { // a ruin stays out of the state, so that it is never deleted
+		r.Admit(f.id, f.size)
+	}
+	// If its writer knew no more than the state does, a topic that the state lacks has been deleted.
+	if f.from == nil || f.from.Place > r.report.JournalEntries {
+		r.restoreTopics(f)
+	}
+	add := func(topic state.TopicID, index int32, change func(*leftovers)) {
+		if t := r.s.TopicWithID(topic); t.Partition(index) != nil {
+			id := state.PartitionID{Topic: t.Number, Index: index}
+			left := r.left[id]
+			change(&left)
+			r.left[id] = left
+		}
+	}
+	for _, b := range f.batches {
+		add(b.topic, b.partition, func(left *leftovers) { left.batches = append(left.batches, b) })
+	}
+	for _, c := range f.unreadable {
+		add(c.Topic, c.Partition, func(left *leftovers) { left.unreadable += c.Span })
+	}
+}
+
+func (r *replayer) restoreTopics(f *flush) {
 	for _, t := range f.topics {
-		known := s.TopicWithID(t.ID) != nil
-		topic, renamed := recovery.RestoreTopic(
-			state.CreateTopic{ID: t.ID, Name: t.Name, Partitions: t.Partitions, Configs: t.Configs}, f.writtenMs > report.BackupMs)
+		known := r.s.TopicWithID(t.ID) != nil
+		topic, renamed := r.RestoreTopic(
+			state.CreateTopic{ID: t.ID, Name: t.Name, Partitions: t.Partitions, Configs: t.Configs}, f.from != nil || f.writtenMs > r.report.JournalMs)
 		if !known {
-			report.NewTopics = append(report.NewTopics, topic.Name)
+			r.report.NewTopics = append(r.report.NewTopics, topic.Name)
 		}
 		if renamed != nil {
-			report.Superseded = append(report.Superseded, renamed.Name)
+			r.report.Superseded = append(r.report.Superseded, renamed.Name)
 		}
 	}
 }
 
-func readFlushes(ctx context.Context, bucket objectstore.Bucket, flushes []*flush) error {
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(objectsAtOnce)
-	for _, f := range flushes {
-		reads.Go(func() error {
-			data, err := bucket.Get(ctx, extent.PackName(f.id), 0, objectstore.ToEnd)
-			if err != nil {
-				return err
-			}
-			if f.parse(data); errors.Is(f.damage, format.ErrNewer) {
-				return fmt.Errorf("%s: %w", extent.PackName(f.id), f.damage)
-			}
-			return nil
-		})
+// fill gives a partition's leftovers their offsets, and begins its new leader epoch.
+func (r *replayer) fill(id state.PartitionID, w *witness) {
+	p, left := r.s.Partition(id), r.left[id]
+	batches := withoutRetries(p, left.batches)
+	r.report.DuplicateBatches += len(left.batches) - len(batches)
+	from, kept := p.End, w.provable(id, left, batches)
+	if !kept {
+		r.Skip(id, from+w.givenOut(id, left))
+		r.BeginEpoch(id)
 	}
-	return reads.Wait()
-}
-
-// parse keeps every chunk that is sound, even if others are not.
-func (f *flush) parse(data []byte) {
-	directory, err := segment.ParseDirectory(data)
-	f.writtenMs, f.topics, f.damage = directory.WrittenMs, directory.Topics, err
-	var decoder segment.Decoder
-	for _, c := range directory.Chunks {
-		run, err := decoder.Decode(c.Position, c.In(data), c.Topic, c.Partition)
-		for skip := int32(0); err == nil && len(run) > 0; skip++ {
-			var b record.Batch
-			if b, run, err = record.Next(run); err == nil {
-				at := state.Extent{Object: f.id, Position: c.Position, Length: int64(c.Length), Skip: skip}
-				f.batches = append(f.batches, foundBatch{
-					Batch: DescribeBatch(b), topic: c.Topic, partition: c.Partition, at: at, content: crc32.Checksum(b[record.HeaderSize:], castagnoli),
-				})
-			}
-		}
-		f.damage = cmp.Or(f.damage, err)
-		// The directory's count may predate a partition that was added while the flush was open.
-		t := &f.topics[slices.IndexFunc(f.topics, func(t segment.Topic) bool { return t.ID == c.Topic })]
-		t.Partitions = max(t.Partitions, c.Partition+1)
+	first, previous := p.End, int32(0)
+	for _, b := range inProducerOrder(batches) {
+		r.Append(id, b.at, previous, b.Batch)
+		previous = b.at.Skip
 	}
-}
-
-// DescribeBatch returns what the state needs to know of a batch.
-func DescribeBatch(b record.Batch) state.Batch {
-	described := state.Batch{Records: b.Count(), Bytes: int32(len(b)), MaxTimestamp: b.MaxTimestamp(), Producer: state.NoProducer}
-	if b.ProducerID() >= 0 {
-		described.Producer, described.Sequence = state.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}, b.BaseSequence()
+	if r.report.ReplayedRecords += p.End - first; kept {
+		r.BeginEpoch(id)
+	} else {
+		r.report.Gaps = append(r.report.Gaps, Gap{r.s.Topics[id.Topic].Name, id.Index, from, first, p.End - first})
 	}
-	if b.Transactional() {
-		described.Transaction = 1
-	}
-	return described
 }
 
 // inCommitOrder keeps each session's order, and interleaves sessions by their clocks.
@@ -166,16 +176,14 @@ func inCommitOrder(flushes []*flush) []*flush {
 	return flushes
 }
 
-// inProducerOrder drops the batches that are retries, and sorts each idempotent producer's by epoch and
-// sequence among the positions that they take. So their order does not rest on the agents' clocks.
-func inProducerOrder(p *state.Partition, found []foundBatch) (batches []foundBatch) {
+// withoutRetries drops the batches that the partition has, or that came before.
+func withoutRetries(p *state.Partition, found []foundBatch) (batches []foundBatch) {
 	type identity struct {
 		state.Producer
 		sequence int32
 		content  uint32
 	}
 	seen := map[identity]bool{}
-	byProducer := map[int64][]foundBatch{}
 	for _, b := range found {
 		if b.Producer.ID >= 0 {
 			var fresh bool
@@ -183,15 +191,28 @@ func inProducerOrder(p *state.Partition, found []foundBatch) (batches []foundBat
 			if b.ahead, fresh = p.SequenceAhead(b.Producer, b.Sequence); !fresh || seen[id] {
 				continue
 			}
-			seen[id], byProducer[b.Producer.ID] = true, append(byProducer[b.Producer.ID], b)
+			seen[id] = true
 		}
 		batches = append(batches, b)
+	}
+	return batches
+}
+
+// inProducerOrder sorts each idempotent producer's batches by epoch and sequence, among the positions that they
+// take. So their order does not rest on the agents' clocks.
+func inProducerOrder(found []foundBatch) []foundBatch {
+	byProducer := map[int64][]foundBatch{}
+	for _, b := range found {
+		if b.Producer.ID >= 0 {
+			byProducer[b.Producer.ID] = append(byProducer[b.Producer.ID], b)
+		}
 	}
 	for _, own := range byProducer {
 		slices.SortStableFunc(own, func(a, b foundBatch) int {
 			return cmp.Or(cmp.Compare(a.Producer.Epoch, b.Producer.Epoch), cmp.Compare(a.ahead, b.ahead))
 		})
 	}
+	batches := slices.Clone(found)
 	for i, b := range batches {
 		if own := byProducer[b.Producer.ID]; len(own) > 0 {
 			batches[i], byProducer[b.Producer.ID] = own[0], own[1:]

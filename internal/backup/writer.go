@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -18,6 +19,8 @@ const (
 	minChainBytes = 4 << 20
 	// maxChainObjects keeps the backup within one page of a listing, and recovery short.
 	maxChainObjects = 900
+	// asksBeforeBelief is how often etcd must seem to be behind the backup. Some versions serve a stale read now and then.
+	asksBeforeBelief = 7
 	// PromptInterval is the shortest time between two backups.
 	PromptInterval = 200 * time.Millisecond
 )
@@ -27,7 +30,8 @@ type Journal interface {
 	View(func(*state.State))
 	Holds(slot int) bool
 	Barrier(context.Context) error
-	EntriesAfter(place uint64) ([][]byte, bool)
+	EntriesAfter(place uint64) (state.Stretch, bool)
+	BackedUp(ctx context.Context, place uint64)
 	Snapshot(context.Context) (*state.State, error)
 	Halt(error)
 }
@@ -46,7 +50,9 @@ type Writer struct {
 	triedMs       int64
 	lookedThrough uint64
 
-	through atomic.Uint64
+	// through is the place up to which it has the journal, and lastNumber that of the last object it knows.
+	through, lastNumber atomic.Uint64
+	audit               audit
 	// currentMs is when the backup last held all that this agent had applied, or zero if another agent makes it.
 	currentMs atomic.Int64
 }
@@ -58,8 +64,13 @@ func NewWriter(journal Journal, bucket objectstore.Bucket, interval time.Duratio
 	return w
 }
 
-// Through returns a place that the backup is known to hold.
-func (w *Writer) Through() uint64 { return w.through.Load() }
+// Through returns a place that the backup is known to hold, in a chain that has been found sound.
+func (w *Writer) Through() uint64 {
+	if !w.audit.done.Load() || w.audit.brokenThrough.Load() != 0 {
+		return 0
+	}
+	return w.through.Load()
+}
 
 // Age returns how long ago the backup was last complete. It is zero on all agents but the one that makes it.
 func (w *Writer) Age() time.Duration {
@@ -72,9 +83,9 @@ func (w *Writer) Age() time.Duration {
 
 func (w *Writer) nowMs() int64 { return w.now().UnixMilli() }
 
-// Check refuses an etcd that is behind the bucket's backup, as after a restore from an old
-// snapshot. Serving from it would give out offsets twice, and collect acknowledged records as orphans.
-// Call it before joining, which appends to the journal.
+// Check refuses an etcd that is behind the bucket's backup, as after a restore from an old snapshot, or that
+// has gone another way since one. Serving from it would give out offsets twice, and collect acknowledged
+// records as orphans. Call it before joining, which appends to the journal.
 func Check(ctx context.Context, journal Journal, bucket objectstore.Bucket) error {
 	_, err := checkedTip(ctx, journal, bucket)
 	return err
@@ -86,19 +97,25 @@ func checkedTip(ctx context.Context, journal Journal, bucket objectstore.Bucket)
 	if err != nil {
 		return tip, fmt.Errorf("reading the bucket's backup: %w", err)
 	}
-	if err := journal.Barrier(ctx); err != nil {
-		return tip, err
-	}
-	journal.View(func(s *state.State) {
-		switch {
-		case tip.Incarnation > s.Incarnation:
-			err = fmt.Errorf("%w: `millrace recover` has claimed this bucket for incarnation %d, and etcd holds %d: "+
-				"use the etcd that it filled, or run it again on an empty one", metadata.ErrOtherCluster, tip.Incarnation, s.Incarnation)
-		case tip.Count > s.Count:
-			err = fmt.Errorf("%w: it holds %d journal entries, and the bucket's backup %d: stop all agents, and run "+
-				"`millrace recover` on an empty etcd", metadata.ErrEtcdBehind, s.Count, tip.Count)
+	var incarnation uint32
+	var count uint64
+	for asked := 0; asked == 0 || count < tip.Count && asked < asksBeforeBelief; asked++ {
+		if err := journal.Barrier(ctx); err != nil {
+			return tip, err
 		}
-	})
+		journal.View(func(s *state.State) { incarnation, count = s.Incarnation, s.Count })
+	}
+	switch {
+	case tip.Incarnation > incarnation:
+		err = fmt.Errorf("%w: `millrace recover` has claimed this bucket for incarnation %d, and etcd holds %d: "+
+			"use the etcd that it filled, or run it again on an empty one", metadata.ErrOtherCluster, tip.Incarnation, incarnation)
+	case tip.Count > count:
+		err = fmt.Errorf("%w: it holds %d journal entries, and the bucket's backup %d: if the cluster's own etcd still runs, check --etcd; "+
+			"or else stop all agents, and run `millrace recover` on an empty etcd", metadata.ErrEtcdBehind, count, tip.Count)
+	case tip.Format >= format.V2 && contradicts(journal, tip.Count, tip.History):
+		err = fmt.Errorf("%w: the bucket's backup was %w: if the cluster's own etcd still runs, check --etcd; "+
+			"or else stop all agents, and run `millrace recover` on an empty etcd", metadata.ErrOtherCluster, ErrForeign)
+	}
 	return tip, err
 }
 
@@ -108,9 +125,9 @@ func (w *Writer) WriteIfDue(ctx context.Context) error {
 	prompt := false
 	if w.tip != nil {
 		w.lookedThrough = max(w.lookedThrough, w.tip.Count)
-		entries, _ := w.journal.EntriesAfter(w.lookedThrough)
-		w.lookedThrough += uint64(len(entries))
-		prompt = slices.ContainsFunc(entries, administers)
+		unseen, _ := w.journal.EntriesAfter(w.lookedThrough)
+		w.lookedThrough += uint64(len(unseen.Entries))
+		prompt = slices.ContainsFunc(unseen.Entries, administers) || w.audit.brokenThrough.Load() != 0
 	}
 	if waited := w.nowMs() - w.triedMs; !prompt && waited >= 0 && waited < w.interval.Milliseconds() {
 		return nil
@@ -119,12 +136,12 @@ func (w *Writer) WriteIfDue(ctx context.Context) error {
 	return w.Write(ctx)
 }
 
-// administers reports whether a journal entry changes a topic, a setting, a user or an ACL.
+// administers reports whether a journal entry changes a topic, a setting, a user, an ACL or the format.
 func administers(raw []byte) bool {
 	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
 	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
 		switch command.(type) {
-		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL:
+		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.RaiseFormat:
 			return true
 		}
 		return false
@@ -136,6 +153,7 @@ func (w *Writer) Write(ctx context.Context) error {
 	if !w.journal.Holds(0) {
 		w.tip = nil
 		w.currentMs.Store(0)
+		w.audit.done.Store(false)
 		return nil
 	}
 	return w.Finish(ctx)
@@ -166,24 +184,34 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		w.tip = &tip
+		if w.tip = &tip; tip.flaw() != nil {
+			w.audit.breakAt(tip.number)
+		}
 	}
-	if entries, ok := w.journal.EntriesAfter(w.tip.Count); !ok || len(entries) > 0 {
-		if err := w.extend(ctx, w.tip, entries); err != nil {
+	broken := w.audit.brokenThrough.Load()
+	if fresh, ok := w.journal.EntriesAfter(w.tip.Count); !ok || len(fresh.Entries) > 0 || broken != 0 {
+		if broken != 0 {
+			fresh, w.tip.number = state.Stretch{}, max(w.tip.number, broken)
+		}
+		if err := w.extend(ctx, w.tip, fresh); err != nil {
 			return err
 		}
 	}
-	w.through.Store(w.tip.Count)
+	w.lastNumber.Store(w.tip.number)
+	if w.through.Swap(w.tip.Count) != w.tip.Count {
+		w.journal.BackedUp(ctx, w.tip.Count)
+	}
+	w.audit.brokenThrough.CompareAndSwap(broken, 0)
 	w.currentMs.Store(began)
 	return w.trim(ctx, w.tip)
 }
 
 // extend writes the object after tip, and moves tip on to it. Without entries it writes a checkpoint.
-func (w *Writer) extend(ctx context.Context, tip *chainTip, entries [][]byte) error {
+func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch) error {
 	tip.number++
 	tip.WrittenMs = w.nowMs()
 	var payload []byte
-	if len(entries) == 0 || tip.Checkpoint == 0 || tip.number-tip.Checkpoint > maxChainObjects ||
+	if len(fresh.Entries) == 0 || tip.Checkpoint == 0 || tip.number-tip.Checkpoint > maxChainObjects ||
 		tip.entryBytes > max(minChainBytes, 2*tip.checkpointBytes) {
 		s, err := w.journal.Snapshot(ctx)
 		if err != nil {
@@ -192,10 +220,11 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, entries [][]byte) er
 		if s.Count < tip.Count || s.Incarnation != w.incarnation {
 			return fmt.Errorf("%w: its state is not the one being backed up", metadata.ErrEtcdBehind)
 		}
-		tip.Kind, tip.Incarnation, tip.Checkpoint, tip.Count, payload = Checkpoint, s.Incarnation, tip.number, s.Count, s.Checkpoint()
+		tip.Header, payload = headerFor(s, Checkpoint, tip.number, tip.WrittenMs), s.Checkpoint()
 	} else {
-		tip.Kind, tip.Count = Entries, tip.Count+uint64(len(entries))
-		for _, entry := range entries {
+		tip.Kind, tip.Count, tip.History = Entries, fresh.End(), fresh.Histories[len(fresh.Entries)]
+		for _, entry := range fresh.Entries {
+			tip.Format = max(tip.Format, state.EntryFormat(entry))
 			payload = append(be.AppendUint32(payload, uint32(len(entry))), entry...)
 		}
 	}
@@ -204,6 +233,11 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, entries [][]byte) er
 		tip.checkpointBytes, tip.entryBytes = size, 0
 	}
 	return err
+}
+
+// headerFor describes an object that takes the backup to a state.
+func headerFor(s *state.State, kind Kind, checkpoint uint64, nowMs int64) Header {
+	return Header{Kind: kind, Incarnation: s.Incarnation, Checkpoint: checkpoint, Count: s.Count, WrittenMs: nowMs, Format: s.Format, History: s.History}
 }
 
 // trim deletes what lies before the chain's checkpoint.

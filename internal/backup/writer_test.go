@@ -54,7 +54,7 @@ func TestEtcdRestoredFromAnOldSnapshotIsRefused(t *testing.T) {
 	rig.Must(t, err)
 	c.Send(id, "a")
 	c.Front.Take(c.Front.Backup.Write)
-	c.State = snapshot
+	c.GoOnFrom(snapshot)
 	if err := backup.Check(t.Context(), c.Front, c.Bucket); !errors.Is(err, metadata.ErrEtcdBehind) || !strings.Contains(err.Error(), "millrace recover") {
 		t.Fatal(err)
 	}

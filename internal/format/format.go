@@ -16,7 +16,8 @@ type Version uint8
 const (
 	// V1 is the first format.
 	V1 Version = 1 + iota
-	// V2 cuts checkpoints into tagged sections, and keeps a digest of the journal.
+	// V2 cuts checkpoints into tagged sections, keeps digests of the journal, has intake objects carry
+	// its newest entries, and lets a partition have gaps.
 	V2
 
 	// Newest is the highest that this build reads and writes, and the one at which it founds clusters.

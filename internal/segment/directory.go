@@ -32,6 +32,8 @@ type Directory struct {
 	WrittenMs int64
 	Topics    []Topic
 	Chunks    []Chunk
+	// Provenance, which is opaque here, ties an intake object to the journal. It exists from format 2.
+	Provenance []byte
 }
 
 // AppendDirectory finishes an object with its directory and footer. It panics if a chunk's topic is
@@ -60,9 +62,13 @@ func AppendDirectory(object []byte, d Directory) []byte {
 		object = appendInts(object, index, int64(c.Partition), int64(c.Length), int64(c.Bytes), int64(c.Batches),
 			c.Base, c.Span, c.MaxTimestamp-d.WrittenMs)
 	}
+	layout := format.V1
+	if len(d.Provenance) > 0 {
+		layout, object = format.V2, append(appendInts(object, int64(len(d.Provenance))), d.Provenance...)
+	}
 	footerAt := len(object)
 	object = be.AppendUint32(be.AppendUint32(object, 0), uint32(footerAt-start))
-	object = append(append(object, byte(format.V1)), magic...)
+	object = append(append(object, byte(layout)), magic...)
 	be.PutUint32(object[footerAt:], directoryChecksum(object[start:footerAt], object[footerAt:]))
 	return object
 }
@@ -92,7 +98,7 @@ func ParseDirectory(tail []byte) (Directory, error) {
 	if be.Uint32(footer) != directoryChecksum(body, footer) {
 		return Directory{}, damaged("its directory does not match its checksum")
 	}
-	if err := checkLayout(footer[8], format.V1); err != nil {
+	if err := checkLayout(footer[8], format.V1, format.V2); err != nil {
 		return Directory{}, err
 	}
 	r := varints{rest: body}
@@ -112,6 +118,9 @@ func ParseDirectory(tail []byte) (Directory, error) {
 			c.Position, c.Length = d.Chunks[last].Position, d.Chunks[last].Length
 		}
 		d.Chunks, position = append(d.Chunks, c), c.end()
+	}
+	if format.Version(footer[8]) >= format.V2 {
+		d.Provenance = r.take(int(r.int32()))
 	}
 	if r.broken || len(r.rest) > 0 {
 		return Directory{}, damaged("its directory is malformed")

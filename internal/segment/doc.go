@@ -25,7 +25,7 @@
 //
 //	0  4  CRC-32C of the directory and the rest of the footer
 //	4  4  length of the directory
-//	8  1  format version
+//	8  1  the format from which its layout exists: 2 if the directory ends in a provenance, or else 1
 //	9  4  "MLRC"
 //
 // Fixed-width integers are big-endian.

@@ -29,10 +29,10 @@ type Run struct {
 
 func (r Run) size() int { return sizeOf(r.Batches) }
 
-// Encode builds a whole intake object, compressing on several cores if it is large. topics must hold
-// the topic of every run. The chunks follow the order of runs. Small runs share one; a run over
+// Encode builds a whole intake object, compressing on several cores if it is large. d has no chunks, and
+// must hold the topic of every run. The chunks follow the order of runs. Small runs share one; a run over
 // MaxChunkBytes takes several, and each chunk's Batches says how many of the run's batches it holds.
-func Encode(writtenMs int64, topics []Topic, runs []Run) (object []byte, chunks []Chunk) {
+func Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
 	drafts := draftsOf(cutRuns(runs))
 	defer compress(drafts, runtime.GOMAXPROCS(0))()
 	chunks = make([]Chunk, 0, len(runs))
@@ -41,7 +41,8 @@ func Encode(writtenMs int64, topics []Topic, runs []Run) (object []byte, chunks 
 		chunks = drafts[i].describe(chunks, size)
 		size = chunks[len(chunks)-1].end()
 	}
-	directory := AppendDirectory(nil, Directory{WrittenMs: writtenMs, Topics: topics, Chunks: chunks})
+	d.Chunks = chunks
+	directory := AppendDirectory(nil, d)
 	object = make([]byte, 0, int(size)+len(directory)) // no more, since the cache keeps it
 	for i := range drafts {
 		object = drafts[i].appendTo(object)

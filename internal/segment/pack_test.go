@@ -91,7 +91,7 @@ func TestEncodeCutsLargeRunsAndSkipsFutileCompression(t *testing.T) {
 	runs := append(smallRuns(t),
 		Run{orders.ID, 1, slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
 		Run{orders.ID, 2, []record.Batch{incompressible}})
-	object, chunks := Encode(now, []Topic{orders}, runs)
+	object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
 	rig.Same(t, chunks, checkObject(t, object, runs).Chunks)
 
 	var batches []int32
@@ -120,7 +120,7 @@ func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
 			}
 			runs = append(runs, run)
 		}
-		object, chunks := Encode(now, []Topic{orders}, runs)
+		object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
 		if !slices.Equal(chunks, checkObject(t, object, runs).Chunks) || len(object) != cap(object) {
 			t.Fatalf("seed %d: the directory differs from the chunks, or %d bytes take %d", seed, len(object), cap(object))
 		}
@@ -140,13 +140,13 @@ func TestSmallRunsShrinkTogether(t *testing.T) {
 		chunk, _ := AppendChunk(nil, orders.ID, p, runs[p].Batches)
 		apart += len(chunk)
 	}
-	if _, chunks := Encode(now, []Topic{orders}, runs); chunks[len(chunks)-1].end() > int64(apart)/4 {
+	if _, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs); chunks[len(chunks)-1].end() > int64(apart)/4 {
 		t.Fatalf("they take %d bytes together, and %d apart", chunks[len(chunks)-1].end(), apart)
 	}
 }
 
 func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
-	object, chunks := Encode(now, []Topic{orders}, everyEncoding(t))
+	object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(t))
 	for i := range object {
 		flipped := bytes.Clone(object)
 		flipped[i] ^= 0x10
@@ -193,7 +193,7 @@ func golden(t *testing.T, name string, current []byte) []byte {
 }
 
 func TestPackV1StaysReadable(t *testing.T) {
-	object, _ := Encode(now, []Topic{orders}, everyEncoding(t))
+	object, _ := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(t))
 	stored := golden(t, "v1.pack", object)
 	d := checkObject(t, stored, everyEncoding(t))
 	rig.Same(t, int64(now), d.WrittenMs)
@@ -230,7 +230,7 @@ func TestNames(t *testing.T) {
 }
 
 func FuzzPack(f *testing.F) {
-	object, chunks := Encode(now, []Topic{orders}, everyEncoding(f))
+	object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(f))
 	f.Add(object)
 	for _, c := range chunks {
 		f.Add(c.In(object))
@@ -268,6 +268,6 @@ func BenchmarkEncode(b *testing.B) {
 	b.SetBytes(8 << 20)
 	b.ReportAllocs()
 	for b.Loop() {
-		Encode(now, []Topic{orders}, runs)
+		Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
 	}
 }

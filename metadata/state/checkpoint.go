@@ -31,6 +31,7 @@ var sections = []section{
 	{6, format.V1, (*State).codeAccess},
 	{7, format.V2, func(s *State, c *codec) { codeDigest(c, &s.Digest) }},
 	{8, format.V2, (*State).codeTroubles},
+	{12, format.V2, (*State).codeHistory},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

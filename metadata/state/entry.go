@@ -116,6 +116,12 @@ func readFormat(c *codec, v *format.Version) error {
 	return v.CheckReadable()
 }
 
+// EntryFormat returns the format of an entry that has been decoded before.
+func EntryFormat(raw []byte) (v format.Version) {
+	num(&codec{buf: raw, reading: true}, &v)
+	return v
+}
+
 // raises reports whether the entry takes the cluster to the format that it is written in.
 func (e Entry) raises() bool {
 	return slices.ContainsFunc(e.Commands, func(command Command) bool {
@@ -154,6 +160,7 @@ func (s *State) Apply(e Entry) ([]Result, error) {
 	session.Floor = max(session.Floor, e.Floor)
 	if s.Format >= format.V2 {
 		s.digest(e, results)
+		s.chronicle(e)
 	}
 	return results, nil
 }

@@ -1,13 +1,23 @@
 package state
 
+import (
+	"math"
+
+	"github.com/millrace/millrace/internal/format"
+)
+
 // gapBytes is the size of the batch without records that carries a consumer across a gap.
 const gapBytes = 61
 
-// Skip moves a partition's end up to an offset, at most 2^31-1 further, and gives those between to no record.
-// The state must be of format 2 or later.
+// maxGap is the most offsets that such a batch can span.
+const maxGap = math.MaxInt32
+
+// Skip moves a partition's end up to an offset, and gives those between to no record. A gap needs format 2,
+// so a state that is older is raised.
 func (r *Recovery) Skip(id PartitionID, to int64) {
-	if p := r.s.Partition(id); to > p.End {
-		r.s.appendExtent(id, p, Extent{Base: p.End, End: to, Bytes: gapBytes, MaxTimestamp: r.s.nowMs})
-		p.End = to
+	for p := r.s.Partition(id); p.End < to; {
+		end := min(to, p.End+maxGap)
+		r.s.appendExtent(id, p, Extent{Base: p.End, End: end, Bytes: gapBytes, MaxTimestamp: r.s.nowMs})
+		r.s.Format, p.End = max(r.s.Format, format.V2), end
 	}
 }

@@ -23,6 +23,7 @@ type State struct {
 	// Transactions holds every transactional id.
 	Transactions map[string]*Transaction
 
+	historyState
 	objectState
 	troubleState
 	groupState

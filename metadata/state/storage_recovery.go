@@ -11,39 +11,43 @@ import (
 // changes the state directly, outside the journal, so it is no part of any format.
 type Recovery struct {
 	s *State
-	// What the backup knew, by which Uncommitted judges.
+	// Uncommitted is the state's as it was loaded, and so is incarnation.
+	Uncommitted func(ObjectID) bool
 	incarnation uint32
-	count       uint64
-	sessions    map[uint64]Session // by number
 }
 
-// BeginRecovery ends every session, and starts a leader epoch at each partition's backed-up end, so
-// that a consumer which has read further learns that those offsets may have changed.
+// BeginRecovery ends every session.
 func (s *State) BeginRecovery(incarnation uint32, nowMs int64) *Recovery {
-	r := &Recovery{s: s, incarnation: s.Incarnation, count: s.Count, sessions: map[uint64]Session{}}
-	for _, session := range s.Sessions {
-		r.sessions[session.Number] = *session
-	}
+	r := &Recovery{s: s, Uncommitted: s.Uncommitted(), incarnation: s.Incarnation}
 	clear(s.Sessions)
 	s.Incarnation, s.nowMs = incarnation, nowMs
 	s.Count++
-	for _, t := range s.Topics {
-		for _, p := range t.Partitions {
-			p.Epochs = append(p.Epochs, EpochStart{Epoch: s.LeaderEpoch(), Start: p.End})
-		}
-	}
 	return r
 }
 
-// Uncommitted reports whether an intake object may have been committed after the backup was taken.
-func (r *Recovery) Uncommitted(id ObjectID) bool {
-	if id.Kind != Intake || id.Incarnation != r.incarnation || r.s.Objects[id] != nil || r.s.Garbage[id] != nil {
-		return false
+// Uncommitted returns a test of whether an intake object may have been committed after the state's place.
+func (s *State) Uncommitted() func(ObjectID) bool {
+	incarnation, count, sessions := s.Incarnation, s.Count, map[uint64]Session{}
+	for _, session := range s.Sessions {
+		sessions[session.Number] = *session
 	}
-	if session, open := r.sessions[id.Session]; open {
-		return id.Counter > session.LastIntake && id.Counter >= session.Floor
+	return func(id ObjectID) bool {
+		if id.Kind != Intake || id.Incarnation != incarnation || s.Objects[id] != nil || s.Garbage[id] != nil {
+			return false
+		}
+		if session, open := sessions[id.Session]; open {
+			return id.Counter > session.LastIntake && id.Counter >= session.Floor
+		}
+		return id.Session > count
 	}
-	return id.Session > r.count
+}
+
+// BeginEpoch starts the new leader epoch at a partition's end. Call it once the partition has every offset that
+// the old one can have given out, so that no consumer is told that the log was cut.
+func (r *Recovery) BeginEpoch(id PartitionID) {
+	p := r.s.Partition(id)
+	p.Epochs = append(slices.DeleteFunc(p.Epochs, func(e EpochStart) bool { return e.Epoch == r.s.LeaderEpoch() }),
+		EpochStart{Epoch: r.s.LeaderEpoch(), Start: p.End})
 }
 
 // Admit brings an intake object into the state. Finish makes it garbage if no batch of it was appended.
@@ -52,11 +56,14 @@ func (r *Recovery) Admit(id ObjectID, size int64) {
 	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
 }
 
-// DiscardIfOrphan makes garbage of an intake object that the backup proves was never committed.
-func (r *Recovery) DiscardIfOrphan(id ObjectID) {
-	if s := r.s; id.Kind == Intake && id.Incarnation == r.incarnation && !r.Uncommitted(id) && s.Objects[id] == nil && s.Garbage[id] == nil {
+// DiscardIfOrphan makes garbage of an intake object that the journal proves was never committed, and reports whether it did.
+func (r *Recovery) DiscardIfOrphan(id ObjectID) bool {
+	s := r.s
+	orphan := id.Kind == Intake && id.Incarnation == r.incarnation && !r.Uncommitted(id) && s.Objects[id] == nil && s.Garbage[id] == nil
+	if orphan {
 		s.Garbage[id] = &Object{Place: s.Count}
 	}
+	return orphan
 }
 
 // RestoreTopic makes sure that a topic from an intake object's directory exists with all its
@@ -148,14 +155,16 @@ func (r *Recovery) Finish() (aborted []RecoveryAbort) {
 				}
 				aborted = append(aborted, RecoveryAbort{owners[producerID], producerID, id, p.Unstable[producerID], p.End})
 				s.appendMarker(id, p, &Marker{Producer: signer})
+				if t := s.openTransactions[owners[producerID]]; t != nil {
+					delete(t.Open.Partitions, id)
+				}
 			}
 		}
 	}
 	for _, id := range ids {
 		t := s.Transactions[id]
 		if t.Open != nil {
-			clear(t.Open.Partitions) // they have their markers
-			s.end(id, t, Aborted, t.Producer)
+			s.end(id, t, Aborted, t.Producer) // the partitions that it has not written to may have had a marker too
 		}
 		t.Producer, t.Previous, t.Ended = s.newProducer(), NoProducer, NotEnded
 	}

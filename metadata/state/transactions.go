@@ -247,3 +247,18 @@ func (e *ExpireTransactionalIDs) apply(s *State) Result {
 	maps.DeleteFunc(s.Transactions, e.expires)
 	return Result{}
 }
+
+// LeavesNoTrace reports whether ending the id's transaction would put a marker in a partition that it has not
+// written to. The bucket must hold the journal first, or a recovery could not know that the offset was taken.
+func (s *State) LeavesNoTrace(id string) bool {
+	if t := s.openTransactions[id]; t != nil {
+		for partition := range t.Open.Partitions {
+			if p := s.Partition(partition); p != nil {
+				if _, wrote := p.Unstable[t.Producer.ID]; !wrote {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/inspect"
 	"github.com/millrace/millrace/internal/record"
@@ -129,6 +130,32 @@ func (c *Cluster) CheckRecoverable() {
 			}
 		}
 	}
+}
+
+// CheckOffsetsOutlastEtcd recovers a copy of the bucket. Every record must come back, at its offset or past
+// all that were given out, and none of those may go to another record.
+func (c *Cluster) CheckOffsetsOutlastEtcd() (recovered *state.State, report backup.Report) {
+	c.T.Helper()
+	report, err := c.recoverFrom(c.memory.clone(), func(s *state.State) { recovered = s })
+	rig.Must(c.T, err)
+	for number, topic := range c.State.Topics {
+		for index, p := range topic.Partitions {
+			id, owed := state.PartitionID{Topic: number, Index: int32(index)}, map[string]bool{}
+			was := map[int64]Seen{}
+			for _, r := range c.Consume(c.State, id, false) {
+				was[r.Offset], owed[r.Value] = r, true
+			}
+			for _, r := range c.Consume(recovered, id, false) {
+				if delete(owed, r.Value); r.Offset < p.End && was[r.Offset] != r {
+					c.T.Fatalf("partition %d has %+v, where it had %+v", index, r, was[r.Offset])
+				}
+			}
+			if end := recovered.Partition(id).End; len(owed) > 0 || end < p.End {
+				c.T.Fatalf("partition %d ends at %d, where it ended at %d, and lacks %v", index, end, p.End, owed)
+			}
+		}
+	}
+	return recovered, report
 }
 
 // CheckTidy lets every wait pass, and expects the bucket to hold what the state refers to and no more.

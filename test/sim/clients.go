@@ -121,7 +121,9 @@ func (a *Agent) Upload(batches ...Sent) (commit func()) {
 		last := len(runs) - 1
 		runs[last].Batches, produce.Runs[last].Batches = append(runs[last].Batches, s.Batch), append(produce.Runs[last].Batches, described)
 	}
-	object, chunks := segment.Encode(a.clockMs.Add(1), slices.Collect(maps.Values(topics)), runs)
+	object, chunks := segment.Encode(segment.Directory{
+		WrittenMs: a.clockMs.Add(1), Topics: slices.Collect(maps.Values(topics)), Provenance: a.Provenance(id).Encode(),
+	}, runs)
 	for i, chunk := range chunks {
 		produce.Runs[i].Position, produce.Runs[i].Length = chunk.Position, int64(chunk.Length)
 	}

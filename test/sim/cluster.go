@@ -27,10 +27,11 @@ type Cluster struct {
 	memory  *memoryBucket // behind Bucket, unless the test gave another
 	clockMs atomic.Int64
 
-	mu      sync.Mutex
-	State   *state.State
-	entries [][]byte // the newest ones
-	writers uint64
+	mu       sync.Mutex
+	State    *state.State
+	recent   state.Stretch
+	inBucket *metadata.Watermark
+	writers  uint64
 
 	// Front is the agent that clients talk to, and Logs holds what it has acknowledged.
 	Front     *Agent
@@ -55,10 +56,16 @@ func NewClusterOn(t testing.TB, bucket objectstore.Bucket) *Cluster {
 		bucket = c.memory
 	}
 	c.Bucket = objectstore.NewFaulty(bucket)
+	c.GoOnFrom(c.State)
 	c.clockMs.Store(time.Now().UnixMilli())
 	rig.Must(t, c.Nameplate().CreateNameplate(t.Context(), metadata.Nameplate{Format: 1, ClusterID: "test", Incarnation: 1}))
 	c.Front = c.Join()
 	return c
+}
+
+// GoOnFrom replaces the journal by a checkpoint.
+func (c *Cluster) GoOnFrom(s *state.State) {
+	c.State, c.recent, c.inBucket = s, state.StretchAt(s), new(metadata.Watermark)
 }
 
 func (c *Cluster) Nameplate() backup.Nameplate {
@@ -148,10 +155,14 @@ func (a *Agent) Halt(reason error)             { a.Halted = reason }
 func (a *Agent) PlaceAgo(time.Duration) uint64 { return a.State.Count }
 
 func (a *Agent) NewObject(_ context.Context, kind state.ObjectKind) (state.ObjectID, func(), error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.lastObject++
 	counter := a.lastObject
 	a.unfinished = append(a.unfinished, counter)
 	return state.ObjectID{Kind: kind, Incarnation: a.State.Incarnation, Session: a.Number, Counter: counter}, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
 		a.unfinished = slices.DeleteFunc(a.unfinished, func(c uint64) bool { return c == counter })
 	}, nil
 }
@@ -182,8 +193,8 @@ func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
 	if err := errors.Join(err, applyErr); err != nil {
 		panic(err)
 	}
-	if a.entries = append(a.entries, raw); len(a.entries) > keptEntries {
-		a.entries = a.entries[1:]
+	if a.recent.Add(raw, a.State); len(a.recent.Entries) > keptEntries {
+		a.recent, _ = a.recent.From(a.recent.After + 1)
 	}
 	if fault.LandAndFail {
 		return metadata.Outcome{Err: metadata.ErrOutcomeUnknown}
@@ -191,11 +202,23 @@ func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
 	return metadata.Outcome{Result: results[0]}
 }
 
-func (a *Agent) EntriesAfter(place uint64) ([][]byte, bool) {
-	if wanted := int(a.State.Count - place); wanted <= len(a.entries) {
-		return slices.Clone(a.entries[len(a.entries)-wanted:]), true
-	}
-	return nil, false
+func (a *Agent) EntriesAfter(place uint64) (state.Stretch, bool) {
+	stretch, ok := a.recent.From(place)
+	return stretch.Clone(), ok
+}
+
+func (a *Agent) InBucket() *metadata.Watermark            { return a.inBucket }
+func (a *Agent) BackedUp(_ context.Context, place uint64) { a.inBucket.Raise(place) }
+
+func (a *Agent) Count() (count uint64) {
+	a.View(func(s *state.State) { count = s.Count })
+	return count
+}
+
+func (a *Agent) Provenance(id state.ObjectID) (from *state.Provenance) {
+	inBucket, _ := a.inBucket.Place()
+	a.View(func(s *state.State) { from = s.Provenance(id, a.recent, inBucket) })
+	return from
 }
 
 func (a *Agent) Steps() []func(context.Context) error {
@@ -258,13 +281,14 @@ func (install emptyEtcd) Install(_ context.Context, _ string, recovered *state.S
 }
 
 func (c *Cluster) recoverFrom(bucket objectstore.Bucket, install emptyEtcd) (backup.Report, error) {
-	return backup.Recover(c.T.Context(), install, backup.Nameplate{Bucket: bucket, URL: "test"}, backup.RecoverOptions{QuietPeriod: time.Nanosecond})
+	return backup.Recover(c.T.Context(), install, backup.Nameplate{Bucket: bucket, URL: "test"}, backup.RecoverOptions{QuietPeriod: time.Nanosecond, NoAgents: true})
 }
 
 // TryRecover loses the journal, and goes on with what recovery makes of the bucket.
 func (c *Cluster) TryRecover() (backup.Report, error) {
 	return c.recoverFrom(c.Bucket, func(s *state.State) {
-		c.State, c.entries = s, nil
+		c.GoOnFrom(s)
+		c.inBucket.Raise(s.Count)
 		c.Front = c.Join()
 	})
 }
@@ -282,7 +306,7 @@ func (c *Cluster) Skip(id state.PartitionID, offsets int64) {
 	recovery := c.State.BeginRecovery(c.State.Incarnation, c.NowMs())
 	recovery.Skip(id, c.State.Partition(id).End+offsets)
 	recovery.Finish()
-	c.entries = nil
+	c.GoOnFrom(c.State)
 	c.Front = c.Join()
 }
 

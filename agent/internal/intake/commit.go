@@ -1,8 +1,10 @@
 package intake
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,6 +16,8 @@ import (
 const (
 	// commitTimeout is how long after its upload a flush waits for the journal.
 	commitTimeout = 10 * time.Second
+	// doubtTimeout bounds the upload that a failure makes necessary before the next commit.
+	doubtTimeout = 4 * time.Second
 	// failureLogInterval keeps an outage from flooding the log.
 	failureLogInterval = 5 * time.Second
 )
@@ -31,61 +35,51 @@ func (in *Intake) commitInOrder() {
 			}
 		}
 		<-next.uploaded
-		var run []*flush
-		run, next = in.readyRun(next)
-		if err := in.commit(run); err != nil && in.ctx.Err() == nil {
+		var ready []*flush
+		ready, next = in.readyWith(next)
+		if err := in.commit(ready); err != nil && in.ctx.Err() == nil {
 			failures.Do(func() { in.Logger.Error("cannot store records, so producers are told to retry", "cause", err) })
 		}
 		in.mu.Lock()
-		in.inFlight -= len(run)
+		in.inFlight -= len(ready)
 		in.mu.Unlock()
 		in.wake()
 	}
 }
 
-// readyRun returns first with the uploaded flushes that follow it, and the flush after those, if any.
-// A failed flush makes a run by itself, so that its lanes have failed before the next is committed.
-func (in *Intake) readyRun(first *flush) (run []*flush, next *flush) {
-	run = []*flush{first}
+// readyWith returns first with the uploaded flushes that follow it, and the flush after those, if any.
+// A failed flush goes by itself, so that its lanes have failed before the next is committed.
+func (in *Intake) readyWith(first *flush) (ready []*flush, next *flush) {
+	ready = []*flush{first}
 	for first.err == nil && len(in.begun) > 0 {
 		next = <-in.begun
 		select {
 		case <-next.uploaded:
 			if next.err == nil && next.id.Session == first.id.Session {
-				run = append(run, next)
+				ready = append(ready, next)
 				continue
 			}
 		default:
 		}
-		return run, next
+		return ready, next
 	}
-	return run, nil
+	return ready, nil
 }
 
-// commit gives every write of the run its outcome, and returns the last failure.
-func (in *Intake) commit(run []*flush) (failure error) {
-	outcomes := []metadata.Outcome{{Err: run[0].err}}
-	if run[0].err == nil {
-		commands := make([]state.Command, len(run))
-		for i, f := range run {
-			f.withdrawFailedLanes()
-			commands[i] = f.command
-		}
-		// The deadline is the run's own, so that waiting behind a slow upload is no reason to give up.
-		ctx, cancel := context.WithTimeout(in.ctx, commitTimeout)
-		outcomes = in.Journal.AppendAll(ctx, commands...)
-		cancel()
-	}
-	for i, f := range run {
+// commit gives every write of the flushes its outcome, and returns the last failure.
+func (in *Intake) commit(ready []*flush) (failure error) {
+	outcomes := in.append(ready)
+	for i, f := range ready {
 		f.finish()
 		outcome := outcomes[i]
 		if outcome.Refusal != "" {
 			outcome.Err = errNotAdmitted
 		}
 		if outcome.Err != nil {
-			failure = outcome.Err
+			failure, in.skipped = outcome.Err, cmp.Or(f.id, in.skipped)
 			in.Metrics.FailedFlushes.Inc()
 		} else {
+			in.skipped = state.ObjectID{}
 			in.Metrics.Commit.Observe(time.Since(f.uploadedAt).Seconds())
 		}
 		in.answer(f, outcome)
@@ -93,14 +87,35 @@ func (in *Intake) commit(run []*flush) (failure error) {
 	return failure
 }
 
-func (f *flush) withdrawFailedLanes() {
+func (in *Intake) append(ready []*flush) []metadata.Outcome {
+	err := ready[0].err
+	commands := make([]state.Command, len(ready))
+	for i := 0; i < len(ready) && err == nil; i++ {
+		f := ready[i]
+		if commands[i] = f.command; f.withdrawFailedLanes() || in.skipped.Session == f.id.Session {
+			err = in.castDoubt(f.id)
+		}
+	}
+	if err != nil {
+		return slices.Repeat([]metadata.Outcome{{Err: err}}, len(ready))
+	}
+	// The deadline is their own, so that waiting behind a slow upload is no reason to give up.
+	ctx, cancel := context.WithTimeout(in.ctx, commitTimeout)
+	defer cancel()
+	return in.Journal.AppendAll(ctx, commands...)
+}
+
+// withdrawFailedLanes reports whether there are any.
+func (f *flush) withdrawFailedLanes() (some bool) {
 	next := 0
-	for _, chunk := range f.command.Runs {
-		for i := range chunk.Batches {
-			chunk.Batches[i].Withdrawn = f.writes[next].group.lane.Failed()
+	for _, run := range f.command.Runs {
+		for i := range run.Batches {
+			run.Batches[i].Withdrawn = f.writes[next].group.lane.Failed()
+			some = some || run.Batches[i].Withdrawn
 			next++
 		}
 	}
+	return some
 }
 
 func (in *Intake) answer(f *flush, outcome metadata.Outcome) {

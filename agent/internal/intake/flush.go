@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/wallclock"
@@ -15,7 +14,7 @@ import (
 const (
 	// sessionTimeout is how long a flush waits for the agent to have a session.
 	sessionTimeout = 5 * time.Second
-	// uploadTimeout bounds an upload with its retries. With commitTimeout it stays under the 30 s that
+	// uploadTimeout bounds an upload with its retries. With the waits of its commit it stays under the 30 s that
 	// clients wait by default.
 	uploadTimeout = 15 * time.Second
 )
@@ -26,6 +25,8 @@ type flush struct {
 	bytes        int64
 	commandBytes int
 	opened       time.Time
+	// carries is the highest place that somebody waits for it to carry to the bucket.
+	carries uint64
 
 	id     state.ObjectID
 	finish func()
@@ -35,6 +36,8 @@ type flush struct {
 	command    *state.Produce
 	err        error
 }
+
+func newFlush() *flush { return &flush{opened: time.Now(), uploaded: make(chan struct{})} }
 
 func (f *flush) add(w *Write) {
 	f.commandBytes += state.MaxBatchCommandBytes
@@ -81,8 +84,9 @@ func (in *Intake) upload(f *flush) error {
 		barrier <- nil
 	}
 
-	object, chunks := f.encode()
-	if err := in.put(ctx, extent.PackName(f.id), object); err != nil {
+	from := in.Journal.Provenance(f.id)
+	object, chunks := f.encode(from)
+	if err := in.store(ctx, f.id, object, from); err != nil {
 		return err
 	}
 	in.Metrics.Upload.Observe(time.Since(began).Seconds())
@@ -91,7 +95,9 @@ func (in *Intake) upload(f *flush) error {
 	}
 	f.command = f.describe(int64(len(object)), chunks)
 	f.command.Seen = seen
-	in.Uploaded(f.id, object)
+	if len(f.writes) > 0 {
+		in.Uploaded(f.id, object)
+	}
 	return nil
 }
 
@@ -108,7 +114,7 @@ func inSlotOrder(writes []*Write) []*Write {
 }
 
 // encode builds the object, and leaves the writes in its order.
-func (f *flush) encode() ([]byte, []segment.Chunk) {
+func (f *flush) encode(from *state.Provenance) ([]byte, []segment.Chunk) {
 	f.writes = inSlotOrder(f.writes)
 	runs := make([]segment.Run, 0, len(f.writes))
 	var topics []segment.Topic
@@ -128,7 +134,7 @@ func (f *flush) encode() ([]byte, []segment.Chunk) {
 			topics[at] = *w.Topic // it grew while the flush was open
 		}
 	}
-	return segment.Encode(wallclock.Now().UnixMilli(), topics, runs)
+	return segment.Encode(segment.Directory{WrittenMs: wallclock.Now().UnixMilli(), Topics: topics, Provenance: from.Encode()}, runs)
 }
 
 // describe builds the command that commits the object.

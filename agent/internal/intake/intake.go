@@ -35,6 +35,14 @@ type Journal interface {
 	Barrier(ctx context.Context) error
 	Count() uint64
 	Pressure() string
+	Provenance(state.ObjectID) *state.Provenance
+	InBucket() *metadata.Watermark
+}
+
+// Fence is what intake needs of backup.Lookout.
+type Fence interface {
+	Prepare()
+	Confirm(ctx context.Context) error
 }
 
 // Bucket is what intake needs of objectstore.Bucket.
@@ -46,6 +54,7 @@ type Bucket interface {
 type Config struct {
 	Journal Journal
 	Bucket  Bucket
+	Fence   Fence
 	// Linger is the time that earns one flush, and BatchSize the bytes at which one needs no earning.
 	Linger    time.Duration
 	BatchSize int64
@@ -107,6 +116,10 @@ type Intake struct {
 	inFlight int
 	closed   bool
 
+	// skipped is the last flush that failed since one was committed, and doubted the last object that cast
+	// doubt on those before it. They belong to the committer.
+	skipped, doubted state.ObjectID
+
 	changed chan struct{}
 	begun   chan *flush
 }
@@ -137,7 +150,7 @@ func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
 	}
 	for _, w := range writes {
 		if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
-			in.buffer = append(in.buffer, &flush{opened: time.Now(), uploaded: make(chan struct{})})
+			in.buffer = append(in.buffer, newFlush())
 		}
 		w.group = g
 		in.buffer[len(in.buffer)-1].add(w)
@@ -201,6 +214,9 @@ func (in *Intake) flushWhenDue() {
 func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, over bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if len(in.buffer) == 1 && len(in.buffer[0].writes) == 0 && in.Journal.InBucket().Reached(in.buffer[0].carries) {
+		in.buffer = nil // another's flush, or the backup, has done its job
+	}
 	if len(in.buffer) == 0 || in.inFlight == maxFlushesInFlight {
 		return nil, 0, in.closed && len(in.buffer) == 0
 	}

@@ -49,7 +49,7 @@ func onBench(t *testing.T, test func(*bench)) {
 		b := &bench{T: t, state: state.New(), put: func(int64) (time.Duration, error) { return putTime, nil }}
 		b.AppendAll(t.Context(), &state.CreateTopic{Name: "orders", Partitions: 1000})
 		b.Intake = New(Config{
-			Journal: b, Bucket: b, Linger: linger, BatchSize: 8 << 20,
+			Journal: b, Bucket: b, Fence: b, Linger: linger, BatchSize: 8 << 20,
 			Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler),
 		})
 		defer b.Close()
@@ -93,6 +93,11 @@ func (b *bench) AppendAll(_ context.Context, commands ...state.Command) []metada
 
 func (b *bench) Barrier(context.Context) error { return nil }
 func (b *bench) Count() uint64                 { return 0 }
+
+func (b *bench) Provenance(state.ObjectID) *state.Provenance { return nil }
+func (b *bench) InBucket() *metadata.Watermark               { return new(metadata.Watermark) }
+func (b *bench) Prepare()                                    {}
+func (b *bench) Confirm(context.Context) error               { return nil }
 
 func (b *bench) Pressure() string {
 	if b.pressure.Load() {

@@ -3,6 +3,7 @@
 package kafka
 
 import (
+	"context"
 	"log/slog"
 	"net/netip"
 	"time"
@@ -36,6 +37,10 @@ type Config struct {
 	Guard   *auth.Guard
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger
+	// AwaitBucket returns once the bucket holds all that this agent has applied.
+	AwaitBucket func(context.Context) error
+	// BeforeEnd must succeed before anything is appended that may end a transactional id's transaction.
+	BeforeEnd func(ctx context.Context, transactionalID string) error
 
 	BufferMemory          int64
 	ZoneSubnets           map[netip.Prefix]string

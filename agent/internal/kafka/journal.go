@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/millrace/millrace/metadata"
@@ -46,4 +47,21 @@ func (c *Call) commit(ctx context.Context, ch changes) {
 	for i, outcome := range c.appendAll(ctx, ch.commands) {
 		ch.then[i](outcome)
 	}
+}
+
+// appendEnd is append for a command that may end a transaction. If it commits one, it is done only once the
+// bucket knows, as a record is.
+func (c *Call) appendEnd(ctx context.Context, id string, command state.Command, commits bool) metadata.Outcome {
+	ctx, cancel := context.WithTimeout(ctx, 2*appendTimeout)
+	defer cancel()
+	if err := c.BeforeEnd(ctx, id); err != nil {
+		return metadata.Outcome{Err: fmt.Errorf("%w: %w", metadata.ErrNotAppended, err)}
+	}
+	outcome := c.append(ctx, command)
+	if commits && outcome.Err == nil && outcome.Refusal == "" {
+		if err := c.AwaitBucket(ctx); err != nil {
+			return metadata.Outcome{Err: fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, err)}
+		}
+	}
+	return outcome
 }

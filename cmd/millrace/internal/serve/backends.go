@@ -38,6 +38,9 @@ func NewBackends(f *pflag.FlagSet) *Backends {
 // HasEtcd reports whether the flags name an etcd.
 func (b *Backends) HasEtcd() bool { return len(b.config.Etcd.URLs) > 0 || b.config.DataDir != "" }
 
+// HoldsWholeCluster reports whether both stores lie in a data directory, whose lock then keeps every agent out.
+func (b *Backends) HoldsWholeCluster() bool { return b.config.DataDir != "" && b.config.Store == "" }
+
 // Bucket opens the bucket.
 func (b *Backends) Bucket(ctx context.Context) (backup.Nameplate, error) {
 	store := b.config.Store

@@ -18,7 +18,7 @@ func recoverCommand() *cobra.Command {
 		Use:   "recover",
 		Short: "Rebuild a cluster in an empty etcd from its bucket",
 		Long: "Rebuild a cluster in an empty etcd from its bucket alone. Stop all of its agents first.\n" +
-			"Every acknowledged record comes back; the report says what of the last seconds did not.\n" +
+			"Every acknowledged record and commit of a transaction comes back; the report says what else did not.\n" +
 			"It deletes nothing, and can be run again if it is cut short.",
 		Example: "  millrace recover --etcd http://new-etcd:2379 --store 's3://records/prod?region=eu-west-1'",
 		Args:    cobra.NoArgs,
@@ -40,7 +40,7 @@ func recoverCommand() *cobra.Command {
 		}
 		defer release()
 		report, err := backup.Recover(cmd.Context(), store, nameplate, backup.RecoverOptions{
-			QuietPeriod: *quiet, Progress: func(step string) { say(cmd.ErrOrStderr(), "%s", step) },
+			QuietPeriod: *quiet, NoAgents: backends.HoldsWholeCluster(), Progress: func(step string) { say(cmd.ErrOrStderr(), "%s", step) },
 		})
 		if err != nil {
 			return err
@@ -60,15 +60,24 @@ func recoverCommand() *cobra.Command {
 
 func printReport(w io.Writer, r backup.Report) {
 	say(w, "Recovered cluster %s as incarnation %d: %d topics, %d partitions.", r.ClusterID, r.Incarnation, r.Topics, r.Partitions)
-	if r.BackupEntries == 0 {
+	if r.JournalEntries == 0 {
 		say(w, "The bucket had no backup yet, so only records and their topics came back.")
 	} else {
-		say(w, "The backup held %d journal entries, up to %s.", r.BackupEntries, time.UnixMilli(r.BackupMs).UTC().Format(time.RFC3339))
+		say(w, "The bucket held %d journal entries, up to %s.", r.JournalEntries, time.UnixMilli(r.JournalMs).UTC().Format(time.RFC3339))
 		say(w, "Offset commits, and changes to topics, users and ACLs, fall back to that time.")
 	}
 	say(w, "Replayed %d records from %d later intake objects, and dropped %d duplicate batches.", r.ReplayedRecords, r.ReplayedObjects, r.DuplicateBatches)
 	if r.ReplayedRecords > 0 {
-		say(w, "Those records may have other offsets than before, and may include some that were never acknowledged.")
+		say(w, "Those records may include some that were never acknowledged.")
+	}
+	if len(r.Gaps) > 0 {
+		say(w, "In these partitions their offsets could not be proved, so they follow a gap, and consumers may read them twice:")
+	}
+	for _, g := range r.Gaps {
+		say(w, "  %s/%d has no offsets %d to %d, and then %d records", g.Topic, g.Partition, g.FirstOffset, g.NextOffset-1, g.MovedRecords)
+	}
+	if r.RaisedFormat {
+		say(w, "A gap needs format %d, so the cluster now has that, and older builds cannot join it.", r.Format)
 	}
 	if len(r.NewTopics) > 0 {
 		say(w, "Topics that only those objects knew: %s", strings.Join(r.NewTopics, ", "))
@@ -77,10 +86,13 @@ func printReport(w io.Writer, r backup.Report) {
 		say(w, "A topic that was deleted and made again has its old records under the name %s. Delete it if they are not needed.", name)
 	}
 	if len(r.Aborted) > 0 {
-		say(w, "These transactions are aborted, with their group offsets, even if their producers saw them commit:")
+		say(w, "These transactions are aborted, with their group offsets:")
 	}
 	for _, a := range r.Aborted {
 		say(w, "  %s/%d offsets %d to %d, producer %d, transactional id %q", a.Topic, a.Partition, a.FirstOffset, a.MarkerOffset, a.ProducerID, a.TransactionalID)
+	}
+	for _, left := range r.LeftOut {
+		say(w, "Left out %s: %s.", left.Object, left.Reason)
 	}
 	for _, damage := range r.Damaged {
 		say(w, "DAMAGED %s", damage)

@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/inspect"
 	"github.com/millrace/millrace/metadata"
-	"github.com/millrace/millrace/objectstore"
 )
 
 func repairCommand() *cobra.Command {
@@ -43,7 +42,7 @@ func repairCommand() *cobra.Command {
 				return err
 			}
 			if len(damages) > 0 && *yes {
-				err = repair(ctx, etcd, nameplate.Bucket, damages)
+				err = repair(ctx, etcd, nameplate, damages)
 			} else if len(damages) > 0 {
 				err = fmt.Errorf("found %d damaged objects, and changed nothing: restore them, or run this again with --yes", len(damages))
 			}
@@ -57,28 +56,14 @@ func repairCommand() *cobra.Command {
 	return cmd
 }
 
-// visitor is a journal whose session holds no slot.
-type visitor struct{ *metadata.Journal }
-
-func (visitor) Holds(int) bool { return false }
-
-func repair(ctx context.Context, etcd *metadata.Etcd, bucket objectstore.Bucket, damages []*inspect.Damage) error {
-	journal, err := metadata.Open(ctx, etcd, metadata.Config{})
-	if err != nil {
-		return err
-	}
-	defer journal.Close()
-	if err := backup.Check(ctx, visitor{journal}, bucket); err != nil {
-		return err
-	}
-	roster, err := etcd.Roster(ctx)
-	if err != nil {
-		return err
-	}
-	if err := journal.Enter(ctx); err != nil {
-		return err
-	}
-	return inspect.Repair(ctx, visitor{journal}, bucket, len(roster.Members) > 0, damages)
+func repair(ctx context.Context, etcd *metadata.Etcd, nameplate backup.Nameplate, damages []*inspect.Damage) error {
+	return backup.Visit(ctx, etcd, nameplate, func(journal backup.Visitor) error {
+		roster, err := etcd.Roster(ctx)
+		if err != nil {
+			return err
+		}
+		return inspect.Repair(ctx, journal, nameplate.Bucket, len(roster.Members) > 0, damages)
+	})
 }
 
 func printDamages(w io.Writer, damages []*inspect.Damage) {

@@ -21,7 +21,7 @@ import (
 func Commands() []*cobra.Command {
 	segment := &cobra.Command{Use: "segment", Short: "Look into stored objects, or export a partition for Kafka"}
 	segment.AddCommand(dumpCommand(), exportCommand())
-	return []*cobra.Command{recoverCommand(), verifyCommand(), repairCommand(), segment}
+	return []*cobra.Command{recoverCommand(), adoptCommand(), verifyCommand(), repairCommand(), segment}
 }
 
 // withCluster calls read with a cluster's bucket, and its state: etcd's if the flags name one, or else the backup's.

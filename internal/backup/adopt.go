@@ -1,0 +1,74 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
+	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
+)
+
+// Adopt takes an etcd and a bucket for the cluster's own, after either was moved while no agent ran. It
+// refuses unless each has all that the other has.
+func Adopt(ctx context.Context, etcd *metadata.Etcd, nameplate Nameplate) error {
+	journal, err := metadata.Open(ctx, etcd, metadata.Config{})
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	a := Visitor{journal}.admission(nameplate)
+	if err := Check(ctx, a.Journal, nameplate.Bucket); err != nil {
+		return err
+	}
+	if !a.awaitAlone(ctx) {
+		return errors.New("agents are running on this etcd: stop them all first")
+	}
+	if err := journal.Enter(ctx); err != nil {
+		return err
+	}
+	if err := a.knockIfNeeded(ctx); err != nil {
+		return err
+	}
+	switch uncommitted, err := lastUncommitted(ctx, a.Journal, nameplate.Bucket); {
+	case err != nil:
+		return err
+	case len(uncommitted) > 0:
+		return fmt.Errorf("%w, or an agent was killed: the bucket holds %s, whose records it does not know: run `millrace recover` on an empty etcd",
+			metadata.ErrEtcdBehind, extent.PackName(uncommitted[0]))
+	}
+	if err := checkEveryObject(ctx, a.Journal, nameplate); err != nil {
+		return err
+	}
+	if err := etcd.RecordIdentity(ctx); err != nil {
+		return err
+	}
+	a.Door.Leave(ctx)
+	// The backup moves on, and so the etcd that was left behind can never pass for the cluster's again.
+	return NewWriter(a.Journal, nameplate.Bucket, 0, wallclock.Now).Finish(ctx)
+}
+
+func checkEveryObject(ctx context.Context, journal Journal, nameplate Nameplate) error {
+	missing := map[string]bool{}
+	journal.View(func(s *state.State) {
+		for id, o := range s.Objects {
+			missing[extent.FileNames(id, o.Path)[0]] = true
+		}
+	})
+	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
+		for object, err := range objectstore.List(ctx, nameplate.Bucket, kind.Prefix(), "") {
+			if err != nil {
+				return err
+			}
+			delete(missing, object.Name)
+		}
+	}
+	for name := range missing {
+		return fmt.Errorf("bucket %s lacks %d objects, such as %s: copy it again while no agent runs", nameplate, len(missing), name)
+	}
+	return nil
+}

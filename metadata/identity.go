@@ -1,0 +1,99 @@
+package metadata
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/metadata/state"
+)
+
+// ErrRestored means that the cluster's keys were not written to this etcd, but copied into it.
+var ErrRestored = errors.New("etcd has been restored from a snapshot, or is a copy")
+
+// identity tells an etcd from one that was restored from its snapshot. The zero one fits any etcd that never was.
+type identity struct {
+	EtcdCluster uint64 `json:"etcd_cluster"`
+	// Lead is at most how far Raft's index is ahead of the revision. That never shrinks, since an entry of
+	// Raft makes one revision at most, but a restore keeps the revision and starts the index again.
+	Lead int64 `json:"lead"`
+	// Term starts again too. It is all there is to go by if etcd does not tell this user its index.
+	Term uint64 `json:"term"`
+}
+
+// firstLead is that of a new etcd, which starts at revision 1.
+const firstLead = -1
+
+// recordedIdentity returns nil if there is none, and the header of a read that is current.
+func (e *Etcd) recordedIdentity(ctx context.Context) (*identity, *clientv3.GetResponse, error) {
+	response, err := e.get(ctx, bulkTimeout, e.keys.identity())
+	if err != nil || len(response.Kvs) == 0 {
+		return nil, response, err
+	}
+	recorded := new(identity)
+	if err := json.Unmarshal(response.Kvs[0].Value, recorded); err != nil {
+		return nil, nil, fmt.Errorf("%w: key %s: %w", state.ErrDamaged, e.keys.identity(), err)
+	}
+	return recorded, response, nil
+}
+
+// raftIndex returns an index that is not below that of the given revision, and reports false if no member tells.
+func (e *Etcd) raftIndex(ctx context.Context, atLeast int64) (index, revision int64, told bool) {
+	for _, endpoint := range e.endpoints() {
+		if status, err := e.status(ctx, endpoint); err == nil && status.Header.Revision >= atLeast {
+			return int64(status.RaftIndex), status.Header.Revision, true
+		}
+	}
+	return 0, 0, false
+}
+
+// CheckIdentity returns ErrRestored if etcd is not the one that RecordIdentity last saw, or, without such a
+// record, if it has ever been restored.
+func (e *Etcd) CheckIdentity(ctx context.Context) error {
+	recorded, read, err := e.recordedIdentity(ctx)
+	if err != nil {
+		return fmt.Errorf("reading from etcd: %w", err)
+	}
+	if recorded == nil {
+		recorded = &identity{EtcdCluster: read.Header.ClusterId, Lead: firstLead}
+	}
+	if id := read.Header.ClusterId; id != recorded.EtcdCluster {
+		return fmt.Errorf("%w (it has the id %x, and had %x)", ErrRestored, id, recorded.EtcdCluster)
+	}
+	if index, revision, told := e.raftIndex(ctx, read.Header.Revision); told && index-revision < recorded.Lead || read.Header.RaftTerm < recorded.Term {
+		return fmt.Errorf("%w (its Raft log has started again)", ErrRestored)
+	}
+	return nil
+}
+
+// RecordIdentity takes this etcd for the cluster's own.
+func (e *Etcd) RecordIdentity(ctx context.Context) error {
+	// The index is read before the revision, so that the lead is never too high.
+	index, _, told := e.raftIndex(ctx, 0)
+	_, read, err := e.recordedIdentity(ctx)
+	if err == nil {
+		now := identity{EtcdCluster: read.Header.ClusterId, Lead: min(firstLead, -read.Header.Revision), Term: read.Header.RaftTerm}
+		if told {
+			now.Lead = index - read.Header.Revision
+		}
+		_, err = e.do(ctx, bulkTimeout, clientv3.OpPut(e.keys.identity(), toJSON(now)))
+	}
+	if err != nil {
+		return fmt.Errorf("recording etcd's identity: %w", err)
+	}
+	return nil
+}
+
+// VouchForIdentity is RecordIdentity, except that format 1 gets no key which it can do without.
+func (e *Etcd) VouchForIdentity(ctx context.Context, cluster format.Version) error {
+	if cluster < format.V2 {
+		if err := e.CheckIdentity(ctx); !errors.Is(err, ErrRestored) {
+			return err
+		}
+	}
+	return e.RecordIdentity(ctx)
+}
