@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"weak"
@@ -73,6 +74,8 @@ type buffer struct {
 var (
 	buffers = sync.Pool{New: func() any { return new(buffer) }}
 
+	// inflating bounds the ordinary buffers that are being filled, for consumers as codecSlots does for producers.
+	inflating = make(chan struct{}, cap(codecSlots))
 	// hugeTurn is held with the huge buffer, so its holder must not inflate a second batch meanwhile.
 	hugeTurn = make(chan struct{}, 1)
 	// hugeBuffer is used again by the next in line, or else goes with the next garbage collection.
@@ -83,6 +86,7 @@ func awaitHugeBuffer() *buffer {
 	hugeTurn <- struct{}{}
 	b := hugeBuffer.Value()
 	if b == nil {
+		debug.FreeOSMemory() // on top of garbage it would overshoot the memory limit
 		b = newHugeBuffer(MaxUncompressedBytes)
 		hugeBuffer = weak.Make(b)
 	}
@@ -172,10 +176,14 @@ func decompress(codec Codec, src []byte, from origin) ([]byte, *buffer, error) {
 	if codec == None {
 		return src, nil, nil
 	}
+	inflating <- struct{}{}
 	buf := newBuffer()
 	err := buf.inflate(codec, src, from == produced)
-	if errors.Is(err, ErrTooLarge) {
+	huge := errors.Is(err, ErrTooLarge)
+	if huge {
 		buf.release()
+	}
+	if <-inflating; huge {
 		buf = awaitHugeBuffer()
 		err = buf.inflate(codec, src, from == produced)
 	}

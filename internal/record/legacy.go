@@ -28,6 +28,8 @@ type message struct {
 	Record
 	magic byte
 	codec Codec
+	// appendTime is only written.
+	appendTime bool
 }
 
 func nextMessage(set []byte) (m message, rest []byte, err error) {
@@ -147,43 +149,4 @@ func mendLZ4Header(frame []byte) []byte {
 		frame[checksumAt]++
 	}
 	return frame
-}
-
-// AppendLegacy appends b's records from an offset on as uncompressed messages of magic 0 (for Fetch v0
-// and v1) or 1 (v2 and v3). Those formats have no headers and no transaction markers.
-func AppendLegacy(dst []byte, b Batch, magic byte, from int64) ([]byte, error) {
-	if b.Control() {
-		return dst, nil
-	}
-	var attributes byte
-	if magic == 1 && b.LogAppendTime() {
-		attributes = logAppendTimeFlag
-	}
-	err := b.Walk(func(r Record) bool {
-		if r.Offset >= from {
-			dst = appendMessage(dst, r, magic, attributes)
-		}
-		return true
-	})
-	return dst, err
-}
-
-func appendMessage(dst []byte, r Record, magic, attributes byte) []byte {
-	start := len(dst)
-	dst = be.AppendUint64(dst, uint64(r.Offset))
-	dst = append(be.AppendUint64(dst, 0), magic, attributes) // length and CRC follow below
-	if magic == 1 {
-		dst = be.AppendUint64(dst, uint64(r.Timestamp))
-	}
-	for _, field := range [2][]byte{r.Key, r.Value} {
-		length := int32(len(field))
-		if field == nil {
-			length = -1
-		}
-		dst = append(be.AppendUint32(dst, uint32(length)), field...)
-	}
-	m := dst[start:]
-	be.PutUint32(m[lengthAt:], uint32(len(m)-framingSize))
-	be.PutUint32(m[messageCRCAt:], crc32.ChecksumIEEE(m[magicAt:]))
-	return dst
 }

@@ -205,7 +205,7 @@ func TestHugeBatchesTakeTurnsWithOneBuffer(t *testing.T) {
 }
 
 func TestConversionIsBounded(t *testing.T) {
-	wrapper, err := AppendLegacy(nil, build(t, None, Record{Value: make([]byte, maxConvertedBytes+1)}), 1, 0)
+	wrapper, err := AppendLegacy(nil, build(t, None, Record{Value: make([]byte, maxConvertedBytes+1)}), 1, 0, math.MaxInt64)
 	if err == nil {
 		wrapper, err = compress(nil, Gzip, Levels{}, wrapper)
 	}
@@ -213,7 +213,7 @@ func TestConversionIsBounded(t *testing.T) {
 		t.Fatal(err)
 	}
 	b := newBuilder()
-	if err := b.addWrapped(message{Record{Value: wrapper}, 1, Gzip}, maxConvertedBytes); !errors.Is(err, ErrTooLarge) {
+	if err := b.addWrapped(message{Record: Record{Value: wrapper}, magic: 1, codec: Gzip}, maxConvertedBytes); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -235,7 +235,7 @@ func TestTimestampsAreMendedOrStamped(t *testing.T) {
 }
 
 func legacySet(t testing.TB, magic byte, codec Codec) []byte {
-	set, err := AppendLegacy(nil, build(t, None, sample()...), magic, 0)
+	set, err := AppendLegacy(nil, build(t, None, sample()...), magic, 0, math.MaxInt64)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -249,7 +249,9 @@ func legacySet(t testing.TB, magic byte, codec Codec) []byte {
 	if codec == LZ4 && magic == 0 {
 		value[6] += 99
 	}
-	return appendMessage(nil, Record{Value: value}, magic, byte(codec))
+	var out buffer
+	message{Record: Record{Value: value}, magic: magic, codec: codec}.writeTo(&out)
+	return out.bytes
 }
 
 func TestLegacyMessagesConvertBothWays(t *testing.T) {

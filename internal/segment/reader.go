@@ -16,6 +16,8 @@ import (
 const (
 	// framesPerBlock makes a block, which is one GET, about 8 MiB of batches: 128 GETs a GiB.
 	framesPerBlock = 8
+	// MaxBlockBytes ends a block early where batches are large. Only a block of one batch has more.
+	MaxBlockBytes = (framesPerBlock + 1) * FrameBytes
 	// tailGuessBytes is enough to get a trailer in one GET for all but the largest objects.
 	tailGuessBytes = 16 << 10
 )
@@ -64,6 +66,7 @@ type Reader struct {
 	src     Source
 	stem    string        // the files' name without a suffix
 	offsets []OffsetEntry // one for each frame
+	blocks  []int         // the first frame of each, and last the number of frames
 }
 
 // OpenLog is Open without the offset index, for reading a log file from its start.
@@ -82,6 +85,10 @@ func OpenLog(ctx context.Context, src Source, logName string) (*Reader, error) {
 	if l, _, ours := ParseName(logName); ours && l != r.Location {
 		return nil, named(logName, fmt.Errorf("%w, %q", errOtherSegment, r.Name(LogFile)))
 	}
+	for first := 0; first < len(r.frames); first += framesToRead(r.frames[first:], framesPerBlock) {
+		r.blocks = append(r.blocks, first)
+	}
+	r.blocks = append(r.blocks, len(r.frames))
 	return r, nil
 }
 
@@ -117,7 +124,7 @@ func readIndex[T any](ctx context.Context, r *Reader, file File, parse func([]by
 }
 
 // Footprint returns about how much memory the reader takes.
-func (r *Reader) Footprint() int64 { return int64(512 + 48*len(r.frames)) }
+func (r *Reader) Footprint() int64 { return int64(512 + 56*len(r.frames)) }
 
 // frameFor returns the first frame that may hold offset or a later one. Kafka's index knows only where
 // a frame's first batch ends, so for an offset inside that batch this is one frame early.
@@ -126,14 +133,36 @@ func (r *Reader) frameFor(offset int64) int {
 }
 
 // Blocks returns how many blocks the segment has. A block is a fixed group of frames, and so a unit for caching.
-func (r *Reader) Blocks() int { return (len(r.frames) + framesPerBlock - 1) / framesPerBlock }
+func (r *Reader) Blocks() int { return len(r.blocks) - 1 }
+
+// framesToRead returns how many of the first frames go in one read.
+func framesToRead(frames []frame, most int) (n int) {
+	for size := int64(0); n < min(most, len(frames)); n++ {
+		if size += frames[n].size; n > 0 && size > MaxBlockBytes {
+			break
+		}
+	}
+	return n
+}
 
 // BlockFor returns the block from which to look for the batches at or after an offset.
-func (r *Reader) BlockFor(offset int64) int { return r.frameFor(offset) / framesPerBlock }
+func (r *Reader) BlockFor(offset int64) int {
+	return sort.SearchInts(r.blocks, r.frameFor(offset)+1) - 1
+}
+
+func (r *Reader) framesOf(block int) []frame { return r.frames[r.blocks[block]:r.blocks[block+1]] }
+
+// BlockBytes returns the size of a block's batches.
+func (r *Reader) BlockBytes(block int) (size int64) {
+	for _, f := range r.framesOf(block) {
+		size += f.size
+	}
+	return size
+}
 
 // ReadBlock returns a block's batches, verified and with their true offsets, for one GET.
 func (r *Reader) ReadBlock(ctx context.Context, block int) ([]byte, error) {
-	return r.readFrames(ctx, r.frames[block*framesPerBlock:min((block+1)*framesPerBlock, len(r.frames))])
+	return r.readFrames(ctx, r.framesOf(block))
 }
 
 func (r *Reader) readFrames(ctx context.Context, frames []frame) ([]byte, error) {
@@ -164,7 +193,9 @@ func (r *Reader) Batches(ctx context.Context, from int64) iter.Seq2[record.Batch
 
 func (r *Reader) batches(ctx context.Context, firstFrame, framesPerRead int, from int64) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
-		for frames := range slices.Chunk(r.frames[firstFrame:], framesPerRead) {
+		for rest := r.frames[firstFrame:]; len(rest) > 0; {
+			frames := rest[:framesToRead(rest, framesPerRead)]
+			rest = rest[len(frames):]
 			run, err := r.readFrames(ctx, frames)
 			if err != nil {
 				yield(nil, err)

@@ -5,6 +5,7 @@ package overload
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
@@ -41,12 +43,15 @@ const (
 type agent struct {
 	*rig.Agent
 	t *testing.T
+	// configuredBytes is its buffer and cache, and extraBytes what a large state or large batches add to its bound.
+	configuredBytes, extraBytes int
 }
 
 // startAgent lets bytes reach the bucket at the given rate, in all.
 func startAgent(t *testing.T, bucketRate rate.Limit) *agent {
 	store := rig.MinIOURL(throttle(t, rig.StartMinIO(t).Addr, bucketRate), "overload")
-	a := &agent{rig.StartAgent(t, rig.StartEtcd(t, 1).URLs(), store, "--buffer-memory", fmt.Sprint(bufferBytes), "--cache-size", fmt.Sprint(cacheBytes)), t}
+	a := &agent{Agent: rig.StartAgent(t, rig.StartEtcd(t, 1).URLs(), store, "--buffer-memory", fmt.Sprint(bufferBytes), "--cache-size", fmt.Sprint(cacheBytes)),
+		t: t, configuredBytes: bufferBytes + cacheBytes}
 	for _, topic := range []string{busyTopic, quietTopic} {
 		_, err := kadm.NewClient(a.client()).CreateTopic(t.Context(), 1, 1, nil, topic)
 		rig.Must(t, err)
@@ -145,11 +150,16 @@ func (a *agent) serveBystander() {
 	a.t.Logf("a new client wrote a record and read it back in %v", time.Since(began).Round(10*time.Millisecond))
 }
 
-// checkMemory holds the most that the process has ever had resident against the stated bound.
-func (a *agent) checkMemory(connections int) {
+// memory returns a figure of the process's status, in bytes.
+func (a *agent) memory(name string) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", a.PID()))
 	rig.Must(a.t, err)
-	peak, bound := int(number(`VmHWM:\s*(\d+) kB`, status))<<10, bufferBytes+cacheBytes+overheadBytes+connections*perConnectionBytes
+	return int(number(name+`:\s*(\d+) kB`, status)) << 10
+}
+
+// checkMemory holds the most that the process has ever had resident against the stated bound.
+func (a *agent) checkMemory(connections int) {
+	peak, bound := a.memory("VmHWM"), a.configuredBytes+a.extraBytes+overheadBytes+connections*perConnectionBytes
 	if a.t.Logf("peak RSS %d MiB, of %d allowed", peak/mib, bound/mib); peak == 0 || peak > bound {
 		a.t.Fail()
 	}
@@ -171,19 +181,34 @@ func produceFrame(batch []byte) []byte {
 	}}})
 }
 
-func fetchFrame(offset int64) []byte {
-	return frame(&kmsg.FetchRequest{Version: 6, ReplicaID: -1, MaxWaitMillis: 60_000, MinBytes: 1, MaxBytes: 50 * mib, Topics: []kmsg.FetchRequestTopic{{
+func (a *agent) produce(batch []byte) {
+	conn := a.dial()
+	defer conn.Close()
+	_, err := conn.Write(produceFrame(batch))
+	rig.Must(a.t, err)
+	code, err := produceAnswer(conn)
+	rig.Must(a.t, errors.Join(err, kerr.ErrorForCode(code)))
+}
+
+func fetchRequest(offset int64) *kmsg.FetchRequest {
+	return &kmsg.FetchRequest{Version: 6, ReplicaID: -1, MaxWaitMillis: 60_000, MinBytes: 1, MaxBytes: 50 * mib, Topics: []kmsg.FetchRequestTopic{{
 		Topic: busyTopic, Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: offset, PartitionMaxBytes: 50 * mib}},
-	}}})
+	}}}
+}
+
+func frameSize(conn net.Conn) (int64, error) {
+	var size uint32
+	err := binary.Read(conn, binary.BigEndian, &size)
+	return int64(size), err
 }
 
 // receive reads the answer to a request.
 func receive(conn net.Conn, response kmsg.Response) error {
-	var size [4]byte
-	if _, err := io.ReadFull(conn, size[:]); err != nil {
+	size, err := frameSize(conn)
+	if err != nil {
 		return err
 	}
-	body := make([]byte, binary.BigEndian.Uint32(size[:]))
+	body := make([]byte, size)
 	if _, err := io.ReadFull(conn, body); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestIdleConnectionsLeaveDescriptorsForTheStores(t *testing.T) {
-	a := &agent{&rig.Agent{Addr: rig.FreeAddr(t), HTTP: rig.FreeAddr(t)}, t}
+	a := &agent{Agent: &rig.Agent{Addr: rig.FreeAddr(t), HTTP: rig.FreeAddr(t)}, t: t}
 	dev := rig.Millrace(t, "dev", "--data", t.TempDir(), "--listen", a.Addr, "--http", a.HTTP)
 	a.Process = rig.Start(t, "dev with 256 descriptors", rig.Command(t, "sh", append([]string{"-c", `ulimit -n 256 && exec "$@"`, "sh"}, dev.Args...)...), nil)
 	a.awaitMetric("millrace_leases", 1)

@@ -78,7 +78,7 @@ func TestFiveThousandConnections(t *testing.T) {
 		rig.Must(t, errors.Join(err, kerr.ErrorForCode(code)))
 	}
 	for _, conn := range conns {
-		_, err := conn.Write(fetchFrame(connections))
+		_, err := conn.Write(frame(fetchRequest(connections)))
 		rig.Must(t, err)
 	}
 	a.awaitMetric(`millrace_requests_total\{api="Fetch"\}`, connections)
@@ -104,7 +104,7 @@ func TestConsumersThatNeverRead(t *testing.T) {
 	for i := range int64(consumers) {
 		conn := a.dial()
 		rig.Must(t, conn.SetReadBuffer(4096))
-		_, err := conn.Write(bytes.Repeat(fetchFrame(i%records), 20))
+		_, err := conn.Write(bytes.Repeat(frame(fetchRequest(i%records)), 20))
 		rig.Must(t, err)
 	}
 	a.awaitMetric(`millrace_requests_total\{api="Fetch"\}`, consumers)

@@ -3,43 +3,98 @@ package budget
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 )
 
+// smallBytes is the most that may be taken from a reserve at once.
+const smallBytes = 256 << 10
+
 // Budget hands out bytes in the order that they were asked for.
 type Budget struct {
-	size          int64
-	free          *semaphore.Weighted
-	used, waiting atomic.Int64
+	free *semaphore.Weighted
+	used atomic.Int64
+	// large, if there is a reserve, is the rest. What is not small passes it first.
+	large     *semaphore.Weighted
+	largeSize int64
+
+	mu      sync.Mutex
+	waiting int
+	wanted  context.Context
+	want    context.CancelFunc
 }
 
 // New returns a budget of size bytes.
-func New(size int64) *Budget { return &Budget{size: size, free: semaphore.NewWeighted(size)} }
+func New(size int64) *Budget { return NewWithReserve(size, 0) }
 
-// Take waits for n bytes, or for the whole budget if n is more. Call release once, unless err is set.
+// NewWithReserve keeps a part of the budget for small amounts, so that those do not queue behind large ones.
+func NewWithReserve(size, reserve int64) *Budget {
+	b := &Budget{free: semaphore.NewWeighted(size), largeSize: size - reserve}
+	if reserve > 0 {
+		b.large = semaphore.NewWeighted(b.largeSize)
+	}
+	b.wanted, b.want = context.WithCancel(context.Background())
+	return b
+}
+
+// Take waits for n bytes, or for all that it could ever get if n is more. Call release once, unless err is set.
 func (b *Budget) Take(ctx context.Context, n int64) (release func(), err error) {
-	n = min(n, b.size)
-	if n == 0 {
+	if n <= 0 {
 		return func() {}, nil
 	}
-	if !b.free.TryAcquire(n) {
-		b.waiting.Add(1)
-		defer b.waiting.Add(-1)
-		if err := b.free.Acquire(ctx, n); err != nil {
+	large := b.large != nil && n > smallBytes
+	if n = min(n, b.largeSize); large {
+		if err := b.acquire(ctx, b.large, n); err != nil {
 			return nil, err
 		}
+	}
+	leave := func() {
+		if large {
+			b.large.Release(n)
+		}
+	}
+	if err := b.acquire(ctx, b.free, n); err != nil {
+		leave()
+		return nil, err
 	}
 	b.used.Add(n)
 	return func() {
 		b.used.Add(-n)
 		b.free.Release(n)
+		leave()
 	}, nil
+}
+
+func (b *Budget) acquire(ctx context.Context, from *semaphore.Weighted, n int64) error {
+	if from.TryAcquire(n) {
+		return nil
+	}
+	b.addWaiting(1)
+	defer b.addWaiting(-1)
+	return from.Acquire(ctx, n)
+}
+
+func (b *Budget) addWaiting(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.waiting += n; b.waiting > 0 {
+		b.want()
+	} else {
+		b.wanted, b.want = context.WithCancel(context.Background())
+	}
 }
 
 // Used is the number of bytes that are taken.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
+// Wanted returns a context that ends as soon as anyone waits.
+func (b *Budget) Wanted() context.Context {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.wanted
+}
+
 // Contended reports whether anyone is waiting.
-func (b *Budget) Contended() bool { return b.waiting.Load() > 0 }
+func (b *Budget) Contended() bool { return b.Wanted().Err() != nil }

@@ -31,3 +31,23 @@ func TestMoreThanTheWholeWaitsForTheWhole(t *testing.T) {
 		}
 	})
 }
+
+func TestSmallAmountsPassLargeOnesThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewWithReserve(8*smallBytes, smallBytes)
+		var allowance Allowance
+		first, told := allowance.NewTab(), false
+		_ = first.Charge(t.Context(), b, 1<<40)
+		first.WhenContended(func() { told = true })
+		go func() { _, _ = b.Take(t.Context(), smallBytes+1) }()
+		if synctest.Wait(); !told || !first.Budgets().Contended() {
+			t.Fatal("the holder is not told of one who waits")
+		}
+		_ = allowance.NewTab().Charge(t.Context(), b, smallBytes)     // from the reserve
+		_ = allowance.NewTab().Charge(t.Context(), b, AllowanceBytes) // though the budget is spent
+		first.Settle()
+		if synctest.Wait(); b.Contended() || b.Used() != 2*smallBytes+1 {
+			t.Fatalf("%d bytes are in use at the end", b.Used())
+		}
+	})
+}

@@ -38,6 +38,9 @@ func pagesOf(e state.Extent) iter.Seq[key] {
 
 // Keep caches an intake object that this agent has uploaded, so that reading it costs no GET.
 func (r *Reader) Keep(id state.ObjectID, object []byte) {
+	if len(object) > intakePageBytes && int64(len(object)) > r.stored.limit/4 {
+		return // the last of its pages would keep all of it alive
+	}
 	page := int64(0)
 	for data := range slices.Chunk(object, intakePageBytes) {
 		r.stored.put(key{id, page}, data, int64(len(data)))
@@ -95,6 +98,10 @@ func (r *Reader) smallRun(ctx context.Context, e extent.Ref) ([]byte, error) {
 
 // storedChunk also reports whether the chunk is a part of one cached page.
 func (r *Reader) storedChunk(ctx context.Context, e extent.Ref) (stored []byte, inPage bool, err error) {
+	if isOutsize(e.Length) { // it would push all else out
+		stored, err = source{r}.Get(ctx, e.Name(), e.Position, e.Length)
+		return stored, false, err
+	}
 	pages := 0
 	for k := range pagesOf(e.Extent) {
 		page, err := r.page(ctx, k)

@@ -168,7 +168,9 @@ func enough(s *state.State, request *Request) bool {
 // read answers each want from the state as it is now.
 func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 	p := r.planFresh(ctx, request)
-	if len(p.tasks) > 0 && len(p.tasks[0].extents) > 0 { // its first batch goes out whatever its allowance
+	var first turn
+	if len(p.tasks) > 0 && len(p.tasks[0].extents) > 0 {
+		p.tasks[0].turn = &first
 		p.bytes = max(p.bytes, min(p.tasks[0].extents[0].Bytes, usualBatchBytes))
 	}
 	memory := r.responses
@@ -184,19 +186,20 @@ func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 	for _, t := range p.tasks {
 		starved[t.want] = len(t.want.Records) == 0 && t.want.Err == nil
 	}
-	first := request.First
+	began := request.First
 	request.First = 0
 	for i := range request.Wants {
-		if at := (first + i) % len(request.Wants); starved[&request.Wants[at]] {
+		if at := (began + i) % len(request.Wants); starved[&request.Wants[at]] {
 			request.First = at
 			break
 		}
 	}
 	return func() {
 		for _, t := range p.tasks {
-			budget.Recycle(t.want.Records)
+			budget.Recycle(t.buffer)
 			t.want.Records = nil
 		}
+		first.end()
 		free()
 	}
 }

@@ -3,6 +3,7 @@ package fetch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -24,7 +25,7 @@ func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 	}
 	parallel.Each(len(p.tasks), workersPerFetch, func(_, i int) {
 		t := p.tasks[i]
-		end := r.fill(ctx, t, i == 0)
+		end := r.fill(ctx, t)
 		if readCommitted && len(t.want.Records) > 0 {
 			r.listAborted(ctx, t, end)
 		}
@@ -36,13 +37,13 @@ func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 
 // fill copies a task's batches into its answer, and returns the offset after them. The first task
 // returns a batch even if that is over its allowance, or a consumer could never get past it.
-func (r *Reader) fill(ctx context.Context, t *task, first bool) (end int64) {
+func (r *Reader) fill(ctx context.Context, t *task) (end int64) {
 	w := t.want
 	end = w.Offset
 	for _, e := range t.extents {
-		for placed, err := range e.Batches(ctx, source{r}, end) {
+		for placed, err := range e.Batches(ctx, taskSource{source{r}, t}, end) {
 			if err != nil {
-				if len(w.Records) == 0 { // otherwise the next fetch meets it
+				if len(w.Records) == 0 && !errors.Is(err, errPostponed) { // otherwise the next fetch meets it
 					w.Err = err
 				}
 				return end
@@ -51,11 +52,15 @@ func (r *Reader) fill(ctx context.Context, t *task, first bool) (end int64) {
 			if placed.Base >= t.limit {
 				break
 			}
-			if over && (!first || len(w.Records) > 0) {
+			if over && (t.turn == nil || len(w.Records) > 0) {
+				return end
+			}
+			if over && len(placed.Batch) > usualBatchBytes && t.turn.widen(ctx, r, int64(len(placed.Batch))) != nil {
 				return end
 			}
 			if w.Records == nil {
-				w.Records = budget.Buffer(max(int(t.allowance), len(placed.Batch)))
+				t.buffer = budget.Buffer(max(int(t.allowance), len(placed.Batch)))
+				w.Records = t.buffer
 			}
 			w.Records = append(w.Records, placed.Batch...)
 			copied := record.Batch(w.Records[len(w.Records)-len(placed.Batch):])
@@ -112,7 +117,7 @@ func (r *Reader) readAhead(t *task, from, share int64) {
 				r.inBackground(func() { r.loadBlocks(e, from, int(blocks)) })
 			}
 			share -= min(available(e.Extent, from), blocks*blockBytes)
-		case !extent.InChunk(e.Extent):
+		case !extent.InChunk(e.Extent) || isOutsize(e.Bytes):
 		case e.Bytes >= minInflatedBytes && e.Bytes <= share:
 			if share -= e.Bytes; !r.isInflated(e.Extent, from) {
 				r.inBackground(func() { _, _ = source{r}.Run(r.ctx, e) })
@@ -135,7 +140,7 @@ func (r *Reader) loadBlocks(e extent.Ref, from int64, blocks int) {
 	first := sealed.BlockFor(from)
 	var loads sync.WaitGroup
 	for block := first; block < min(first+blocks, sealed.Blocks()); block++ {
-		if _, known := r.inflated.peek(key{e.Object, int64(block)}); !known {
+		if _, known := r.inflated.peek(key{e.Object, int64(block)}); !known && !isOutsize(sealed.BlockBytes(block)) {
 			loads.Go(func() { _, _ = source{r}.Block(r.ctx, e, sealed, block) })
 		}
 	}

@@ -27,6 +27,10 @@ type task struct {
 	aborted        []segment.AbortedTxn
 	// allowance is how many bytes it may return.
 	allowance int64
+	// turn is set for the first task, which returns a batch even if that is over its allowance.
+	turn *turn
+	// buffer is what its records were copied to.
+	buffer []byte
 
 	// While planning: the state's own extents that are not yet taken, and about what the taken will give.
 	rest     []state.Extent
@@ -141,6 +145,9 @@ func (p *plan) extend(t *task) bool {
 
 // missingPages returns the pages of an extent that are neither cached nor planned.
 func (p *plan) missingPages(e state.Extent) (missing []key, bytes int64) {
+	if isOutsize(e.Bytes) {
+		return nil, 0 // not before its turn
+	}
 	if !extent.InChunk(e) {
 		return nil, 0
 	}

@@ -59,8 +59,8 @@ type Config struct {
 // Reader reads records for all of an agent's consumers.
 type Reader struct {
 	Config
-	// responses and smallResponses are the memory of the records that Fetch has returned.
-	responses, smallResponses *budget.Budget
+	// These are the memory of the records that Fetch has returned.
+	responses, smallResponses, outsize *budget.Budget
 
 	// stored holds bytes as the bucket has them, and inflated holds batches that were compressed there.
 	// They are apart so that one reader of old data cannot push out all that was just uploaded.
@@ -76,7 +76,7 @@ type Reader struct {
 // New returns a reader with an empty cache.
 func New(config Config) *Reader {
 	r := &Reader{
-		Config: config, responses: budget.New(responseMemory), smallResponses: budget.New(smallResponseMemory),
+		Config: config, responses: budget.New(responseMemory), smallResponses: budget.New(smallResponseMemory), outsize: budget.New(outsizeMemory),
 		gets: make(chan struct{}, maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
 		failures: rate.Sometimes{Interval: failureLogInterval},
 	}
@@ -148,4 +148,6 @@ func (r *Reader) report(err error) {
 }
 
 // Contended reports whether a fetch is waiting for the memory that other fetches' records hold.
-func (r *Reader) Contended() bool { return r.responses.Contended() || r.smallResponses.Contended() }
+func (r *Reader) Contended() bool {
+	return budget.Budgets{r.responses, r.smallResponses, r.outsize}.Contended()
+}

@@ -18,7 +18,7 @@ var notFound = Found{Offset: -1, Timestamp: record.NoTimestamp}
 
 // FirstAtOrAfter finds a partition's first record whose timestamp is at least ms.
 func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms int64) (Found, error) {
-	return r.seek(ctx, func(ctx context.Context) (Found, error) {
+	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		// Only an extent that the log start has cut, or that key compaction thinned, can disappoint.
 		for from := int64(0); ; {
 			e, start, ok := r.pick(id, from, func(extents []state.Extent) int {
@@ -32,7 +32,7 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 			if !ok {
 				return notFound, nil
 			}
-			if found, err := r.searchExtent(ctx, e, ms, start); err != nil || found != notFound {
+			if found, err := r.searchExtent(ctx, t, e, ms, start); err != nil || found != notFound {
 				return found, err
 			}
 			from = e.End
@@ -42,14 +42,14 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 
 // Latest finds the first of a partition's records that have its greatest timestamp.
 func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error) {
-	return r.seek(ctx, func(ctx context.Context) (Found, error) {
+	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		best := notFound
 		for from := int64(0); ; {
 			e, start, ok := r.pick(id, from, greatest)
 			if !ok || e.MaxTimestamp <= best.Timestamp {
 				return best, nil
 			}
-			if found, err := r.searchExtent(ctx, e, e.MaxTimestamp, start); err != nil || found != notFound {
+			if found, err := r.searchExtent(ctx, t, e, e.MaxTimestamp, start); err != nil || found != notFound {
 				return found, err
 			}
 			// Its greatest lies below the log start, so look at what is left of it, and then at the rest.
@@ -82,11 +82,13 @@ func greatest(extents []state.Extent) int {
 	return at
 }
 
-func (r *Reader) seek(ctx context.Context, search func(context.Context) (Found, error)) (found Found, err error) {
+func (r *Reader) seek(ctx context.Context, search func(context.Context, *turn) (Found, error)) (found Found, err error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	var t turn
+	defer t.end()
 	err = r.retryMoved(ctx, func() (err error) {
-		found, err = search(ctx)
+		found, err = search(ctx, &t)
 		return err
 	})
 	if err != nil {
@@ -111,7 +113,10 @@ func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Exte
 	return e, start, ok
 }
 
-func (r *Reader) searchExtent(ctx context.Context, e extent.Ref, ms, from int64) (Found, error) {
+func (r *Reader) searchExtent(ctx context.Context, t *turn, e extent.Ref, ms, from int64) (Found, error) {
+	if err := r.awaitTurn(ctx, t, e); err != nil {
+		return notFound, err
+	}
 	if e.Kind() == state.InSegment {
 		sealed, err := source{r}.Segment(ctx, e)
 		if err != nil {

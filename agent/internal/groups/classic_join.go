@@ -43,7 +43,7 @@ func (c *Coordinator) JoinGroup(ctx context.Context, from Client, req *kmsg.Join
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
 	joiner, code := joinerOf(from, req)
 	if code == 0 {
-		code = c.serve(ctx, req.Group, func(g *group, done reply) {
+		code = c.serveParked(ctx, req.Group, from.Parked, func(g *group, done reply) {
 			if code := g.join(req, joiner, &joinWait{resp, done}); code != 0 {
 				g.answer(done, code)
 			}
@@ -67,7 +67,7 @@ func joinerOf(from Client, req *kmsg.JoinGroupRequest) (m state.GroupMember, cod
 	if req.Version == 0 {
 		m.RebalanceTimeoutMs = m.SessionTimeoutMs
 	}
-	longest, size, named := max(len(m.InstanceID), len(req.ProtocolType)), 0, map[string]bool{}
+	longest, size, named := max(len(req.MemberID), len(m.InstanceID), len(req.ProtocolType)), 0, map[string]bool{}
 	for _, p := range req.Protocols {
 		if longest, size = max(longest, len(p.Name)), size+len(p.Name)+len(p.Metadata); size > MaxMemberBytes {
 			return m, kerr.MessageTooLarge.Code

@@ -30,9 +30,9 @@ func (g *group) current(id string, instance *string, generation int32) (*member,
 }
 
 // SyncGroup returns the member's assignment, once the leader has sent it.
-func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+func (c *Coordinator) SyncGroup(ctx context.Context, from Client, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	resp := req.ResponseKind().(*kmsg.SyncGroupResponse)
-	if code := c.serve(ctx, req.Group, func(g *group, done reply) {
+	if code := c.serveParked(ctx, req.Group, from.Parked, func(g *group, done reply) {
 		if code := g.sync(req, &syncWait{resp, done}); code != 0 {
 			g.answer(done, code)
 		}

@@ -74,6 +74,8 @@ type Client struct {
 	ID, Host string
 	// MayDescribe says which topics its regex may match.
 	MayDescribe func(topic string) bool
+	// Parked, if set, is called when a JoinGroup or SyncGroup is about to wait. All that the group keeps of it has been copied.
+	Parked func()
 }
 
 // Coordinator serves the groups in the slots that this agent holds.
@@ -251,6 +253,11 @@ func (c *Coordinator) acquire(ctx context.Context, id string) (*group, int16) {
 // serve lets handle fill in a response and reply, at once or when the group has moved on. It returns an
 // error code if there is no such reply; the response must then be left alone, as the group may hold it.
 func (c *Coordinator) serve(ctx context.Context, id string, handle func(*group, reply)) int16 {
+	return c.serveParked(ctx, id, nil, handle)
+}
+
+// serveParked is serve for a request that may wait for other members. See Client.Parked.
+func (c *Coordinator) serveParked(ctx context.Context, id string, parked func(), handle func(*group, reply)) int16 {
 	g, code := c.acquire(ctx, id)
 	if code != 0 {
 		return code
@@ -258,6 +265,9 @@ func (c *Coordinator) serve(ctx context.Context, id string, handle func(*group, 
 	done := make(reply, 1)
 	handle(g, done)
 	g.unlock()
+	if parked != nil {
+		parked()
+	}
 	select {
 	case code := <-done:
 		return code

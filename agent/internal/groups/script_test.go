@@ -223,7 +223,7 @@ func (s *script) sync(c *client, agent *Coordinator) func() (int16, string) {
 		}
 	}
 	return func() (int16, string) {
-		resp := agent.SyncGroup(s.t.Context(), req)
+		resp := agent.SyncGroup(s.t.Context(), Client{}, req)
 		return resp.ErrorCode, fmt.Sprintf("%.8q", resp.MemberAssignment)
 	}
 }

@@ -92,6 +92,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 		out.Default()
 		out.Partition, out.BaseOffset = partition.Partition, -1
 		write, why := p.check(topic, partition, rules)
+		asked.Partitions[i].Records = nil // or an answer that waits would keep the body alive
 		if why.failed() {
 			out.ErrorCode, out.ErrorMessage = why.fields()
 			continue

@@ -17,8 +17,12 @@ import (
 // Versions 0 to 3 get older message formats. Version 6 knows KAFKA_STORAGE_ERROR, 10 knows zstd, and 13
 // names topics by id. Fetch sessions are declined. Records are never null: librdkafka cannot parse that.
 
-// maxFetchWait caps a long poll, and so how long the connection of a client that has gone stays open.
-const maxFetchWait = time.Minute
+const (
+	// maxFetchWait caps a long poll, and so how long the connection of a client that has gone stays open.
+	maxFetchWait = time.Minute
+	// contendedFetchWait is how long one goes on once others wait for the memory that it holds.
+	contendedFetchWait = 50 * time.Millisecond
+)
 
 func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.FetchResponse)
@@ -26,13 +30,20 @@ func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Respo
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return resp
 	}
+	waiting, hurry := context.WithCancel(c.Client.Reading)
+	defer hurry()
+	c.Tab.WhenContended(func() { time.AfterFunc(contendedFetchWait, hurry) })
 	read := &fetch.Request{
 		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), ReadCommitted: req.IsolationLevel == 1,
-		MaxWait: min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait), Hurry: c.Client.Ending,
+		MaxWait: min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait), Hurry: waiting.Done(),
 	}
 	answers := fetchWants(ctx, c, req, resp, read)
-	read.First = c.Client.fetchFirst % max(len(read.Wants), 1)
-	c.AfterAnswer(c.Reader.Fetch(ctx, read))
+	first := c.Client.fetchFirst % max(len(read.Wants), 1)
+	read.First = first
+	c.Tab.OnSettle(c.Reader.Fetch(ctx, read))
+	if req.Version < 4 {
+		downConvert(ctx, c, read, first, byte(req.Version/2))
+	}
 	c.Client.fetchFirst = read.First
 
 	bytes := 0
@@ -47,13 +58,15 @@ func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Respo
 
 // fetchWants lays the response out, and returns its entry for each partition that is to be read.
 func fetchWants(ctx context.Context, c *Call, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, read *fetch.Request) (answers []*kmsg.FetchResponseTopicPartition) {
-	asks := make([]topicAsk, len(req.Topics))
+	asks, partitions := make([]topicAsk, len(req.Topics)), 0
 	for i, t := range req.Topics {
 		asks[i].topicRef = topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 13}
 		for _, p := range t.Partitions {
 			asks[i].highest = max(asks[i].highest, p.Partition)
 		}
+		partitions += len(t.Partitions)
 	}
+	answers, read.Wants = make([]*kmsg.FetchResponseTopicPartition, 0, partitions), make([]fetch.Want, 0, partitions)
 	c.route()
 	now, healthy := time.Now(), c.Journal.Healthy()
 	for i, topic := range c.viewTopics(ctx, asks, opRead, kerr.NotLeaderForPartition.Code) {
@@ -93,9 +106,6 @@ func tooOldToRead(topic *topicView, version int16) int16 {
 }
 
 func fillFetched(out *kmsg.FetchResponseTopicPartition, w *fetch.Want, req *kmsg.FetchRequest, readCommitted bool) {
-	if w.Err == nil && req.Version < 4 {
-		w.Records, w.Err = downConvert(w.Records, req.Version, w.Offset)
-	}
 	switch {
 	case w.Err != nil:
 		out.ErrorCode = readErrorCode(w.Err, req.Version >= 6)
@@ -125,20 +135,4 @@ func readErrorCode(err error, knowsStorageError bool) int16 {
 		return kerr.KafkaStorageError.Code
 	}
 	return kerr.NotLeaderForPartition.Code
-}
-
-// downConvert stops once it has outgrown its input, since that was sized to the client's limits.
-func downConvert(batches []byte, version int16, from int64) (messages []byte, err error) {
-	for batch, err := range record.Split(batches) {
-		if err == nil {
-			messages, err = record.AppendLegacy(messages, batch, byte(version/2), from)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if len(messages) >= 2*len(batches) {
-			break
-		}
-	}
-	return messages, nil
 }

@@ -51,7 +51,7 @@ func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg
 
 	var topics []topicView
 	c.Journal.View(func(s *state.State) {
-		if req.Topics == nil || len(req.Topics) == 0 && req.Version == 0 {
+		if asksForAllTopics(req) {
 			refs = c.describableTopics(s)
 		}
 		for _, ref := range refs {
@@ -84,15 +84,22 @@ func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg
 	return resp
 }
 
+func asksForAllTopics(req *kmsg.MetadataRequest) bool {
+	return req.Topics == nil || len(req.Topics) == 0 && req.Version == 0
+}
+
+func metadataRef(t kmsg.MetadataRequestTopic) topicRef {
+	if t.TopicID != [16]byte{} {
+		return topicRef{id: t.TopicID, byID: true}
+	}
+	return topicRef{name: valueOf(t.Topic)}
+}
+
 // metadataRefs lists each topic of the request once, so that a small request cannot have a huge answer.
 func metadataRefs(req *kmsg.MetadataRequest) (refs []topicRef) {
 	seen := map[topicRef]bool{}
 	for _, t := range req.Topics {
-		ref := topicRef{name: valueOf(t.Topic)}
-		if t.TopicID != [16]byte{} {
-			ref = topicRef{id: t.TopicID, byID: true}
-		}
-		if !seen[ref] {
+		if ref := metadataRef(t); !seen[ref] {
 			seen[ref], refs = true, append(refs, ref)
 		}
 	}

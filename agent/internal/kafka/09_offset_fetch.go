@@ -14,26 +14,19 @@ import (
 // ask for stable offsets only, 8 for many groups, 9 as a member with an epoch, and 10 by topic id.
 // No commit is offset -1 and no error, even in a group or topic that does not exist.
 func serveOffsetFetch(ctx context.Context, c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
-	asks := req.Groups
-	if req.Version < 8 {
-		asks = []kmsg.OffsetFetchRequestGroup{onlyGroupOf(req)}
-	}
+	asks := groupsOf(req)
 	ids := make([]string, len(asks))
 	for i, ask := range asks {
 		ids[i] = ask.Group
 	}
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
-	room := state.MaxGroupBytes // only a request that repeats itself can ask for more metadata than that
 	c.viewGroups(ctx, ids, func(i int, s *state.State, g *state.Group, code int16) {
 		answer := kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: code}
 		if code == 0 {
 			answer.ErrorCode = checkFetchingMember(g, asks[i])
 		}
-		if answer.ErrorCode == 0 && room >= 0 {
-			answer.Topics = offsetsOf(c, s, g, asks[i].Topics, req, &room)
-		}
-		if room < 0 {
-			answer.ErrorCode, answer.Topics = kerr.InvalidRequest.Code, nil
+		if answer.ErrorCode == 0 {
+			answer.Topics = offsetsOf(c, s, g, asks[i].Topics, req)
 		}
 		resp.Groups = append(resp.Groups, answer)
 	})
@@ -56,8 +49,7 @@ func checkFetchingMember(g *state.Group, ask kmsg.OffsetFetchRequestGroup) int16
 	return 0
 }
 
-func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetchRequestGroupTopic, req *kmsg.OffsetFetchRequest, room *int) (answers []kmsg.OffsetFetchResponseGroupTopic) {
-	const offsetBytes = 20
+func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetchRequestGroupTopic, req *kmsg.OffsetFetchRequest) (answers []kmsg.OffsetFetchResponseGroupTopic) {
 	if g == nil {
 		g = &state.Group{}
 	}
@@ -83,7 +75,6 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 			if code == kerr.UnknownTopicOrPartition.Code {
 				code = 0
 			}
-			*room -= offsetBytes + len(offset.Metadata)
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition{
 				Partition: index, Offset: offset.Offset, LeaderEpoch: offset.LeaderEpoch, Metadata: new(offset.Metadata), ErrorCode: code})
 		}
@@ -92,7 +83,10 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 	return answers
 }
 
-func onlyGroupOf(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
+func groupsOf(req *kmsg.OffsetFetchRequest) []kmsg.OffsetFetchRequestGroup {
+	if req.Version >= 8 {
+		return req.Groups
+	}
 	ask := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
 	if req.Topics != nil || req.Version < 2 {
 		ask.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
@@ -100,7 +94,7 @@ func onlyGroupOf(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
 	for i, t := range req.Topics {
 		ask.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
 	}
-	return ask
+	return []kmsg.OffsetFetchRequestGroup{ask}
 }
 
 func answerOnlyGroup(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {

@@ -15,5 +15,10 @@ func serveJoinGroup(ctx context.Context, c *Call, req *kmsg.JoinGroupRequest) km
 	if !c.mayGroup(opRead, req.Group) {
 		return groups.RefuseJoin(req, kerr.GroupAuthorizationFailed.Code, "")
 	}
-	return c.Groups.JoinGroup(ctx, groupClient(c), req)
+	from := groupClient(c)
+	from.Parked = func() {
+		*req = kmsg.JoinGroupRequest{Version: req.Version, Group: req.Group, MemberID: req.MemberID}
+		c.Tab.Settle() // or those who have joined could keep the rest out
+	}
+	return c.Groups.JoinGroup(ctx, from, req)
 }

@@ -15,5 +15,10 @@ func serveSyncGroup(ctx context.Context, c *Call, req *kmsg.SyncGroupRequest) km
 	case !c.mayGroup(opRead, req.Group):
 		return &kmsg.SyncGroupResponse{Version: req.Version, ErrorCode: kerr.GroupAuthorizationFailed.Code}
 	}
-	return c.Groups.SyncGroup(ctx, req)
+	from := groupClient(c)
+	from.Parked = func() {
+		*req = kmsg.SyncGroupRequest{Version: req.Version, Group: req.Group}
+		c.Tab.Settle() // or those who wait for the leader could keep it out
+	}
+	return c.Groups.SyncGroup(ctx, from, req)
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -95,6 +96,7 @@ func reportCreated(c *Call, out *kmsg.CreateTopicsResponseTopic, command *state.
 	out.NumPartitions, out.ReplicationFactor = command.Partitions, 1
 	var defaults map[string]string
 	c.Journal.View(func(s *state.State) { defaults = s.Defaults })
+	out.Configs = slices.Grow(out.Configs, len(topicconfig.All))
 	for i := range topicconfig.All {
 		if config, shown := describeTopicSetting(&topicconfig.All[i], command.Configs, defaults); shown {
 			out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})

@@ -30,10 +30,11 @@ func serveDescribeConfigs(ctx context.Context, c *Call, req *kmsg.DescribeConfig
 		}
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		out.ErrorCode, out.ErrorMessage = why.fields()
+		configs = slices.DeleteFunc(configs, func(config describedConfig) bool {
+			return len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, config.Name)
+		})
+		out.Configs = slices.Grow(out.Configs, len(configs))
 		for _, config := range configs {
-			if len(r.ConfigNames) > 0 && !slices.Contains(r.ConfigNames, config.Name) {
-				continue
-			}
 			if !req.IncludeSynonyms {
 				config.ConfigSynonyms = nil
 			}

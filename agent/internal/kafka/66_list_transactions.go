@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -23,8 +24,10 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 	source := valueOf(req.TransactionalIDPattern)
 	var pattern *regexp.Regexp
 	if source != "" {
-		var err error
-		if pattern, err = regexp.Compile("^(?:" + source + ")$"); err != nil || len(source) > maxTransactionalIDBytes {
+		if len(source) <= maxTransactionalIDBytes {
+			pattern, _ = regexp.Compile("^(?:" + source + ")$")
+		}
+		if pattern == nil {
 			resp.ErrorCode = kerr.InvalidRegularExpression.Code
 			return resp
 		}
@@ -43,11 +46,7 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 	startedBy := wallclock.Now().UnixMilli() - req.DurationFilterMillis
 	var found []kmsg.ListTransactionsResponseTransactionState
 	c.Journal.View(func(s *state.State) {
-		candidates := maps.All(s.Transactions)
-		if req.DurationFilterMillis >= 0 || len(states) == 1 && states["Ongoing"] {
-			candidates = s.OpenTransactions()
-		}
-		for id, t := range candidates {
+		for id, t := range transactionsToList(s, req) {
 			_, named := slices.BinarySearch(req.ProducerIDFilters, t.Producer.ID)
 			if (named || len(req.ProducerIDFilters) == 0) && (len(states) == 0 || states[transactionState(t)]) &&
 				(req.DurationFilterMillis < 0 || t.Open.StartedMs < startedBy) {
@@ -60,4 +59,12 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 		return !c.owns(state.SlotOf(id)) || !c.mayTransaction(opDescribe, id) || pattern != nil && !pattern.MatchString(id)
 	})
 	return resp
+}
+
+// transactionsToList passes over those that have ended if no filter could let them through.
+func transactionsToList(s *state.State, req *kmsg.ListTransactionsRequest) iter.Seq2[string, *state.Transaction] {
+	if req.DurationFilterMillis >= 0 || slices.Equal(req.StateFilters, []string{"Ongoing"}) {
+		return s.OpenTransactions()
+	}
+	return maps.All(s.Transactions)
 }

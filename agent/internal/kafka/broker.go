@@ -23,6 +23,8 @@ import (
 const (
 	// MaxProduceBytes caps a Produce request, like Kafka's socket.request.max.bytes.
 	MaxProduceBytes = 100 << 20
+	// answerMemory bounds Broker.Answers, and answerReserve of it is for small ones.
+	answerMemory, answerReserve = 32 << 20, 8 << 20
 	// WarningInterval keeps clients that misbehave again and again from flooding the log.
 	WarningInterval = 5 * time.Second
 )
@@ -59,6 +61,8 @@ type Config struct {
 type Broker struct {
 	Config
 	requests map[kmsg.Key]API
+	// Answers is the last budget that a request draws on, for an answer that is larger than it was charged for so far.
+	Answers *budget.Budget
 	// rewritten is for batches that were converted or recompressed, which may be far larger than they came.
 	rewritten    *budget.Budget
 	heldBack     heldBackList
@@ -68,7 +72,7 @@ type Broker struct {
 // New returns a broker. It starts nothing, so it needs no closing.
 func New(config Config) *Broker {
 	return &Broker{
-		Config: config, requests: requests(), rewritten: budget.New(config.BufferMemory / 4),
+		Config: config, requests: Requests(), Answers: budget.NewWithReserve(answerMemory, answerReserve), rewritten: budget.New(config.BufferMemory / 4),
 		failedLogins: rate.Sometimes{Interval: WarningInterval},
 	}
 }

@@ -15,25 +15,15 @@ type Call struct {
 	Client  *Client
 	Request kmsg.Request
 	Arrived time.Time
-	// Body is the memory that the request's bytes lie in. Whatever reads them after the handler has returned holds it.
+	// Tab is settled once the response has been sent, or never will be.
+	Tab *budget.Tab
+	// Body is the memory that the records of a write lie in. Whatever reads them after the handler has returned holds it.
 	Body *budget.Shared
-
-	afterAnswer []func()
 }
 
 // NewCall begins a request of a client that has just arrived.
-func (b *Broker) NewCall(client *Client, request kmsg.Request) *Call {
-	return &Call{Broker: b, access: access{client.caller, b.Guard.Rules()}, Client: client, Request: request, Arrived: time.Now()}
-}
-
-// AfterAnswer has free called once the response has been sent, or never will be.
-func (c *Call) AfterAnswer(free func()) { c.afterAnswer = append(c.afterAnswer, free) }
-
-// Finish frees what the response refers to.
-func (c *Call) Finish() {
-	for _, free := range c.afterAnswer {
-		free()
-	}
+func (b *Broker) NewCall(client *Client, request kmsg.Request, tab *budget.Tab) *Call {
+	return &Call{Broker: b, access: access{client.caller, b.Guard.Rules()}, Client: client, Request: request, Arrived: time.Now(), Tab: tab}
 }
 
 // hangUp closes the connection without a response.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"net/netip"
 	"sync/atomic"
 
@@ -16,8 +17,8 @@ type Link struct {
 	Listener int
 	// StopReading closes the connection once the requests that have been read are answered.
 	StopReading func()
-	// Ending is closed when no more requests will be read.
-	Ending <-chan struct{}
+	// Reading ends when no more requests will be read.
+	Reading context.Context
 }
 
 // Client is what one connection has done, on which fencing and ordering rest. Its handlers take turns

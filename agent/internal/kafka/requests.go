@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,6 +27,12 @@ type API struct {
 	// Writes is for a request that carries records. It lies in buffer.memory, and the next of its kind
 	// is served while its Answer waits. Any other request is served once all before it have been answered.
 	Writes bool
+	// Entries bounds and prices the request's lists. Left out, it is usualEntries.
+	Entries Entries
+	// answerCost is for an answer that grows with the state, and not just with the request.
+	answerCost estimator
+	// divisible is set if a client can make that cost as high as it likes, and could ask for less.
+	divisible bool
 }
 
 // typed makes a Handler of a function that waits for its response by itself.
@@ -36,25 +43,25 @@ func typed[R kmsg.Request](serve func(context.Context, *Call, R) kmsg.Response) 
 	}
 }
 
-// requests is the one table for dispatch, version checks and ApiVersions, so what we advertise is what we serve.
-func requests() map[kmsg.Key]API {
-	return map[kmsg.Key]API{
-		kmsg.Produce:                      {MaxVersion: 13, Serve: serveProduce, Writes: true},
+// Requests is the one table for dispatch, version checks and ApiVersions, so what we advertise is what we serve.
+func Requests() map[kmsg.Key]API {
+	all := map[kmsg.Key]API{
+		kmsg.Produce:                      {MaxVersion: 13, Serve: serveProduce, Writes: true, Entries: produceEntries},
 		kmsg.Fetch:                        {MaxVersion: 17, Serve: typed(serveFetch)},
-		kmsg.ListOffsets:                  {MaxVersion: 10, Serve: typed(serveListOffsets)},
-		kmsg.Metadata:                     {MaxVersion: 13, Serve: typed(serveMetadata)},
+		kmsg.ListOffsets:                  {MaxVersion: 10, Serve: typed(serveListOffsets), Entries: lightEntries},
+		kmsg.Metadata:                     {MaxVersion: 13, Serve: typed(serveMetadata), answerCost: estimate(metadataCost)},
 		kmsg.OffsetCommit:                 {MaxVersion: 10, Serve: typed(serveOffsetCommit)},
-		kmsg.OffsetFetch:                  {MaxVersion: 10, Serve: typed(serveOffsetFetch)},
+		kmsg.OffsetFetch:                  {MaxVersion: 10, Serve: typed(serveOffsetFetch), Entries: lightEntries, answerCost: estimate(offsetFetchCost), divisible: true},
 		kmsg.FindCoordinator:              {MaxVersion: 6, Serve: typed(serveFindCoordinator)},
-		kmsg.JoinGroup:                    {MaxVersion: 9, Serve: typed(serveJoinGroup)},
+		kmsg.JoinGroup:                    {MaxVersion: 9, Serve: typed(serveJoinGroup), answerCost: estimate(joinCost), divisible: true},
 		kmsg.Heartbeat:                    {MaxVersion: 4, Serve: typed(serveHeartbeat)},
 		kmsg.LeaveGroup:                   {MaxVersion: 5, Serve: typed(serveLeaveGroup)},
 		kmsg.SyncGroup:                    {MaxVersion: 5, Serve: typed(serveSyncGroup)},
-		kmsg.DescribeGroups:               {MaxVersion: 6, Serve: typed(serveDescribeGroups)},
-		kmsg.ListGroups:                   {MaxVersion: 5, Serve: typed(serveListGroups)},
+		kmsg.DescribeGroups:               {MaxVersion: 6, Serve: typed(serveDescribeGroups), answerCost: estimate(describeGroupsCost)},
+		kmsg.ListGroups:                   {MaxVersion: 5, Serve: typed(serveListGroups), answerCost: estimate(listGroupsCost)},
 		kmsg.SASLHandshake:                {MaxVersion: 1, Serve: typed(serveSASLHandshake), BeforeLogin: true},
 		kmsg.ApiVersions:                  {MaxVersion: 4, Serve: typed(serveAPIVersions), BeforeLogin: true},
-		kmsg.CreateTopics:                 {MaxVersion: 7, Serve: typed(serveCreateTopics)},
+		kmsg.CreateTopics:                 {MaxVersion: 7, Serve: typed(serveCreateTopics), answerCost: estimate(createTopicsCost), divisible: true},
 		kmsg.DeleteTopics:                 {MaxVersion: 6, Serve: typed(serveDeleteTopics)},
 		kmsg.DeleteRecords:                {MaxVersion: 2, Serve: typed(serveDeleteRecords)},
 		kmsg.InitProducerID:               {MaxVersion: 5, Serve: typed(serveInitProducerID)},
@@ -63,12 +70,12 @@ func requests() map[kmsg.Key]API {
 		kmsg.AddOffsetsToTxn:              {MaxVersion: 4, Serve: typed(serveAddOffsetsToTxn)},
 		kmsg.EndTxn:                       {MaxVersion: 5, Serve: typed(serveEndTxn)},
 		kmsg.TxnOffsetCommit:              {MaxVersion: 5, Serve: typed(serveTxnOffsetCommit)},
-		kmsg.DescribeACLs:                 {MaxVersion: 3, Serve: typed(serveDescribeACLs)},
+		kmsg.DescribeACLs:                 {MaxVersion: 3, Serve: typed(serveDescribeACLs), answerCost: aclsCost},
 		kmsg.CreateACLs:                   {MaxVersion: 3, Serve: typed(serveCreateACLs)},
-		kmsg.DeleteACLs:                   {MaxVersion: 3, Serve: typed(serveDeleteACLs)},
-		kmsg.DescribeConfigs:              {MaxVersion: 4, Serve: typed(serveDescribeConfigs)},
+		kmsg.DeleteACLs:                   {MaxVersion: 3, Serve: typed(serveDeleteACLs), answerCost: aclsCost},
+		kmsg.DescribeConfigs:              {MaxVersion: 4, Serve: typed(serveDescribeConfigs), answerCost: estimate(describeConfigsCost), divisible: true},
 		kmsg.AlterConfigs:                 {MaxVersion: 2, Serve: typed(serveAlterConfigs)},
-		kmsg.DescribeLogDirs:              {MaxVersion: 4, Serve: typed(serveDescribeLogDirs)},
+		kmsg.DescribeLogDirs:              {MaxVersion: 4, Serve: typed(serveDescribeLogDirs), Entries: lightEntries, answerCost: estimate(logDirsCost)},
 		kmsg.SASLAuthenticate:             {MaxVersion: 2, Serve: typed(serveSASLAuthenticate), BeforeLogin: true},
 		kmsg.CreatePartitions:             {MaxVersion: 3, Serve: typed(serveCreatePartitions)},
 		kmsg.DeleteGroups:                 {MaxVersion: 2, Serve: typed(serveDeleteGroups)},
@@ -76,15 +83,20 @@ func requests() map[kmsg.Key]API {
 		kmsg.ListPartitionReassignments:   {MaxVersion: 0, Serve: typed(serveListPartitionReassignments)},
 		kmsg.OffsetDelete:                 {MaxVersion: 0, Serve: typed(serveOffsetDelete)},
 		kmsg.DescribeClientQuotas:         {MaxVersion: 1, Serve: typed(serveDescribeClientQuotas)},
-		kmsg.DescribeUserSCRAMCredentials: {MaxVersion: 0, Serve: typed(serveDescribeUserSCRAMCredentials)},
+		kmsg.DescribeUserSCRAMCredentials: {MaxVersion: 0, Serve: typed(serveDescribeUserSCRAMCredentials), answerCost: usersCost},
 		kmsg.AlterUserSCRAMCredentials:    {MaxVersion: 0, Serve: typed(serveAlterUserSCRAMCredentials)},
 		kmsg.UpdateFeatures:               {MaxVersion: 2, Serve: typed(serveUpdateFeatures)},
 		kmsg.DescribeCluster:              {MaxVersion: 2, Serve: typed(serveDescribeCluster)},
-		kmsg.DescribeProducers:            {MaxVersion: 0, Serve: typed(serveDescribeProducers)},
-		kmsg.DescribeTransactions:         {MaxVersion: 0, Serve: typed(serveDescribeTransactions)},
-		kmsg.ListTransactions:             {MaxVersion: 2, Serve: typed(serveListTransactions)},
-		kmsg.ConsumerGroupHeartbeat:       {MaxVersion: 1, Serve: typed(serveConsumerGroupHeartbeat)},
-		kmsg.ConsumerGroupDescribe:        {MaxVersion: 1, Serve: typed(serveConsumerGroupDescribe)},
-		kmsg.DescribeTopicPartitions:      {MaxVersion: 0, Serve: typed(serveDescribeTopicPartitions)},
+		kmsg.DescribeProducers:            {MaxVersion: 0, Serve: typed(serveDescribeProducers), answerCost: estimate(producersCost)},
+		kmsg.DescribeTransactions:         {MaxVersion: 0, Serve: typed(serveDescribeTransactions), answerCost: estimate(describeTransactionsCost)},
+		kmsg.ListTransactions:             {MaxVersion: 2, Serve: typed(serveListTransactions), answerCost: estimate(listTransactionsCost)},
+		kmsg.ConsumerGroupHeartbeat:       {MaxVersion: 1, Serve: typed(serveConsumerGroupHeartbeat), answerCost: estimate(consumerHeartbeatCost), divisible: true},
+		kmsg.ConsumerGroupDescribe:        {MaxVersion: 1, Serve: typed(serveConsumerGroupDescribe), answerCost: estimate(consumerGroupDescribeCost)},
+		kmsg.DescribeTopicPartitions:      {MaxVersion: 0, Serve: typed(serveDescribeTopicPartitions), answerCost: estimate(topicPartitionsCost)},
 	}
+	for key, api := range all {
+		api.Entries = cmp.Or(api.Entries, usualEntries)
+		all[key] = api
+	}
+	return all
 }

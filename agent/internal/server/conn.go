@@ -49,15 +49,14 @@ type conn struct {
 
 	replies    chan func()
 	unanswered sync.WaitGroup
-	// parts is for the unanswered requests, whose answers take memory even where no batch was stored.
-	parts *budget.Budget
+	allowance  budget.Allowance
 }
 
 func newConn(s *Server, socket net.Conn, listener int) *conn {
-	c := &conn{Server: s, socket: socket, stream: socket, loginBy: time.Now().Add(loginTimeout), parts: budget.New(maxProduceParts)}
+	c := &conn{Server: s, socket: socket, stream: socket, loginBy: time.Now().Add(loginTimeout)}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	c.reading, c.stopReading = context.WithCancel(c.ctx)
-	link := kafka.Link{Listener: listener, StopReading: c.stopReading, Ending: c.reading.Done()}
+	link := kafka.Link{Listener: listener, StopReading: c.stopReading, Reading: c.reading}
 	if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		link.Address = remote.AddrPort().Addr().Unmap()
 	}
@@ -127,13 +126,13 @@ func (c *conn) serveBareToken() error {
 		return err
 	}
 	_, _ = c.in.Discard(sizeBytes)
-	token, err := c.readGrowing(min(size, maxLoginBytes))
+	token, none := make([]byte, min(size, maxLoginBytes)), budget.Budgets{}
+	if err := c.readFull(token, none); err != nil {
+		return err
+	}
+	reply, err := c.Broker.NewCall(c.client, nil, nil).SASLStep(c.ctx, token)
 	if err != nil {
 		return err
 	}
-	reply, err := c.Broker.NewCall(c.client, nil).SASLStep(c.ctx, token)
-	if err != nil {
-		return err
-	}
-	return c.write(append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...))
+	return c.write(append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...), none)
 }

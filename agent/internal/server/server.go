@@ -22,6 +22,13 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
+// The memory of requests that outgrow their connections' allowances. One that is larger than its budget
+// is served alone. The reserves are for small ones.
+const (
+	bodyMemory, bodyReserve       = 16 << 20, 4 << 20
+	decodedMemory, decodedReserve = 40 << 20, 16 << 20
+)
+
 // Config is what a Server works with. No field may be left out.
 type Config struct {
 	Broker  *kafka.Broker
@@ -45,6 +52,9 @@ type Server struct {
 	handler atomic.Pointer[kafka.Handler]
 	// Buffer is buffer.memory: Produce requests from when they are read until they are stored.
 	Buffer *budget.Budget
+	// bodies is for the bytes of other requests, and decoded for what those become. Producers have
+	// decodedWrites to themselves, so that nothing else can hold them up.
+	bodies, decoded, decodedWrites *budget.Budget
 
 	// ctx ends when requests must be given up, and draining when no more are to be read.
 	ctx, draining  context.Context
@@ -61,6 +71,8 @@ type Server struct {
 func New(config Config) *Server {
 	s := &Server{
 		Config: config, Buffer: budget.New(config.BufferMemory), warnings: rate.Sometimes{Interval: kafka.WarningInterval},
+		bodies:  budget.NewWithReserve(bodyMemory, bodyReserve),
+		decoded: budget.NewWithReserve(decodedMemory, decodedReserve), decodedWrites: budget.NewWithReserve(decodedMemory, decodedReserve),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
 	s.handler.Store(new(kafka.Handler(dispatch)))

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,32 +64,37 @@ func (c *conn) serveRequest() error {
 	if !h.BeforeLogin && !c.client.Admitted() {
 		return fmt.Errorf("%w: %s before authenticating: set the client's security.protocol and sasl settings", errBadClient, h.key.Name())
 	}
-	body, memory, err := c.readBody(h)
-	if err != nil {
-		return err
-	}
-	call := c.Broker.NewCall(c.client, h.key.Request())
-	call.Body = memory
-	var correlation int32
+	tab := c.allowance.NewTab()
+	var call *kafka.Call
 	var answer kafka.Answer
-	err = c.guarded(h.key, func() (err error) {
-		defer memory.Release()
-		if correlation, err = c.decode(h, body, call); err != nil {
-			return fmt.Errorf("%w: %s version %d cannot be read: %w", errBadClient, h.key.Name(), h.version, err)
+	var correlation int32
+	err = c.guarded(h.key, func() error {
+		body, memory, err := c.readBody(h, tab)
+		if err != nil {
+			return err
 		}
-		if !h.Writes {
-			c.unanswered.Wait()
+		defer memory.Release()
+		call = c.Broker.NewCall(c.client, h.key.Request(), tab)
+		call.Body = memory
+		if correlation, err = c.decode(h, body, call); err == nil {
+			if !h.Writes {
+				c.unanswered.Wait()
+			}
+			err = h.ChargeAnswer(c.ctx, call)
+		}
+		if err != nil {
+			return cmp.Or(c.ctx.Err(), fmt.Errorf("%w: %s version %d is refused: %w", errBadClient, h.key.Name(), h.version, err))
 		}
 		answer = (*c.handler.Load())(c.ctx, call)
 		return nil
 	})
 	if err != nil {
-		call.Finish()
+		tab.Settle()
 		return err
 	}
 	reply := func() {
-		defer call.Finish()
-		if c.guarded(h.key, func() error { return c.respond(correlation, answer()) }) != nil {
+		defer tab.Settle()
+		if c.guarded(h.key, func() error { return c.respond(call, correlation, answer()) }) != nil {
 			c.cancel() // no later answer may be taken for this one
 		}
 	}
@@ -134,26 +140,31 @@ func (c *conn) readHeader() (h header, err error) {
 	return h, nil
 }
 
-// readBody waits for room in buffer.memory before it reads records, which pushes back on the producer.
-func (c *conn) readBody(h header) (body []byte, memory *budget.Shared, err error) {
+// readBody waits for room before it reads, which pushes back on the client. Records lie in buffer.memory
+// until they are stored, and any other request is on its tab.
+func (c *conn) readBody(h header, tab *budget.Tab) (body []byte, memory *budget.Shared, err error) {
 	if !h.Writes {
-		body, err = c.readGrowing(h.size)
-		return body, budget.Share(func() {}), err
+		if err := tab.Charge(c.reading, c.bodies, int64(h.size)); err != nil {
+			return nil, nil, err
+		}
+		body = make([]byte, h.size)
+		return body, budget.Share(func() {}), c.readFull(body, tab.Budgets())
 	}
 	free, err := c.Buffer.Take(c.reading, int64(h.size))
 	if err != nil {
 		return nil, nil, err
 	}
-	body = budget.Buffer(h.size)[:h.size]
+	records := budget.Buffer(h.size)[:h.size]
 	memory = budget.Share(func() {
-		budget.Recycle(body)
+		budget.Recycle(records)
+		records = nil
 		free()
 	})
-	if err := c.readFull(body, c.Buffer); err != nil {
+	if err := c.readFull(records, c.Buffer); err != nil {
 		memory.Release()
 		return nil, nil, err
 	}
-	return body, memory, nil
+	return records, memory, nil
 }
 
 func (c *conn) decode(h header, body []byte, call *kafka.Call) (correlation int32, err error) {
@@ -172,21 +183,28 @@ func (c *conn) decode(h header, body []byte, call *kafka.Call) (correlation int3
 	if err := r.Complete(); err != nil {
 		return 0, err
 	}
-	if h.Writes {
-		parts, err := countProduceParts(r.Src, h.version)
-		if err != nil {
-			return 0, err
-		}
-		free, err := c.parts.Take(c.ctx, int64(parts))
-		if err != nil {
-			return 0, err
-		}
-		call.AfterAnswer(free)
-	}
-	if err := call.Request.ReadFrom(r.Src); err != nil {
+	if err := c.chargeDecoding(h, r.Src, call); err != nil {
 		return 0, err
 	}
-	return correlation, checkResources(call.Request)
+	return correlation, call.Request.ReadFrom(r.Src)
+}
+
+// chargeDecoding waits for the memory of what a body decodes to, and of an answer to each of its entries.
+func (c *conn) chargeDecoding(h header, body []byte, call *kafka.Call) error {
+	size, err := measureRequest(call.Request, body, h.Entries.Max)
+	if err != nil {
+		return err
+	}
+	cost, most, from := size.entries*h.Entries.Bytes+size.textBytes*kafka.TextCopies, int64(kafka.MaxRequestCost), c.decoded
+	if !c.client.Admitted() {
+		most = budget.AllowanceBytes
+	} else if h.Writes {
+		from = c.decodedWrites
+	}
+	if cost > most {
+		return fmt.Errorf("it would take %d KiB once decoded, where %d is the most: split it", cost>>10, most>>10)
+	}
+	return call.Tab.Charge(c.ctx, from, cost)
 }
 
 // replyInTurn has reply called after those of the requests before it, while the next are read.

@@ -9,9 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/kafka"
 )
 
@@ -33,8 +30,6 @@ const (
 	sizeBytes = 4
 	// minHeaderBytes is a request's key, version and correlation id.
 	minHeaderBytes = 8
-	// firstReadBytes is what is set aside for a request on its word alone. More follows as it arrives.
-	firstReadBytes = 64 << 10
 )
 
 // awaitBytes returns the next n bytes without taking them, once they have arrived.
@@ -74,16 +69,6 @@ func (c *conn) awaitSize(least int) (int, error) {
 	return size, nil
 }
 
-func (c *conn) readGrowing(size int) (body []byte, err error) {
-	for len(body) < size && err == nil {
-		have := len(body)
-		more := min(size-have, max(firstReadBytes, have))
-		body = slices.Grow(body, more)[:have+more]
-		err = c.readFull(body[have:], nil)
-	}
-	return body, err
-}
-
 func (c *conn) readFull(into []byte, holding Memory) error {
 	for progress, due := time.Now(), progressBytes; len(into) > 0; {
 		if c.in.Buffered() < len(into) {
@@ -105,48 +90,17 @@ func (c *conn) readFull(into []byte, holding Memory) error {
 // Memory is what a request or response holds while it is on the wire.
 type Memory interface{ Contended() bool }
 
-func stalled(progress time.Time, holding Memory) bool {
-	return time.Since(progress) >= stallTimeout || holding != nil && holding.Contended() && time.Since(progress) >= contendedStallTimeout
-}
-
-// respond writes a request's response, if it has one.
-func (c *conn) respond(correlation int32, response kmsg.Response) error {
-	if response == nil || c.ctx.Err() != nil { // the socket may not have been closed yet
-		return nil
-	}
-	buffer := budget.Buffer(sizeHint(response))[:8]
-	defer budget.Recycle(buffer)
-	binary.BigEndian.PutUint32(buffer[4:], uint32(correlation))
-	if response.IsFlexible() && kmsg.Key(response.Key()) != kmsg.ApiVersions {
-		buffer = append(buffer, 0) // no tagged fields; a client reads ApiVersions before it knows of them
-	}
-	buffer = response.AppendTo(buffer)
-	binary.BigEndian.PutUint32(buffer, uint32(len(buffer)-4))
-	return c.write(buffer)
-}
-
-// sizeHint spares a large response from being copied as its buffer grows.
-func sizeHint(response kmsg.Response) int {
-	const perItem = 64
-	size := 256
-	if fetched, ok := response.(*kmsg.FetchResponse); ok {
-		for _, t := range fetched.Topics {
-			size += perItem + len(t.Topic)
-			for i := range t.Partitions {
-				size += perItem + len(t.Partitions[i].RecordBatches) + perItem*len(t.Partitions[i].AbortedTransactions)
-			}
-		}
-	}
-	return size
+func stalled(progress time.Time, holding ...Memory) bool {
+	return time.Since(progress) >= stallTimeout || slices.ContainsFunc(holding, Memory.Contended) && time.Since(progress) >= contendedStallTimeout
 }
 
 // write sends data, and gives up on a client that does not read. A write that times out ruins a TLS
 // stream, so a timer judges progress rather than a deadline.
-func (c *conn) write(data []byte) error {
+func (c *conn) write(data []byte, holding Memory) error {
 	for step := range slices.Chunk(data, progressBytes) {
 		began, written := time.Now(), make(chan struct{})
 		watch := time.AfterFunc(contendedStallTimeout, func() {
-			for !stalled(began, c.Records) {
+			for !stalled(began, c.Records, holding) {
 				select {
 				case <-written:
 					return
