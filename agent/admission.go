@@ -57,11 +57,18 @@ func (a *Agent) awaitBucket(ctx context.Context) error {
 	if a.journal.Format() < format.V2 {
 		return a.hurrier.Await(ctx, place)
 	}
-	return a.intake.Carry(ctx, place)
+	err := a.intake.Carry(ctx, place)
+	if err == nil {
+		a.journal.ShowCommits(ctx, place)
+	}
+	return err
 }
 
 // beforeEnd is called before whatever may end a transactional id's transaction.
 func (a *Agent) beforeEnd(ctx context.Context, id string) error {
+	if err := a.journal.Barrier(ctx); err != nil {
+		return err
+	}
 	var traceless bool
 	if a.journal.View(func(s *state.State) { traceless = s.LeavesNoTrace(id) }); traceless {
 		return a.awaitBucket(ctx)

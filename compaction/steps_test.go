@@ -63,13 +63,13 @@ func TestSharedChunksAreReplayedAndMergedInOneWave(t *testing.T) {
 	c := sim.NewCluster(t)
 	ids := slices.Concat(c.CreateTopic("a", 250), c.CreateTopic("b", 250))
 	c.Front.Take(c.Front.Backup.Write)
-	random := rand.NewChaCha8([32]byte{})
+	random, producer := rand.NewChaCha8([32]byte{}), &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}
 	for range compaction.MinMergeObjects {
 		var batches []sim.Sent
 		for _, id := range ids {
 			noise := make([]byte, 500)
 			_, _ = random.Read(noise)
-			batches = append(batches, c.BatchOf(id, nil, record.None, record.Record{Timestamp: c.NowMs(), Value: fmt.Appendf(nil, "%x", noise)}))
+			batches = append(batches, c.BatchOf(id, producer, record.None, record.Record{Timestamp: c.NowMs(), Value: fmt.Appendf(nil, "%x", noise)}))
 		}
 		c.Flush(batches...)
 	}

@@ -96,7 +96,11 @@ func (e *Etcd) found(ctx context.Context, bucket Bucket) (*Nameplate, error) {
 	if !hasData {
 		fresh := cluster{Nameplate: Nameplate{Format: format.Newest, ClusterID: newClusterID(), Incarnation: 1}}
 		key := e.keys.cluster()
-		if _, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, toJSON(fresh))); err != nil {
+		own, err := e.putIdentity(ctx)
+		if err == nil {
+			_, err = e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, toJSON(fresh)), own)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("founding the cluster in etcd: %w", err)
 		}
 		top, err := e.readTop(ctx)
@@ -134,9 +138,13 @@ func (e *Etcd) Install(ctx context.Context, clusterID string, recovered *state.S
 	if err != nil {
 		return err
 	}
+	own, err := e.putIdentity(ctx)
+	if err != nil {
+		return err
+	}
 	c := cluster{Nameplate: Nameplate{Format: recovered.Format, ClusterID: clusterID, Incarnation: recovered.Incarnation}, Base: recovered.Count}
 	response, err := e.when(ctx, bulkTimeout, []clientv3.Cmp{absent(e.keys.cluster()), absent(e.keys.head())},
-		clientv3.OpPut(e.keys.manifest(), toJSON(m)), clientv3.OpPut(e.keys.cluster(), toJSON(c)))
+		clientv3.OpPut(e.keys.manifest(), toJSON(m)), clientv3.OpPut(e.keys.cluster(), toJSON(c)), own)
 	if err != nil {
 		return fmt.Errorf("installing the cluster in etcd: %w", err)
 	}

@@ -13,6 +13,7 @@
 //	live/roster/agents/<writer>      JSON: a Member. Tied to the session's lease
 //	live/roster/slots/<slot>         a partition lease. Tied to its holder's lease
 //	identity                         JSON: what tells this etcd from a restored one. From format 2, or once it has been restored
+//	tenant                           the writer that last started alone while others may have been away
 //	counters/<writer>                the counter of the session's last entry. Tied to its lease
 //	reports/<writer>                 an agent's current load, for the console. Tied to its lease
 //	checkpoints/<attempt>/<index>    a checkpoint, zstd-compressed and cut into pages

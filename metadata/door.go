@@ -111,9 +111,28 @@ func (d Door) Answer(ctx context.Context, look func(writer uint64) (sees bool, e
 	return nil
 }
 
+// Tenant returns the session of the last agent that started alone while others may only have been away, or zero.
+func (d Door) Tenant(ctx context.Context) (uint64, error) {
+	response, err := d.Journal.etcd.get(ctx, requestTimeout, d.Journal.etcd.keys.tenant())
+	if err != nil || len(response.Kvs) == 0 {
+		return 0, err
+	}
+	return strconv.ParseUint(string(response.Kvs[0].Value), 16, 64)
+}
+
+// BecomeTenant reports false if there is an agent in the roster.
+func (d Door) BecomeTenant(ctx context.Context, writer uint64) (bool, error) {
+	e := d.Journal.etcd
+	response, err := e.when(ctx, requestTimeout, []clientv3.Cmp{absent(e.keys.agents()).WithPrefix()}, clientv3.OpPut(e.keys.tenant(), strconv.FormatUint(writer, 16)))
+	return err == nil && response.Succeeded, err
+}
+
+// OnReturn sets a check that every later session must pass before it is used. It is repeated until it does.
+func (d Door) OnReturn(check func(context.Context) error) { d.Journal.onReturn.Store(&check) }
+
 // Leave says in the journal that this agent is stopping, with a command that changes nothing.
 func (d Door) Leave(ctx context.Context) {
-	if writer := d.Writer(); writer != 0 && d.Journal.Format() >= format.V2 {
+	if writer := d.Writer(); writer != 0 {
 		d.Journal.AppendAll(ctx, &state.EndSessions{Writers: []uint64{writer}})
 	}
 }

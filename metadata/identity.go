@@ -70,17 +70,26 @@ func (e *Etcd) CheckIdentity(ctx context.Context) error {
 	return nil
 }
 
-// RecordIdentity takes this etcd for the cluster's own.
-func (e *Etcd) RecordIdentity(ctx context.Context) error {
+// putIdentity returns the write by which this etcd is taken for the cluster's own.
+func (e *Etcd) putIdentity(ctx context.Context) (clientv3.Op, error) {
 	// The index is read before the revision, so that the lead is never too high.
 	index, _, told := e.raftIndex(ctx, 0)
 	_, read, err := e.recordedIdentity(ctx)
+	if err != nil {
+		return clientv3.Op{}, fmt.Errorf("reading etcd's identity: %w", err)
+	}
+	now := identity{EtcdCluster: read.Header.ClusterId, Lead: min(firstLead, -read.Header.Revision), Term: read.Header.RaftTerm}
+	if told {
+		now.Lead = index - read.Header.Revision
+	}
+	return clientv3.OpPut(e.keys.identity(), toJSON(now)), nil
+}
+
+// RecordIdentity takes this etcd for the cluster's own.
+func (e *Etcd) RecordIdentity(ctx context.Context) error {
+	put, err := e.putIdentity(ctx)
 	if err == nil {
-		now := identity{EtcdCluster: read.Header.ClusterId, Lead: min(firstLead, -read.Header.Revision), Term: read.Header.RaftTerm}
-		if told {
-			now.Lead = index - read.Header.Revision
-		}
-		_, err = e.do(ctx, bulkTimeout, clientv3.OpPut(e.keys.identity(), toJSON(now)))
+		_, err = e.do(ctx, bulkTimeout, put)
 	}
 	if err != nil {
 		return fmt.Errorf("recording etcd's identity: %w", err)

@@ -51,8 +51,20 @@ func (j *Journal) InBucket() *Watermark { return &j.inBucket }
 // BackedUp says that the backup holds the journal up to a place. From format 2 the other agents learn
 // of it too, or their flushes would carry all that has happened since anyone's last.
 func (j *Journal) BackedUp(ctx context.Context, place uint64) {
-	if j.inBucket.Raise(place); j.Format() >= format.V2 {
+	if j.inBucket.Raise(place); j.Format() >= format.V2 && j.announced.Swap(place) != place {
 		_, _ = j.etcd.do(ctx, requestTimeout, clientv3.OpPut(j.etcd.keys.backup(), strconv.FormatUint(place, 10))) // or the next tells them
+	}
+	j.ShowCommits(ctx, place) // those of an agent that died before it could
+}
+
+// ShowCommits lets consumers see the commits up to a place that InBucket has reached. Any entry does that, so
+// it appends one that changes nothing else. If that fails, the next backup tries again.
+func (j *Journal) ShowCommits(ctx context.Context, through uint64) {
+	var hidden bool
+	if j.View(func(s *state.State) { hidden = s.HidesThrough(through) }); hidden {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		j.AppendAll(ctx, &state.EndSessions{})
 	}
 }
 

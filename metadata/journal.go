@@ -54,8 +54,10 @@ type Journal struct {
 	subscribers subscribers
 	follower    follower
 	inBucket    Watermark
+	announced   atomic.Uint64 // the place that BackedUp last put in etcd
 
-	session atomic.Pointer[session]
+	session  atomic.Pointer[session]
+	onReturn atomic.Pointer[func(context.Context) error]
 	// sessionChanged announces that it has begun or ended.
 	sessionChanged announcer
 	// rosterStale receives when the roster may have changed, asked when a joining agent may have a question, and

@@ -27,6 +27,7 @@ func (k keys) manifest() string    { return k.top() + "manifest" }
 func (k keys) backup() string      { return k.top() + "backup" }
 func (k keys) questions() string   { return k.live() + "questions/" }
 func (k keys) identity() string    { return string(k) + "identity" }
+func (k keys) tenant() string      { return string(k) + "tenant" }
 func (k keys) counters() string    { return string(k) + "counters/" }
 func (k keys) journal() string     { return k.live() + "journal/" }
 func (k keys) roster() string      { return k.live() + "roster/" }

@@ -72,7 +72,10 @@ func (j *Journal) keepSessions() {
 		}
 		failures = 0
 		j.tasks.Go(func() { j.renew(s) })
-		if j.announce(s) {
+		for check := j.onReturn.Load(); check != nil && (*check)(s.ctx) != nil && wait.For(s.ctx, retryPause); {
+			j.log.Debug("cannot tell yet whether the cluster still uses this agent's bucket")
+		}
+		if s.ctx.Err() == nil && j.announce(s) {
 			j.appendUntilLost(s)
 		}
 		j.setSession(nil)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/objectstore"
@@ -27,6 +26,8 @@ const (
 // ErrOtherBucket means that a bucket has the cluster's nameplate, and is not the one that the cluster writes to.
 var ErrOtherBucket = errors.New("it is a copy, or they cannot reach theirs")
 
+var errNoneServes = errors.New("none serves yet, and `millrace repair`, `millrace adopt` or another agent came first: start again when that is through")
+
 // Admission keeps an agent out whose etcd or bucket is a copy of the cluster's. Running agents never stop for one.
 type Admission struct {
 	Journal   Journal
@@ -35,6 +36,9 @@ type Admission struct {
 	Hurrier   *Hurrier
 	// OwnEtcd is set if no other agent can be using etcd, and OwnBucket if none can be using the bucket.
 	OwnEtcd, OwnBucket bool
+
+	// tenant is the last that is known to use this bucket. After Enter it belongs to readmit.
+	tenant uint64
 }
 
 func probeName(writer uint64) string { return fmt.Sprintf("%s%016x", probePrefix, writer) }
@@ -61,20 +65,37 @@ func (a *Admission) Enter(ctx context.Context) error {
 	if err := journal.Enter(ctx); err != nil {
 		return err
 	}
-	switch vouched, err := a.awaitVouching(ctx); {
-	case err != nil:
-		return err
-	case !vouched && restored != nil:
-		return explainRestored(restored)
-	case !vouched:
-		if err := a.knockIfNeeded(ctx); err != nil {
-			return err
+	for settled := false; !settled; {
+		vouched, err := a.awaitVouching(ctx)
+		if settled = vouched; err == nil && !vouched {
+			if restored != nil {
+				return explainRestored(restored)
+			}
+			settled, err = a.enterAlone(ctx)
 		}
-		if err := checkLatestObjects(ctx, a.Journal, a.Nameplate); err != nil {
+		if err == nil {
+			a.tenant, err = a.Door.Tenant(ctx)
+		}
+		if err != nil {
 			return err
 		}
 	}
+	a.Door.OnReturn(a.readmit)
 	return journal.Etcd().VouchForIdentity(ctx, journal.Format())
+}
+
+// enterAlone reports false if another agent has come meanwhile.
+func (a *Admission) enterAlone(ctx context.Context) (bool, error) {
+	if err := a.knockIfNeeded(ctx); err != nil {
+		return false, err
+	}
+	if err := checkLatestObjects(ctx, a.Journal, a.Nameplate); err != nil {
+		return false, err
+	}
+	if a.OwnEtcd || a.Door.AllLeft() {
+		return true, nil
+	}
+	return a.becomeTenant(ctx)
 }
 
 // awaitAlone reports whether all sessions run out, as those in a snapshot do.
@@ -88,7 +109,7 @@ func (a *Admission) awaitAlone(ctx context.Context) bool {
 }
 
 func (a *Admission) knockIfNeeded(ctx context.Context) error {
-	if a.OwnBucket || a.Door.Journal.Format() < format.V2 || a.Door.AllLeft() {
+	if a.OwnBucket || a.Door.AllLeft() {
 		return nil
 	}
 	return knock(ctx, a.Nameplate, a.Door.Writer())
@@ -118,6 +139,8 @@ func (a *Admission) awaitVouching(ctx context.Context) (bool, error) {
 		case err != nil || writer == 0:
 		case company.Alone():
 			return false, nil
+		case company.Answering+company.Silent == 0:
+			last = errNoneServes
 		case company.Answering > 0 && !probed[writer]:
 			last = bucket.Put(ctx, probeName(writer), []byte{1})
 			probed[writer] = last == nil
@@ -152,7 +175,7 @@ func (a *Admission) Attend(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-knocks.C:
-			if !a.OwnBucket && a.Journal.Holds(0) && a.Door.Journal.Format() >= format.V2 {
+			if !a.OwnBucket && (a.Journal.Holds(0) || a.Journal.Holds(1)) { // two agents, in case one has just died
 				answerKnock(ctx, a.Journal, bucket)
 			}
 			continue

@@ -41,6 +41,9 @@ func (l *Lookout) age(at time.Time) time.Duration {
 	if began == nil {
 		return sightLasts
 	}
+	if began.After(at) {
+		return 0
+	}
 	return max(at.Sub(*began), at.Round(0).Sub(began.Round(0)))
 }
 

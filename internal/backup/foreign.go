@@ -38,7 +38,9 @@ func CheckOwn(ctx context.Context, journal Journal, bucket objectstore.Bucket, i
 		}
 	}
 	var disowned bool
-	journal.View(func(s *state.State) { disowned = s.Disowns(id, from) })
+	journal.View(func(s *state.State) {
+		disowned = s.Disowns(id, from) || id.Incarnation == s.Incarnation && id.Session > s.Count
+	})
 	if disowned || from != nil && contradicts(journal, from.Place, from.History) {
 		return fmt.Errorf("object %s was %w", extent.PackName(id), ErrForeign)
 	}

@@ -17,13 +17,14 @@ import (
 
 var writeGolden = flag.Bool("golden", false, "write the golden files of a new format version; never rewrite an old one")
 
-// goldenBackup is a backup object that holds one of each storage command.
-const goldenBackup = "testdata/v1.backup"
+func TestBackupV1StaysReadable(t *testing.T) { checkGolden(t, "testdata/v1.backup", format.V1, 0) }
+func TestBackupV2StaysReadable(t *testing.T) { checkGolden(t, "testdata/v2.backup", format.V2, 0x0102030405060708) }
 
-func TestBackupV1StaysReadable(t *testing.T) {
+// checkGolden reads a backup object that holds one of each of format 1's storage commands.
+func checkGolden(t *testing.T, goldenBackup string, version format.Version, history state.History) {
 	id, partition := state.ObjectID{Kind: state.Segment, Incarnation: 1, Session: 2, Counter: 3}, state.PartitionID{Topic: 4, Index: 5}
-	want := Object{Header: Header{Entries, 1, 7, 99, 1_700_000_000_000, format.V1, 0}, Entries: []state.Entry{{
-		Header: state.Header{Format: format.V1, Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
+	want := Object{Header: Header{Entries, 1, 7, 99, 1_700_000_000_000, version, history}, Entries: []state.Entry{{
+		Header: state.Header{Format: version, Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
 		Commands: []state.Command{
 			&state.Replace{Object: id, Size: 900, Level: 2, Seen: 98, Ranges: []state.Replacement{{
 				Partition: partition, Start: 11, Cuts: []state.Cut{{Offset: 15, Batches: 2, Bytes: 300}},

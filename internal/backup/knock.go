@@ -20,9 +20,11 @@ import (
 const (
 	knockName  = "knock"
 	answerName = "knock-answer"
-	// knockInterval is how often slot 0's holder looks for a knock, and knockWait how long one waits for an answer.
+	// knockInterval is how often two of the agents look for a knock. One waits knockWait for an answer, and
+	// knockRequests times as long as its own request took.
 	knockInterval = time.Second
 	knockWait     = 2*knockInterval + 500*time.Millisecond
+	knockRequests = 4
 	maxKnockBytes = 128
 )
 
@@ -40,6 +42,7 @@ func readKnock(ctx context.Context, bucket objectstore.Bucket, name string) (str
 // knock returns ErrRunningElsewhere if an agent answers whose journal does not have this writer.
 func knock(ctx context.Context, nameplate Nameplate, writer uint64) error {
 	bucket, word := nameplate.Bucket, fmt.Sprintf("%016x %s", writer, rand.Text())
+	began := time.Now()
 	if err := bucket.Put(ctx, knockName, []byte(word)); err != nil {
 		return fmt.Errorf("writing to bucket %s: %w", nameplate, err)
 	}
@@ -48,8 +51,8 @@ func knock(ctx context.Context, nameplate Nameplate, writer uint64) error {
 		defer cancel()
 		_ = bucket.Delete(ctx, knockName, answerName) // left there, they mean nothing to the next
 	}()
-	for began := time.Now(); wait.For(ctx, knockInterval/4); {
-		overdue := time.Since(began) >= knockWait
+	for patience := knockWait + (1+knockRequests)*time.Since(began); wait.For(ctx, knockInterval/4); {
+		overdue := time.Since(began) >= patience
 		switch answer, err := readKnock(ctx, bucket, answerName); {
 		case answer == word:
 			return fmt.Errorf("bucket %s: %w", nameplate, ErrRunningElsewhere)

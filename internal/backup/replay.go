@@ -18,9 +18,9 @@ import (
 // the batches of every one that may have been committed after those.
 func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, intake map[segment.ID]int64, report *Report) error {
 	var flushes []*flush
-	uncommitted := s.Uncommitted()
 	for id, size := range intake {
-		if id := extent.ObjectID(id); uncommitted(id) {
+		// Those that were never committed may carry entries too, or turn out to be a copy's.
+		if id := extent.ObjectID(id); id.Incarnation == s.Incarnation && s.Objects[id] == nil && s.Garbage[id] == nil {
 			flushes = append(flushes, &flush{id: id, size: size})
 		}
 	}
@@ -47,7 +47,11 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 			r.fill(state.PartitionID{Topic: number, Index: int32(index)}, witness)
 		}
 	}
-	for _, a := range r.Finish() {
+	aborted := r.Finish()
+	for _, id := range r.kept { // the markers that it has put may have been given those offsets already
+		r.BeginEpoch(id)
+	}
+	for _, a := range aborted {
 		report.Aborted = append(report.Aborted, AbortedRange{a.ID, a.ProducerID, s.Topics[a.Partition.Topic].Name, a.Partition.Index, a.First, a.Last})
 	}
 	for _, f := range flushes {
@@ -64,6 +68,8 @@ type replayer struct {
 	s      *state.State
 	report *Report
 	left   map[state.PartitionID]leftovers
+	// kept lists the partitions without a gap.
+	kept []state.PartitionID
 }
 
 func (r *replayer) leaveOut(id state.ObjectID, why string) {
@@ -74,12 +80,7 @@ func (r *replayer) leaveOut(id state.ObjectID, why string) {
 func (r *replayer) begin(intake map[segment.ID]int64, read []*flush) []*flush {
 	s, foreign := r.s, map[state.ObjectID]bool{}
 	for _, f := range read {
-		foreign[f.id] = f.foreign
-	}
-	for id := range intake {
-		if id := extent.ObjectID(id); id.Session <= s.Count && s.Disowns(id, nil) {
-			foreign[id] = true
-		}
+		foreign[f.id] = f.foreign || s.Disowns(f.id, nil)
 	}
 	incarnation := s.Incarnation
 	r.Recovery = s.BeginRecovery(r.report.Incarnation, time.Now().UnixMilli())
@@ -142,7 +143,7 @@ func (r *replayer) restoreTopics(f *flush) {
 	}
 }
 
-// fill gives a partition's leftovers their offsets, and begins its new leader epoch.
+// fill gives a partition's leftovers their offsets.
 func (r *replayer) fill(id state.PartitionID, w *witness) {
 	p, left := r.s.Partition(id), r.left[id]
 	batches := withoutRetries(p, left.batches)
@@ -158,7 +159,7 @@ func (r *replayer) fill(id state.PartitionID, w *witness) {
 		previous = b.at.Skip
 	}
 	if r.report.ReplayedRecords += p.End - first; kept {
-		r.BeginEpoch(id)
+		r.kept = append(r.kept, id)
 	} else {
 		r.report.Gaps = append(r.report.Gaps, Gap{r.s.Topics[id.Topic].Name, id.Index, from, first, p.End - first})
 	}

@@ -198,9 +198,8 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 		}
 	}
 	w.lastNumber.Store(w.tip.number)
-	if w.through.Swap(w.tip.Count) != w.tip.Count {
-		w.journal.BackedUp(ctx, w.tip.Count)
-	}
+	w.through.Store(w.tip.Count)
+	w.journal.BackedUp(ctx, w.tip.Count)
 	w.audit.brokenThrough.CompareAndSwap(broken, 0)
 	w.currentMs.Store(began)
 	return w.trim(ctx, w.tip)

@@ -192,6 +192,11 @@ func golden(t *testing.T, name string, current []byte) []byte {
 	return stored
 }
 
+func TestPackV2StaysReadable(t *testing.T) {
+	object, _ := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}, Provenance: []byte("opaque")}, everyEncoding(t))
+	rig.Same(t, "opaque", string(checkObject(t, golden(t, "v2.pack", object), everyEncoding(t)).Provenance))
+}
+
 func TestPackV1StaysReadable(t *testing.T) {
 	object, _ := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(t))
 	stored := golden(t, "v1.pack", object)

@@ -32,6 +32,7 @@ var sections = []section{
 	{7, format.V2, func(s *State, c *codec) { codeDigest(c, &s.Digest) }},
 	{8, format.V2, (*State).codeTroubles},
 	{12, format.V2, (*State).codeHistory},
+	{13, format.V2, (*State).codeHidden},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

@@ -159,6 +159,7 @@ func (s *State) Apply(e Entry) ([]Result, error) {
 	s.writer, s.nowMs = nil, 0
 	session.Floor = max(session.Floor, e.Floor)
 	if s.Format >= format.V2 {
+		s.showThrough(e.View.InBucket)
 		s.digest(e, results)
 		s.chronicle(e)
 	}

@@ -168,7 +168,7 @@ func TestTheFormatOnlyRisesAndOnlyWhenTold(t *testing.T) {
 	}
 	s = raisedState(t, format.V2)
 	// The last is from a writer that has not seen the switch yet.
-	if err := errors.Join(applySample(s, 3, &RaiseFormat{To: format.V1}), applySample(s, 4, &NewProducer{})); err != nil || s.Format != format.V2 {
+	if err := errors.Join(applySample(s, 4, &RaiseFormat{To: format.V1}), applySample(s, 5, &NewProducer{})); err != nil || s.Format != format.V2 {
 		t.Fatalf("the format is %d after %v", s.Format, err)
 	}
 }
@@ -193,7 +193,7 @@ func TestTheDigestTellsStatesApart(t *testing.T) {
 	after := func(spoil func(*State), command Command) Digest {
 		s := raisedState(t, format.V2)
 		spoil(s)
-		if err := errors.Join(applySample(s, 3, command), applySample(s, 4)); err != nil {
+		if err := errors.Join(applySample(s, 4, command), applySample(s, 5)); err != nil {
 			t.Fatal(err)
 		}
 		return s.Digest
@@ -283,6 +283,20 @@ func FuzzRestore(f *testing.F) {
 		}
 		if _, err := Restore(s.Checkpoint()); err != nil {
 			t.Fatalf("what was read cannot be written: %v", err)
+		}
+	})
+}
+
+func FuzzDecodeProvenance(f *testing.F) {
+	f.Add((&Provenance{Birth: 1, Place: 2, History: 3, Carried: Stretch{1, [][]byte{sampleEntry(2)}, []History{4, 5}}}).Encode())
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		p, err := DecodeProvenance(raw)
+		if err != nil || p == nil {
+			return
+		}
+		p.Carried.From(p.Place)
+		if again, err := DecodeProvenance(p.Encode()); err != nil || !reflect.DeepEqual(p, again) {
+			t.Fatalf("%+v came back as %+v, %v", p, again, err)
 		}
 	})
 }

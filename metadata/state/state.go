@@ -24,6 +24,7 @@ type State struct {
 	Transactions map[string]*Transaction
 
 	historyState
+	hiddenState
 	objectState
 	troubleState
 	groupState
@@ -56,6 +57,7 @@ func New() *State {
 		Sessions:         map[uint64]*Session{},
 		Topics:           map[uint32]*Topic{},
 		Transactions:     map[string]*Transaction{},
+		hiddenState:      hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
 		objectState:      newObjectState(),
 		troubleState:     newTroubleState(),
 		groupState:       newGroupState(),

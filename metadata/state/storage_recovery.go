@@ -11,22 +11,22 @@ import (
 // changes the state directly, outside the journal, so it is no part of any format.
 type Recovery struct {
 	s *State
-	// Uncommitted is the state's as it was loaded, and so is incarnation.
+	// Uncommitted reports whether an intake object may have been committed after the place of the state that was loaded.
 	Uncommitted func(ObjectID) bool
 	incarnation uint32
 }
 
 // BeginRecovery ends every session.
 func (s *State) BeginRecovery(incarnation uint32, nowMs int64) *Recovery {
-	r := &Recovery{s: s, Uncommitted: s.Uncommitted(), incarnation: s.Incarnation}
+	r := &Recovery{s: s, Uncommitted: s.uncommitted(), incarnation: s.Incarnation}
 	clear(s.Sessions)
+	s.showThrough(s.Count)
 	s.Incarnation, s.nowMs = incarnation, nowMs
 	s.Count++
 	return r
 }
 
-// Uncommitted returns a test of whether an intake object may have been committed after the state's place.
-func (s *State) Uncommitted() func(ObjectID) bool {
+func (s *State) uncommitted() func(ObjectID) bool {
 	incarnation, count, sessions := s.Incarnation, s.Count, map[uint64]Session{}
 	for _, session := range s.Sessions {
 		sessions[session.Number] = *session

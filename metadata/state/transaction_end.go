@@ -122,7 +122,9 @@ func (s *State) appendMarker(id PartitionID, p *Partition, m *Marker) {
 	}
 	first, wrote := p.Unstable[m.Producer.ID]
 	delete(p.Unstable, m.Producer.ID)
-	if wrote && !m.Commit {
+	if wrote && m.Commit {
+		s.hide(id, first)
+	} else if wrote {
 		p.Aborted = append(p.Aborted, AbortedTransaction{ProducerID: m.Producer.ID, First: first, Last: offset, Stable: p.Stable()})
 	}
 }

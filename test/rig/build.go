@@ -95,6 +95,12 @@ func (b Build) Command(t T, args ...string) *exec.Cmd {
 	return Command(t, compile(t, name, b.Commit, append(flags, "./cmd/millrace")...), args...)
 }
 
+// etcdutl returns a command that runs the tool which goes with EtcdCommand.
+func etcdutl(t T, args ...string) *exec.Cmd {
+	t.Helper()
+	return Command(t, compile(t, "etcdutl", "", "go.etcd.io/etcd/etcdutl/v3"), args...)
+}
+
 // EtcdCommand returns a command that runs a current etcd: the one whose server `millrace dev` embeds.
 func EtcdCommand(t T, args ...string) *exec.Cmd {
 	t.Helper()

@@ -1,9 +1,18 @@
 package rig
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/snapshot"
+	"go.uber.org/zap"
 )
 
 // Etcd is a running etcd cluster.
@@ -64,3 +73,33 @@ func (e *Etcd) Endpoints() []string {
 
 // URLs returns the value for --etcd.
 func (e *Etcd) URLs() string { return strings.Join(e.Endpoints(), ",") }
+
+// Flag returns the value that a member was started with, such as its --data-dir.
+func (m *EtcdMember) Flag(name string) string {
+	return m.recipe.Args[slices.Index(m.recipe.Args, name)+1]
+}
+
+// Snapshot saves a member's data, as `etcdctl snapshot save` does, and returns the file.
+func (m *EtcdMember) Snapshot() (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	file := filepath.Join(m.t.TempDir(), "snapshot")
+	_, err := snapshot.SaveWithVersion(ctx, zap.NewNop(), clientv3.Config{Endpoints: []string{m.Addr}, Logger: zap.NewNop()}, file)
+	return file, err
+}
+
+// Wipe kills a member and deletes its data.
+func (m *EtcdMember) Wipe() {
+	m.Kill()
+	Must(m.t, os.RemoveAll(m.Flag("--data-dir")))
+}
+
+// Restore kills a member and replaces its data with a snapshot.
+func (m *EtcdMember) Restore(file string) {
+	m.Wipe()
+	args := []string{"snapshot", "restore", file}
+	for _, name := range []string{"--name", "--data-dir", "--initial-cluster", "--initial-advertise-peer-urls"} {
+		args = append(args, name, m.Flag(name))
+	}
+	Run(m.t, etcdutl(m.t, args...))
+}

@@ -1,6 +1,8 @@
 package rig
 
 import (
+	"io"
+	"net/http"
 	"os/exec"
 	"path/filepath"
 )
@@ -54,4 +56,18 @@ func (b Build) start(t T, addr string, args []string) *Agent {
 	cmd := b.Command(t, append(args, "--listen", a.Addr, "--http", a.HTTP)...)
 	a.Process = Start(t, filepath.Base(cmd.Path)+" "+args[0]+" on "+a.Addr, cmd, answers200("http://"+a.HTTP+"/readyz"))
 	return a
+}
+
+// Ready reports whether /readyz says so.
+func (a *Agent) Ready() bool { return a.ready() == nil }
+
+// Get returns one of the agent's pages.
+func (a *Agent) Get(path string) string {
+	a.t.Helper()
+	response, err := http.Get("http://" + a.HTTP + path)
+	Must(a.t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	Must(a.t, err)
+	return string(page)
 }

@@ -1,7 +1,10 @@
 package rig
 
 import (
+	"bytes"
 	"context"
+	"io"
+	"strings"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -47,4 +50,39 @@ func MinIOURL(addr, prefix string) string {
 // S3URL is MinIOURL for the S3 back end.
 func S3URL(addr, prefix string) string {
 	return "s3://" + Bucket + "/" + prefix + "?region=us-east-1&endpoint=http://" + addr
+}
+
+// Objects returns the ETags of what lies under a prefix, by name without it.
+func (m *MinIO) Objects(prefix string) map[string]string {
+	tags := map[string]string{}
+	for object := range m.Client.ListObjectsIter(context.Background(), Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+		Must(m.t, object.Err)
+		tags[strings.TrimPrefix(object.Key, prefix)] = object.ETag
+	}
+	return tags
+}
+
+// Copy copies what lies under one prefix to another, as `aws s3 sync` does, except what is deleted meanwhile.
+func (m *MinIO) Copy(from, to string) {
+	for name := range m.Objects(from + "/") {
+		_, err := m.Client.CopyObject(context.Background(),
+			minio.CopyDestOptions{Bucket: Bucket, Object: to + "/" + name}, minio.CopySrcOptions{Bucket: Bucket, Object: from + "/" + name})
+		if minio.ToErrorResponse(err).Code != minio.NoSuchKey {
+			Must(m.t, err)
+		}
+	}
+}
+
+// FlipBit damages an object, at a fraction of its length.
+func (m *MinIO) FlipBit(name string, at float64) error {
+	object, err := m.Client.GetObject(context.Background(), Bucket, name, minio.GetObjectOptions{})
+	if err != nil {
+		return err
+	}
+	data, err := io.ReadAll(object)
+	if err == nil {
+		data[int(at*float64(len(data)))] ^= 1
+		_, err = m.Client.PutObject(context.Background(), Bucket, name, bytes.NewReader(data), int64(len(data)), minio.PutObjectOptions{})
+	}
+	return err
 }

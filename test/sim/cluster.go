@@ -187,7 +187,9 @@ func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
 	}
 	a.counter++
 	floor := slices.Min(append(slices.Clone(a.unfinished), a.lastObject+1))
-	raw := state.EncodeEntry(state.Header{Format: max(a.State.Format, state.FormatOf(command)), Writer: a.Writer, Counter: a.counter, Floor: floor, TimeMs: a.NowMs()}, state.EncodeCommand(command))
+	header := state.Header{Format: max(a.State.Format, state.FormatOf(command)), Writer: a.Writer, Counter: a.counter, Floor: floor, TimeMs: a.NowMs()}
+	header.View.InBucket, _ = a.inBucket.Place()
+	raw := state.EncodeEntry(header, state.EncodeCommand(command))
 	entry, err := state.DecodeEntry(raw)
 	results, applyErr := a.State.Apply(entry)
 	if err := errors.Join(err, applyErr); err != nil {

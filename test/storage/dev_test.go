@@ -86,6 +86,17 @@ func TestEtcdFromAnOldSnapshotIsRefused(t *testing.T) {
 	rig.Same(t, before, stored(dir, "/"))
 }
 
+func TestADevDirectoryCanBeMoved(t *testing.T) {
+	t.Parallel()
+	dir, moved := t.TempDir(), filepath.Join(t.TempDir(), "elsewhere")
+	d := startDev(t, dir)
+	createTopic(t, d.Addr(), "t", 1)
+	r := &kgo.Record{Topic: "t", Value: []byte("kept")}
+	rig.Must(t, connect(t, d.Addr()).ProduceSync(rig.Patiently(t), r).FirstErr())
+	rig.Must(t, errors.Join(d.Close(), os.CopyFS(moved, os.DirFS(dir))))
+	rig.Same(t, []seen{see(r)}, readAll(t, startDev(t, moved).Addr(), "t", 0))
+}
+
 // BenchmarkColdRead reads 1 GiB of one partition through an agent that has just started.
 func BenchmarkColdRead(b *testing.B) {
 	const records = 1 << 20

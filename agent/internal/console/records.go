@@ -141,7 +141,7 @@ func (c *Console) locate(call *call, p *recordPage) (id state.PartitionID, err e
 		default:
 			partition := t.Partitions[index]
 			id = state.PartitionID{Topic: t.Number, Index: int32(index)}
-			p.Partitions, p.Start, p.Stable, p.End = len(t.Partitions), partition.Start, partition.Stable(), partition.End
+			p.Partitions, p.Start, p.Stable, p.End = len(t.Partitions), partition.Start, s.Visible(id), partition.End
 		}
 	})
 	return id, err

@@ -123,7 +123,7 @@ func (r *Reader) look(s *state.State, request *Request) bool {
 		w := &request.Wants[i]
 		*w = Want{Partition: w.Partition, Offset: w.Offset, MaxBytes: w.MaxBytes, Refusal: state.UnknownPartition}
 		if p := s.Partition(w.Partition); p != nil {
-			w.Refusal, w.Start, w.Stable, w.End = "", p.Start, p.Stable(), p.End
+			w.Refusal, w.Start, w.Stable, w.End = "", p.Start, s.Visible(w.Partition), p.End
 			if w.Offset < p.Start || w.Offset > p.End {
 				w.Refusal = state.OffsetOutOfRange
 			}

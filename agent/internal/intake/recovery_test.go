@@ -32,6 +32,8 @@ func (d *dice) roll(n int) int {
 	return d.source.IntN(n)
 }
 
+const never = 1 << 30
+
 // unreliable is a simulated agent's bucket and journal, with delays and, one time in oneIn, a failure.
 type unreliable struct {
 	*sim.Agent
@@ -44,7 +46,7 @@ type unreliable struct {
 func (u unreliable) Put(ctx context.Context, name string, data []byte) error {
 	time.Sleep(time.Duration(u.roll(60)) * time.Millisecond)
 	switch roll := u.roll(2 * u.oneIn); {
-	case roll == 0 || u.lost.Err() != nil:
+	case roll == 0 || u.lost.Err() != nil && u.oneIn != never:
 		return objectstore.ErrInjected
 	case roll == 1:
 		return errors.Join(u.Bucket.Put(ctx, name, data), objectstore.ErrInjected)
@@ -99,7 +101,7 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			var clients sync.WaitGroup
 			var committed sync.Map
 			for agent := range 1 + int(seed%2) {
-				u := unreliable{c.Join(), d, []int{1 << 30, 12, 4}[seed%3], lost}
+				u := unreliable{c.Join(), d, []int{never, 12, 4}[seed%3], lost}
 				in := New(Config{Journal: u, Bucket: u, Fence: u, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
 					Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler)})
 				defer in.Close()

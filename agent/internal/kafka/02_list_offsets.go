@@ -85,7 +85,7 @@ func listOffset(ctx context.Context, c *Call, req *kmsg.ListOffsetsRequest, id s
 		}
 		end := p.End
 		if req.IsolationLevel == 1 {
-			end = p.Stable()
+			end = s.Visible(id)
 		}
 		switch {
 		case timestamp == latestOffset || req.Version == 0 && timestamp >= 0 && found.Offset < 0:

@@ -106,6 +106,12 @@ func (d *dumper) pack(ctx context.Context) error {
 		return err
 	}
 	err = d.print("directory", "written_ms", directory.WrittenMs, "topics", len(directory.Topics), "chunks", len(directory.Chunks))
+	if from, damage := state.DecodeProvenance(directory.Provenance); damage != nil {
+		return fmt.Errorf("%s: %w", d.name, damage)
+	} else if from != nil {
+		err = d.print("provenance", "place", from.Place, "history", fmt.Sprintf("%016x", from.History),
+			"carried_after", from.Carried.After, "carried_entries", len(from.Carried.Entries), "doubt", from.Doubt)
+	}
 	names := map[[16]byte]string{}
 	for _, t := range directory.Topics {
 		names[t.ID] = t.Name
