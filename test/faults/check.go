@@ -11,6 +11,10 @@ import (
 // RecoveryLimit is how long after the faults a client may still be stuck.
 const RecoveryLimit = 30 * time.Second
 
+// doubtfulBeforeLoss is for how long before etcd is lost a refused write may be brought back: the bucket has
+// it, and not yet the refusal.
+const doubtfulBeforeLoss = 15 * time.Second
+
 // Kind is a way to break a promise.
 type Kind string
 
@@ -57,7 +61,7 @@ type checker struct {
 	// reads is History.Reads, and the final logs as one more pass.
 	reads     []Read
 	logs      map[Partition][]Record
-	final     map[identity]bool
+	final     map[identity]int64
 	lastOfKey map[keyIn]int64
 	// committed holds the transactions that were acknowledged, or of which read_committed gave a record.
 	committed map[string]bool
@@ -68,7 +72,7 @@ type checker struct {
 // Check returns every violation in a history.
 func Check(h *History) []Violation {
 	c := &checker{
-		History: h, sends: map[identity]Send{}, reads: slices.Clone(h.Reads), logs: map[Partition][]Record{}, final: map[identity]bool{},
+		History: h, sends: map[identity]Send{}, reads: slices.Clone(h.Reads), logs: map[Partition][]Record{}, final: map[identity]int64{},
 		lastOfKey: map[keyIn]int64{}, committed: map[string]bool{}, deletedAt: map[keyIn]int64{},
 	}
 	c.index()
@@ -98,7 +102,7 @@ func (c *checker) index() {
 	}
 	for _, r := range c.Final {
 		c.logs[r.Partition] = append(c.logs[r.Partition], r)
-		c.final[r.identity()], c.lastOfKey[keyIn{r.Partition, r.Key}] = true, r.Offset
+		c.final[r.identity()], c.lastOfKey[keyIn{r.Partition, r.Key}] = r.Offset, r.Offset
 		c.reads = append(c.reads, Read{Record: r, Reader: "the final read", Committed: true})
 	}
 	for id, outcome := range c.Transactions {
@@ -111,12 +115,28 @@ func (c *checker) index() {
 	}
 	for _, s := range c.Sends {
 		if k := (keyIn{s.Partition, s.Key}); s.Sum == 0 && s.Outcome == Done && c.Transactions[s.Transaction] != Failed {
-			c.deletedAt[k] = max(c.deletedAt[k], s.Offset)
+			c.deletedAt[k] = max(c.deletedAt[k], c.latest(s.Record))
 		}
 	}
 }
 
-// checkPlaces wants one record at an offset, and one offset for a record.
+// latest is the highest offset that a record can have, once recoveries have moved it.
+func (c *checker) latest(r Record) int64 {
+	for _, g := range c.Gaps {
+		if g.Partition == r.Partition && g.From <= r.Offset && r.Offset < g.To {
+			return g.Moved - 1
+		}
+	}
+	return r.Offset
+}
+
+func (c *checker) moved(r Record) bool { return c.latest(r) != r.Offset }
+
+func (c *checker) lostDuring(s Span) bool {
+	return slices.ContainsFunc(c.Losses, func(loss Span) bool { return s.Began < loss.Ended && loss.Began < s.Ended })
+}
+
+// checkPlaces wants one record at an offset, and one offset for a record, besides any in a gap.
 func (c *checker) checkPlaces() {
 	type place struct {
 		partition Partition
@@ -129,13 +149,18 @@ func (c *checker) checkPlaces() {
 			c.report(Conflict, "%v and %v", other, r)
 		}
 		byPlace[at] = r
-		if mayRepeat {
+		if mayRepeat || c.moved(r) {
 			return
 		}
 		if other, seen := byIdentity[r.identity()]; seen && at != (place{other.Partition, other.Offset}) {
 			c.report(Doubled, "%v and %v", other, r)
 		}
 		byIdentity[r.identity()] = r
+	}
+	for _, r := range c.Final {
+		if c.moved(r) {
+			c.report(Conflict, "%v lies in a gap", r)
+		}
 	}
 	for _, s := range c.Sends {
 		if s.Outcome == Done {
@@ -156,7 +181,7 @@ func (c *checker) checkOrigins() {
 		switch {
 		case !sent || s.Key != r.Key || s.Sum != r.Sum || input == "" && s.Partition != r.Partition:
 			c.report(Phantom, "%s read %v", r.Reader, r.Record)
-		case s.Outcome == Failed:
+		case s.Outcome == Failed && !c.lostDuring(Span{s.Began, s.Ended + doubtfulBeforeLoss}):
 			c.report(FailedWrite, "%s read %v", r.Reader, r.Record)
 		case r.Committed && c.Transactions[s.Transaction] == Failed:
 			c.report(AbortedRead, "%s read %v of %s", r.Reader, r.Record, s.Transaction)
@@ -167,7 +192,7 @@ func (c *checker) checkOrigins() {
 // checkSurvival wants all that was acknowledged or read to be in the final logs, unless it had to go.
 func (c *checker) checkSurvival() {
 	for _, s := range c.Sends {
-		if s.Outcome != Done || s.Transaction != "" && !c.committed[s.Transaction] || c.final[s.identity()] {
+		if s.Outcome != Done || s.Transaction != "" && !c.committed[s.Transaction] || c.stays(s.Record) {
 			continue
 		}
 		switch {
@@ -183,10 +208,15 @@ func (c *checker) checkSurvival() {
 	}
 	for _, r := range c.Reads {
 		mustStay := r.Committed || c.Pipelines[r.Partition.Topic] == "" && c.sends[r.identity()].Transaction == ""
-		if mustStay && !c.final[r.identity()] && !c.mayBeGone(r.Record) {
+		if mustStay && !c.stays(r.Record) && !c.mayBeGone(r.Record) {
 			c.report(Lost, "%v was read by %s", r.Record, r.Reader)
 		}
 	}
+}
+
+func (c *checker) stays(r Record) bool {
+	_, found := c.final[r.identity()]
+	return found
 }
 
 func (c *checker) mayBeGone(r Record) bool {
@@ -200,8 +230,12 @@ func (c *checker) mayBeGone(r Record) bool {
 func (c *checker) checkOrder() {
 	last := map[keyIn]Record{}
 	for _, s := range c.Sends {
-		if s.Outcome != Done || s.Unordered {
+		now, stays := c.final[s.identity()]
+		if s.Outcome != Done || s.Unordered || c.moved(s.Record) && !stays {
 			continue
+		}
+		if c.moved(s.Record) {
+			s.Offset = now
 		}
 		k := keyIn{s.Partition, s.Producer}
 		if before, ok := last[k]; ok && before.Offset > s.Offset {
@@ -269,7 +303,9 @@ func (c *checker) checkSightings() {
 			if s.Written {
 				continue
 			}
-			above := slices.IndexFunc(sightings, func(o Sighting) bool { return !o.Stray && o.Ended < s.Began && o.Offset > s.Offset })
+			above := slices.IndexFunc(sightings, func(o Sighting) bool {
+				return !o.Stray && o.Ended < s.Began && o.Offset > s.Offset && (!s.InEtcdAlone || !c.lostDuring(Span{o.Began, s.Ended}))
+			})
 			if above >= 0 && !slices.ContainsFunc(sightings, func(o Sighting) bool { return o.Stray && o.Offset == s.Offset }) {
 				c.report(Backwards, "%s of %s was %d at %v, and %d at %v", s.Of, s.Partition, sightings[above].Offset, sightings[above].Ended, s.Offset, s.Began)
 			}

@@ -48,6 +48,11 @@ func sound() *History {
 	add(tombstone(4, "k3"), "aborted", Done, false)
 	add(at("trimmed", 0, "t1"), "", Done, false)
 	add(at("trimmed", 1, "t2"), "", Done, true)
+	add(at("moved", 0, "m1"), "", Done, false)
+	add(at("moved", 4, "m2"), "", Done, true)
+	add(at("moved", -1, "m3"), "", Failed, false)
+	h.Sends[len(h.Sends)-1].Span, h.Losses, h.Gaps = Span{time.Minute, time.Minute}, []Span{{time.Minute + 1, time.Hour}}, []Gap{{Partition{Topic: "moved"}, 0, 3, 6}}
+	h.Final = append(slices.Insert(h.Final, len(h.Final)-1, at("moved", 3, "m1")), at("moved", 5, "m3"))
 	h.Final = append(h.Final, at("out", 2, "a"), at("out", 3, "b"), at("out", 4, "c"))
 	h.Reads = []Read{
 		{at("in", 0, "a"), "group", 1, true}, {at("in", 1, "b"), "group", 1, true},
@@ -61,6 +66,7 @@ func sound() *History {
 		{Span: Span{1, 2}, Of: "group", Partition: in, Offset: 1, Written: true, Stray: true},
 		{Span: Span{3, 4}, Of: "group", Partition: in, Offset: 3, Written: true},
 		{Span: Span{5, 6}, Of: "group", Partition: in, Offset: 1},
+		{Span: Span{2 * time.Hour, 2 * time.Hour}, Of: "group", Partition: in, Offset: 0, InEtcdAlone: true},
 	}
 	return h
 }
@@ -100,6 +106,10 @@ func TestEachViolationIsFound(t *testing.T) {
 		"a key's last value is gone":    {Lost, drop("keyed", "k2")},
 		"a retry is stored again":       {Doubled, keep(at("in", 3, "c"))},
 		"a later send comes first":      {Reordered, func(h *History) { h.Sends[0], h.Sends[2] = h.Sends[2], h.Sends[0] }},
+		"moved without a gap":           {Doubled, func(h *History) { h.Gaps = nil }},
+		"moved out of order":            {Reordered, func(h *History) { drop("moved", "m1")(h); keep(at("moved", 6, "m1"))(h) }},
+		"a gap's offset is used again":  {Conflict, keep(at("moved", 1, "m4"))},
+		"a recovery sets an end back":   {Backwards, func(h *History) { h.Sightings[len(h.Sightings)-1].InEtcdAlone = false }},
 		"readers disagree":              {Conflict, read(at("in", 0, "unheard"))},
 		"never sent":                    {Phantom, read(at("in", 9, "stranger"))},
 		"a changed value":               {Phantom, func(h *History) { h.Final[1].Sum++ }},

@@ -24,6 +24,7 @@ import (
 const (
 	clusterSize = 3
 	etcdQuota   = 8 << 20
+	storePrefix = "faults"
 )
 
 func millrace(t *testing.T, args ...string) *exec.Cmd {
@@ -46,7 +47,7 @@ type cluster struct {
 }
 
 type member struct {
-	*rig.Process
+	rig.EtcdMember
 	peers *rig.Proxy
 }
 
@@ -94,7 +95,7 @@ func (c *cluster) startEtcd() {
 			"--listen-client-urls", c.etcdURLs[i], "--advertise-client-urls", c.etcdURLs[i],
 			"--listen-peer-urls", "http://"+peerAddrs[i], "--initial-advertise-peer-urls", peerURL,
 			"--initial-cluster", strings.Join(peers, ",")), nil)
-		c.logs[name] = m.Process
+		m.Addr, c.logs[name] = strings.TrimPrefix(c.etcdURLs[i], "http://"), m.Process
 	}
 	for _, url := range c.etcdURLs {
 		rig.Eventually(t, "etcd to be ready", func() error {
@@ -120,7 +121,7 @@ func (c *cluster) startAgent(i int) {
 		a.etcd, urls = append(a.etcd, link), append(urls, "http://"+link.Addr)
 	}
 	backEnd := []func(addr, prefix string) string{rig.S3URL, rig.MinIOURL}[i%2]
-	cmd := millrace(t, "agent", "--etcd", strings.Join(urls, ","), "--etcd-quota", fmt.Sprint(etcdQuota), "--store", backEnd(a.bucket.addr, "faults"),
+	cmd := millrace(t, "agent", "--etcd", strings.Join(urls, ","), "--etcd-quota", fmt.Sprint(etcdQuota), "--store", backEnd(a.bucket.addr, storePrefix),
 		"--listen", listen, "--advertise", a.clients.Addr, "--http", a.http, "--linger-ms", "300",
 		"--group-initial-rebalance-delay-ms", "200", "--auto-create-topics=false")
 	cmd.Env = append(cmd.Env, "FAULTS_SKEW_FILE="+a.skewFile)
@@ -141,8 +142,10 @@ func (a *agent) relaunch() {
 	a.Relaunch()
 }
 
+const serving = "msg=serving"
+
 // badExit is in the log of an agent that had served, crashed, or wrongly took etcd for lost.
-var badExit = regexp.MustCompile(`msg=serving|panic|fatal error|millrace recover`)
+var badExit = regexp.MustCompile(serving + `|panic|fatal error|millrace recover`)
 
 // revive is a scheduler: it starts an agent again that could not reach etcd or the bucket at its start.
 func (c *cluster) revive(a *agent) {
@@ -193,5 +196,5 @@ func (c *cluster) verify() string {
 			c.t.Errorf("an agent has a data race:%.6000s", race)
 		}
 	}
-	return rig.Run(c.t, millrace(c.t, "verify", "--etcd", strings.Join(c.etcdURLs, ","), "--store", c.minio.StoreURL("faults")))
+	return rig.Run(c.t, millrace(c.t, "verify", "--etcd", strings.Join(c.etcdURLs, ","), "--store", c.minio.StoreURL(storePrefix)))
 }

@@ -38,6 +38,32 @@ func (r *run) follow(ctx context.Context, reader string, committed bool, topics 
 	}
 }
 
+// keepOwnOffsets stores where it is, as Flink and Spark do, and starts from there again and again. It keeps no
+// leader epoch, so nothing could tell it that an offset has been given to another record.
+func (r *run) keepOwnOffsets(ctx context.Context, reader string, topics ...string) {
+	stored := map[string]map[int32]kgo.Offset{}
+	for _, topic := range topics {
+		stored[topic] = map[int32]kgo.Offset{}
+	}
+	for _, p := range partitionsOf(topics...) {
+		stored[p.Topic][p.Index] = kgo.NewOffset().AtStart()
+	}
+	for pass := r.newPass(); ctx.Err() == nil; {
+		client, drop := connect(r.addrs(), kgo.ConsumePartitions(stored), readCommitted())
+		life, cancel := context.WithTimeout(ctx, 3*time.Second)
+		var got []*kgo.Record
+		for life.Err() == nil {
+			got = append(got, r.poll(life, client, reader)...)
+		}
+		cancel()
+		drop()
+		for _, record := range got {
+			r.read(reader, pass, true, record)
+			stored[record.Topic][record.Partition] = kgo.NewOffset().At(record.Offset + 1)
+		}
+	}
+}
+
 // reread goes over old records again and again, while compaction moves them.
 func (r *run) reread(ctx context.Context) {
 	topics, random := allTopics(), r.source("rereader").random
@@ -151,7 +177,7 @@ func (r *run) sightCommits(ctx context.Context, broker *kgo.Broker, group string
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
 			if p.ErrorCode == 0 {
-				r.sight(began, Sighting{Of: "commit of " + group, Partition: Partition{topic.Topic, p.Partition}, Offset: p.Offset})
+				r.sight(began, Sighting{Of: "commit of " + group, Partition: Partition{topic.Topic, p.Partition}, Offset: p.Offset, InEtcdAlone: true})
 			}
 		}
 	}

@@ -78,10 +78,18 @@ type Sighting struct {
 	Written   bool `json:",omitempty"`
 	// Stray marks a write of which a copy may still be under way, and so may land after a later one.
 	Stray bool `json:",omitempty"`
+	// InEtcdAlone marks an offset that a recovery may set back.
+	InEtcdAlone bool `json:",omitempty"`
 }
 
 // EndOffset is the Sighting that acknowledged sends raise too.
 const EndOffset = "end offset"
+
+// Gap is offsets that a recovery gave to no record. Those that had them come again, below Moved.
+type Gap struct {
+	Partition       Partition
+	From, To, Moved int64
+}
 
 // History is all that the clients of one run did and saw.
 type History struct {
@@ -91,6 +99,10 @@ type History struct {
 	Transactions map[string]Outcome
 	Reads        []Read
 	Sightings    []Sighting
+
+	// Losses are the times from etcd's loss to its recovery, and Gaps what those reported.
+	Losses []Span
+	Gaps   []Gap
 
 	// Final is what read_committed gives when all is over, in order within each partition.
 	Final []Record

@@ -137,15 +137,17 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	for _, process := range slices.Concat(r.apps...) {
 		commits += strings.Count(process.Log(), "committed true")
 	}
-	t.Logf("%d faults; sends %v; transactions %v, and %d commits by pipelines; %d reads; %d offsets seen; all clients back in %v. %s",
-		len(steps), sends, transactions, commits, len(r.history.Reads), len(r.history.Sightings), slowest.Round(100*time.Millisecond), r.verify())
+	t.Logf("%d faults, %d losses of etcd with %d gaps; sends %v; transactions %v, and %d commits by pipelines; %d reads; %d offsets seen; all clients back in %v. %s",
+		len(steps), len(r.history.Losses), len(r.history.Gaps), sends, transactions, commits, len(r.history.Reads), len(r.history.Sightings), slowest.Round(100*time.Millisecond), r.verify())
 }
 
 func (r *run) createTopics(admin *kadm.Client) {
 	for _, topic := range allTopics() {
-		// A skewed agent would refuse the clients' timestamps, as Kafka does.
-		configs := map[string]*string{"segment.ms": new("10000"), "retention.ms": new("-1"), "message.timestamp.after.max.ms": new("864000000")}
+		// Retention is the default week, which a wrong clock would take to be over.
+		configs := map[string]*string{"segment.ms": new("10000")}
 		switch topic {
+		case plainTopic:
+			configs["message.timestamp.type"] = new("LogAppendTime")
 		case keyedTopic:
 			configs["cleanup.policy"], configs["delete.retention.ms"], configs["min.cleanable.dirty.ratio"] = new("compact"), new("3000"), new("0.01")
 			configs["segment.ms"] = new("4000")
@@ -193,6 +195,8 @@ func (r *run) startClients() (writers, readers *crew) {
 	readers.start(func(ctx context.Context) { r.follow(ctx, "committed", true, everything...) })
 	dirty := subscribe("uncommitted", plainTopic, keyedTopic)
 	readers.start(func(ctx context.Context) { r.follow(ctx, "uncommitted", false, dirty...) })
+	stored := subscribe("own offsets", inputTopic, plainTopic, keyedTopic)
+	readers.start(func(ctx context.Context) { r.keepOwnOffsets(ctx, "own offsets", stored...) })
 	readers.start(r.reread)
 	for i, a := range r.agents {
 		writers.start(func(ctx context.Context) { r.produceOnce(ctx, i) })

@@ -29,12 +29,15 @@ type step struct {
 
 // fault is one way to break things. Two that use the same thing never overlap.
 type fault struct {
+	// uses is a list with commas.
 	name, uses string
 	// least is the shortest time that it lasts.
 	least time.Duration
 	// inject breaks something, waits, and mends it.
 	inject func(r *run, s step)
 }
+
+func (f fault) things() []string { return slices.Sorted(strings.SplitSeq(f.uses, ",")) }
 
 // pastTheLease outlasts an agent's session.
 const pastTheLease = 5 * time.Second
@@ -109,8 +112,11 @@ func faults() []fault {
 		storeFault("store and report failure", bucketLies), storeFault("report failure and store late", bucketWritesLate),
 		{"compact etcd under a watcher", etcdLinks.uses, time.Second, compactUnderWatcher},
 		{"fill etcd", "etcd", time.Second, fillEtcd},
+		{"start an agent on a copy of etcd", "copy", time.Second, startOnCopyOfEtcd},
+		{"start an agent on a copy of the bucket", "copy,agents,etcd", time.Second, startOnCopyOfBucket},
+		{"damage the backup", "backup", time.Second, damageBackup},
 		{"skew a clock", "clock", 10 * time.Second, func(r *run, s step) {
-			skew := []string{"-48h", "-20s", "20s", "48h"}[s.variant%4]
+			skew := []string{"-504h", "-20s", "20s", "504h", "-192h", "192h"}[s.variant%6]
 			set := func(to string) func(*agent) {
 				return func(a *agent) { rig.Must(r.t, os.WriteFile(a.skewFile, []byte(to), 0o600)) }
 			}
@@ -174,20 +180,31 @@ func plan(seed uint64, length time.Duration) (steps []step) {
 	}
 	var deck []fault
 	busyUntil := map[string]time.Duration{}
+	loss := fault{"lose etcd", "agents,paused agent,etcd,backup,copy", 0, loseEtcd}
+	lossAt := between(round-storm, max(length-round/2, round))
 	for at := round - storm; at < length; at += between(200*time.Millisecond, 4*time.Second) {
 		if into := at % round; into < round-storm {
 			at += round - storm - into
 		}
-		free := func(f fault) bool { return busyUntil[f.uses] < at && at+f.least < length }
+		free := func(f fault) bool {
+			return at+f.least < length && !slices.ContainsFunc(f.things(), func(thing string) bool { return busyUntil[thing] >= at })
+		}
 		if !slices.ContainsFunc(deck, free) {
 			more := faults()
 			random.Shuffle(len(more), func(i, j int) { more[i], more[j] = more[j], more[i] })
 			deck = append(deck, more...)
 		}
-		if i := slices.IndexFunc(deck, free); i >= 0 {
+		i := slices.IndexFunc(deck, free)
+		if at >= lossAt { // every seed has one, which waits for what it uses
+			deck, i, lossAt = slices.Insert(deck, 0, loss), 0, length
+		}
+		if i >= 0 {
 			f := deck[i]
 			s := step{f, at, min(between(f.least, f.least+4*time.Second), length-at), random.IntN(clusterSize), random.IntN(1 << 20)}
-			deck, steps, busyUntil[f.uses] = slices.Delete(deck, i, i+1), append(steps, s), at+s.lasts
+			deck, steps = slices.Delete(deck, i, i+1), append(steps, s)
+			for _, thing := range f.things() {
+				busyUntil[thing] = max(busyUntil[thing], at+s.lasts)
+			}
 		}
 	}
 	return steps
@@ -199,13 +216,17 @@ func (r *run) inflict(steps []step) {
 	// A fault may overrun its plan.
 	locks := map[string]*sync.Mutex{}
 	for _, s := range steps {
-		locks[s.uses] = new(sync.Mutex)
+		for _, thing := range s.things() {
+			locks[thing] = new(sync.Mutex)
+		}
 	}
 	for _, s := range steps {
 		all.Go(func() {
 			time.Sleep(s.at)
-			locks[s.uses].Lock()
-			defer locks[s.uses].Unlock()
+			for _, thing := range s.things() {
+				locks[thing].Lock()
+				defer locks[thing].Unlock()
+			}
 			r.note("FAULT %s: target %d, variant %d, for %v", s.name, s.target, s.variant, s.lasts)
 			s.inject(r, s)
 			r.note("MENDED %s", s.name)
