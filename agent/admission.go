@@ -48,6 +48,7 @@ func inBackground(tasks ...func(context.Context)) (stop func()) {
 func (a *Agent) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
+	a.journal.MarkTime(ctx)
 	metadata.Door{Journal: a.journal}.Leave(ctx)
 }
 

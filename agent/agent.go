@@ -30,6 +30,7 @@ import (
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -53,6 +54,7 @@ type Agent struct {
 	maxHTTPConnections int
 	kafkaTLS, httpTLS  *tls.Config
 
+	clock       wallclock.Clock
 	nameplate   backup.Nameplate
 	journal     *metadata.Journal
 	slots       *metadata.Slots
@@ -198,7 +200,7 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
 	a.intake = intake.New(intake.Config{
-		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Linger: c.Linger, BatchSize: c.BatchSize,
+		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Now: a.clock.Now, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(a.intake.Close)

@@ -46,6 +46,12 @@ func (a *Agent) openBucket(ctx context.Context) (err error) {
 			c.StoreOptions.Observer(op, bytes, took, err)
 		}
 	}
+	options.DateObserver = func(date time.Time, took time.Duration) {
+		a.clock.HearStore(date, took)
+		if c.StoreOptions.DateObserver != nil {
+			c.StoreOptions.DateObserver(date, took)
+		}
+	}
 	bucket, err := objectstore.Open(ctx, store, options)
 	if err != nil {
 		return err
@@ -90,7 +96,7 @@ func (a *Agent) openJournal(ctx context.Context) error {
 	if err := store.Pair(ctx, a.nameplate); err != nil {
 		return err
 	}
-	a.journal, err = metadata.Open(ctx, store, metadata.Config{Logger: a.log})
+	a.journal, err = metadata.Open(ctx, store, metadata.Config{Clock: &a.clock, Logger: a.log})
 	if err != nil {
 		return err
 	}

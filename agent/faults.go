@@ -22,16 +22,19 @@ func init() {
 	checkpointBytes = 64 << 10
 	groups.IncrementalSessionMs = 6000
 	if file := os.Getenv("FAULTS_SKEW_FILE"); file != "" {
-		go followSkew(file)
+		readSkew(file)
+		go func() {
+			for range time.Tick(250 * time.Millisecond) {
+				readSkew(file)
+			}
+		}()
 	}
 }
 
-// followSkew keeps the clock off by the duration in a file.
-func followSkew(file string) {
-	for range time.Tick(250 * time.Millisecond) {
-		text, _ := os.ReadFile(file)
-		if skew, err := time.ParseDuration(string(text)); err == nil {
-			wallclock.SetSkew(skew)
-		}
+// readSkew puts the clock off by the duration in a file.
+func readSkew(file string) {
+	text, _ := os.ReadFile(file)
+	if skew, err := time.ParseDuration(string(text)); err == nil {
+		wallclock.SetSkew(skew)
 	}
 }

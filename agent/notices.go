@@ -17,6 +17,9 @@ var finalizeAdvice = fmt.Sprintf("Every agent knows format %d. Run `millrace upg
 func (a *Agent) notices(yield func(title, text string) bool) {
 	more := true
 	notice := func(title, text string) { more = more && yield(title, text) }
+	if trouble := a.clockTrouble(); trouble != "" {
+		notice("The clocks disagree", trouble)
+	}
 	if cause := a.housekeeper.Pressure(); cause != "" {
 		notice("Producers are slowed to one flush a second", "The cause: "+cause+".")
 	}

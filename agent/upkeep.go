@@ -25,11 +25,12 @@ func (a *Agent) startUpkeep(context.Context) error {
 	if a.config.DataDir != "" {
 		pace = compaction.DevConfig()
 	}
-	pace.Logger = a.log
+	pace.Logger, pace.Clock = a.log, a.journal
 	a.upkeep = compaction.New(a.member(), a.nameplate.Bucket, pace)
 	a.registerUpkeepMetrics()
+	a.registerClockMetrics()
 
-	stop := inBackground(a.upkeep.Run, a.logWhenReadyToFinalize)
+	stop := inBackground(a.upkeep.Run, a.watchClock, a.logWhenReadyToFinalize)
 	a.onClose(func() {
 		stop()
 		a.leave()

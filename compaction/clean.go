@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -14,12 +15,12 @@ import (
 var errEnough = errors.New("enough")
 
 // cleanable returns the segments that key compaction may change, and how many bytes of them are new to it.
-func (v view) cleanable(nowMs int64) (sealed []state.Extent, dirtyBytes, allBytes, oldestDirtyMs int64) {
+func (v view) cleanable(now moment) (sealed []state.Extent, dirtyBytes, allBytes, oldestDirtyMs int64) {
 	sealed, _ = v.split()
-	oldestDirtyMs = nowMs
+	oldestDirtyMs = now.ms
 	for i, e := range sealed {
 		if e.End > v.Clean.Offset {
-			if lag := v.config.MinCompactionLagMs; lag > 0 && nowMs-e.MaxTimestamp < lag {
+			if lag := v.config.MinCompactionLagMs; lag > 0 && (now.ms-e.MaxTimestamp < lag || !now.vouches(v, e, lag)) {
 				return sealed[:i], dirtyBytes, allBytes, oldestDirtyMs
 			}
 			arrivedMs, _ := v.arrival(e)
@@ -34,10 +35,10 @@ func (w *Worker) cleaningDue(v view) bool {
 	if !v.config.Compact {
 		return false
 	}
-	now := w.nowMs()
+	now := w.moment()
 	sealed, dirty, all, oldestDirtyMs := v.cleanable(now)
-	return len(sealed) > 0 && (float64(dirty) > v.config.MinCleanableDirtyRatio*float64(all) ||
-		now-oldestDirtyMs >= v.config.MaxCompactionLagMs || v.Clean.AgainMs != 0 && now >= v.Clean.AgainMs)
+	return now.Trust != wallclock.Doubted && len(sealed) > 0 && (float64(dirty) > v.config.MinCleanableDirtyRatio*float64(all) ||
+		now.ms-oldestDirtyMs >= v.config.MaxCompactionLagMs || v.Clean.AgainMs != 0 && now.ms >= v.Clean.AgainMs)
 }
 
 // pass is the plan for one pass of key compaction over a partition.
@@ -45,15 +46,21 @@ type pass struct {
 	groups            [][]extent.Ref // consecutive segments that may become one
 	dirtyFrom, end    int64
 	deleteRetentionMs int64
+	// nowMs is the time of the plan, and lapseBelow the offset below which tombstones may go by it.
+	nowMs, lapseBelow int64
 }
 
 func (w *Worker) planPass(id state.PartitionID) (p pass) {
 	w.look(id, func(v view) {
-		sealed, _, _, _ := v.cleanable(w.nowMs())
-		if !v.config.Compact || len(sealed) == 0 {
+		now := w.moment()
+		sealed, _, _, _ := v.cleanable(now)
+		if !v.config.Compact || now.Trust == wallclock.Doubted || len(sealed) == 0 {
 			return
 		}
-		p = pass{dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End, deleteRetentionMs: v.config.DeleteRetentionMs}
+		p = pass{
+			dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End,
+			deleteRetentionMs: v.config.DeleteRetentionMs, nowMs: now.ms, lapseBelow: now.trustedHorizons(v, sealed),
+		}
 		for len(sealed) > 0 {
 			group, _ := v.joinable(sealed)
 			p.groups, sealed = append(p.groups, v.refs(group)), sealed[len(group):]
@@ -84,7 +91,7 @@ func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
 // makePass goes from the oldest segment on and stops at the first failure. So a tombstone gets its
 // delete horizon only once every older record of its key is gone, and its going brings none back.
 func (w *Worker) makePass(ctx context.Context, p pass) (state.CleanPoint, error) {
-	c := newCleaner(w.nowMs(), p.deleteRetentionMs)
+	c := newCleaner(p)
 	if err := w.mapKeys(ctx, p, c); err != nil {
 		return state.CleanPoint{}, err
 	}

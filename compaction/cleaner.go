@@ -19,6 +19,7 @@ type keyDigest [2]uint64
 // cleaner decides which records one pass of key compaction keeps. It must see a partition's batches in order.
 type cleaner struct {
 	nowMs, horizonMs int64
+	lapseBelow       int64
 	seeds            [2]maphash.Seed
 	// latest holds the last offset of each key in the dirty part below mappedTo.
 	latest   map[keyDigest]int64
@@ -30,9 +31,9 @@ type cleaner struct {
 	firstHorizonMs int64
 }
 
-func newCleaner(nowMs, deleteRetentionMs int64) *cleaner {
+func newCleaner(p pass) *cleaner {
 	return &cleaner{
-		nowMs: nowMs, horizonMs: nowMs + min(deleteRetentionMs, maxDeleteRetention.Milliseconds()),
+		nowMs: p.nowMs, horizonMs: p.nowMs + min(p.deleteRetentionMs, maxDeleteRetention.Milliseconds()), lapseBelow: p.lapseBelow,
 		seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, latest: map[keyDigest]int64{}, holding: map[int64]bool{},
 	}
 }
@@ -72,7 +73,7 @@ func (c *cleaner) learn(b record.Batch, from int64, maxKeys int) error {
 // filter returns what stays of a batch: the batch itself, a thinner one, or nil.
 func (c *cleaner) filter(b record.Batch, aborted abortedIndex) (record.Batch, error) {
 	horizon, timed := b.DeleteHorizon()
-	lapsed := timed && c.nowMs >= horizon
+	lapsed := timed && c.nowMs >= horizon && b.EndOffset() <= c.lapseBelow
 	newHorizon := c.horizonMs
 	if b.EndOffset() > c.mappedTo {
 		newHorizon, lapsed = record.NoHorizon, false

@@ -7,6 +7,7 @@ import (
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -21,11 +22,15 @@ func (w *Worker) Collect(ctx context.Context) error {
 	if err := w.Backup.Audit(ctx); err != nil {
 		return err
 	}
-	if err := w.deleteGarbage(ctx); err != nil || w.nowMs()-w.sweptMs < w.config.OrphanAge.Milliseconds() {
+	if err := w.deleteGarbage(ctx); err != nil || w.within(w.swept, w.config.OrphanAge) {
 		return err
 	}
-	w.sweptMs = w.nowMs()
-	return errors.Join(w.condemnOrphans(ctx), w.abortUploads(ctx))
+	now := w.moment()
+	if now.Trust == wallclock.Doubted || now.Trust == wallclock.Alone && now.Steady < w.config.OrphanAge {
+		return nil // objects' times prove nothing
+	}
+	w.swept = now.Now
+	return errors.Join(w.condemnOrphans(ctx, now), w.abortUploads(ctx))
 }
 
 // deleteGarbage is the only step that deletes records. It waits for the backup to hold the entry that
@@ -56,7 +61,7 @@ func (w *Worker) deleteGarbage(ctx context.Context) error {
 }
 
 // condemnOrphans lists the bucket, and hands what no command brought in to the state as garbage.
-func (w *Worker) condemnOrphans(ctx context.Context) error {
+func (w *Worker) condemnOrphans(ctx context.Context, now moment) error {
 	var foreign []error
 	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
 		for after, more := "", true; more; {
@@ -69,7 +74,7 @@ func (w *Worker) condemnOrphans(ctx context.Context) error {
 				for _, object := range page {
 					after = object.Name
 					l, _, ours := segment.ParseName(object.Name)
-					if ours && w.now().Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(extent.ObjectID(l.ID)) {
+					if ours && now.Now.Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(extent.ObjectID(l.ID)) {
 						found = append(found, orphanAt(l))
 					}
 				}

@@ -4,6 +4,9 @@ import (
 	"log/slog"
 	"runtime"
 	"time"
+
+	"github.com/millrace/millrace/internal/wallclock"
+	"github.com/millrace/millrace/metadata/state"
 )
 
 const (
@@ -39,8 +42,15 @@ type Config struct {
 	KeysPerPass int
 
 	Logger *slog.Logger
-	// Now is the wall clock, or nil for the machine's.
-	Now func() time.Time
+	// Clock gives the time. If it is nil Now does, and is believed.
+	Clock Clock
+	Now   func() time.Time
+}
+
+// Clock is what a metadata.Journal knows of time.
+type Clock interface {
+	ReadClock() wallclock.Reading
+	AgeMs(s *state.State, place uint64) int64
 }
 
 // AgentConfig is the pace for a bucket that bills each request.
@@ -49,7 +59,7 @@ func AgentConfig() Config {
 		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: 2 * time.Minute,
 		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
 		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
-		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysPerPass: maxKeysPerPass,
+		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysPerPass: maxKeysPerPass, Now: time.Now,
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/wait"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -56,8 +55,8 @@ type Worker struct {
 	ageSeals *rate.Limiter
 	stats    counters
 
-	// sweptMs belongs to the collector's goroutine.
-	sweptMs int64
+	// swept belongs to the collector's goroutine.
+	swept time.Time
 
 	// rechecked belongs to Recheck's.
 	rechecked time.Time
@@ -73,8 +72,8 @@ type Worker struct {
 // New returns a Worker, which does nothing before Run, or before one of its steps is called.
 func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
 	now := config.Now
-	if now == nil {
-		now = wallclock.Now
+	if config.Clock != nil {
+		now = func() time.Time { return config.Clock.ReadClock().Now }
 	}
 	w := &Worker{
 		Backup:  backup.NewWriter(journal, bucket, config.BackupInterval, now),
@@ -84,7 +83,7 @@ func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
 		complaints: rate.NewLimiter(rate.Every(complaintInterval/complaintsPerInterval), complaintsPerInterval),
 	}
 	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
-	w.sweptMs = w.nowMs() - config.OrphanAge.Milliseconds()*5/6
+	w.swept = now().Add(-config.OrphanAge * 5 / 6)
 	return w
 }
 

@@ -10,7 +10,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/internal/wait"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -30,7 +29,7 @@ func (j *Journal) appendUntilLost(s *session) {
 // It reports false if there was nothing to send.
 func (j *Journal) appendEntry(s *session) bool {
 	// The floor is read first. An object that is finished by now had its command applied or withdrawn.
-	header := state.Header{Writer: s.writer, Counter: s.counter + 1, Floor: s.objects.floor(), TimeMs: wallclock.Now().UnixMilli()}
+	header := state.Header{Writer: s.writer, Counter: s.counter + 1, Floor: s.objects.floor(), TimeMs: j.Now().UnixMilli()}
 	f, commands := j.queue.launch(header.Writer, header.Counter)
 	if f == nil {
 		return false

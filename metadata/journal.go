@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/wait"
+	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -24,7 +25,9 @@ var ErrClosed = errors.New("the journal is closed")
 type Config struct {
 	// SessionTTL is how long a silent agent keeps its session and its partition leases.
 	SessionTTL time.Duration
-	Logger     *slog.Logger
+	// Clock may have heard the store already. Open tells it the journal's time.
+	Clock  *wallclock.Clock
+	Logger *slog.Logger
 }
 
 // Journal is one agent's copy of the state, and its way to change it. Its session fences its appends.
@@ -69,7 +72,7 @@ type Journal struct {
 
 // Open loads the state and follows the journal. Nothing can be appended before Enter.
 func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
-	config.SessionTTL = cmp.Or(config.SessionTTL, DefaultSessionTTL)
+	config.SessionTTL, config.Clock = cmp.Or(config.SessionTTL, DefaultSessionTTL), cmp.Or(config.Clock, new(wallclock.Clock))
 	j := &Journal{
 		etcd: etcd, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		rosterStale: make(chan struct{}, 1), asked: make(chan struct{}, 1), full: make(chan struct{}, 1),
@@ -86,6 +89,7 @@ func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 	if err := j.adopt(l, 0); err != nil {
 		return nil, err
 	}
+	config.Clock.Resume(j.lastTime(l))
 	j.ctx, j.stop = context.WithCancelCause(context.Background())
 	j.tasks.Go(j.follow)
 	j.tasks.Go(j.serveBarriers)

@@ -276,4 +276,9 @@ func TestPlacesAreTimedAcrossRestarts(t *testing.T) {
 			t.Errorf("%v ago is place %d, and should be %d", age, got, want)
 		}
 	}
+	for place, want := range map[uint64]time.Duration{951: 0, 901: 4 * time.Hour, 900: 5 * time.Hour, 101: 5 * time.Hour, 100: 25 * time.Hour} {
+		if got := p.ageMs(s, place, start.Add(5*time.Hour)); got != want.Milliseconds() {
+			t.Errorf("place %d is %d ms old, and should be %v", place, got, want)
+		}
+	}
 }

@@ -58,6 +58,17 @@ func (p *places) ago(ticks []state.Tick, age time.Duration, now time.Time) (plac
 	return place
 }
 
+// ageMs is the inverse of ago.
+func (p *places) ageMs(s *state.State, place uint64, now time.Time) (ms int64) {
+	if i := sort.Search(len(p.samples), func(i int) bool { return p.samples[i].place >= place }); i < len(p.samples) {
+		ms = now.Sub(p.samples[i].by).Milliseconds()
+	}
+	if place <= p.tick.Place {
+		ms = max(ms, s.ElapsedSince(place)+now.Sub(p.tickSeen).Milliseconds())
+	}
+	return ms
+}
+
 // PlaceAgo returns the newest place that is known, by monotonic clocks alone, to be at least this old,
 // or zero. What was last active at or before it has been idle for that long.
 func (j *Journal) PlaceAgo(age time.Duration) uint64 {
@@ -68,9 +79,12 @@ func (j *Journal) PlaceAgo(age time.Duration) uint64 {
 
 // dueTick returns a tick if one is due and can ride along with other writes, or nil.
 func (p *places) dueTick(now time.Time) state.Command {
-	elapsed := now.Sub(p.tickSeen)
-	if elapsed < tickInterval || now.Sub(p.samples[len(p.samples)-1].by) > time.Second {
+	if now.Sub(p.tickSeen) < tickInterval || now.Sub(p.samples[len(p.samples)-1].by) > time.Second {
 		return nil
 	}
-	return &state.MarkTime{After: p.tick.Place, ElapsedMs: elapsed.Milliseconds()}
+	return p.tickAt(now)
+}
+
+func (p *places) tickAt(now time.Time) *state.MarkTime {
+	return &state.MarkTime{After: p.tick.Place, ElapsedMs: now.Sub(p.tickSeen).Milliseconds()}
 }

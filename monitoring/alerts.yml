@@ -122,3 +122,10 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An agent on a copy of etcd has written to this bucket. Its objects are kept, and the log names one.
+
+      - alert: MillraceClocksDisagree
+        expr: millrace_clock_doubted == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The clock of {{ $labels.instance }} or of the bucket is wrong, and nothing on that agent's partitions expires by age. Its log says by how much.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -157,4 +158,29 @@ func TestARefusedClockIsNamed(t *testing.T) {
 	for _, url := range httpURLs(addr, "bucket") {
 		refuses(t, url, fakeKeys, "set this machine's clock")
 	}
+}
+
+func TestOnlyTheStoresOwnDateIsObserved(t *testing.T) {
+	const stale, fresh = "Mon, 01 Jan 2001 00:00:00 GMT", "Fri, 01 Jan 2100 00:00:00 GMT"
+	var staleSeen, freshSeen atomic.Int64
+	t.Cleanup(func() { rig.Same(t, [2]int64{0, 2}, [2]int64{staleSeen.Load(), freshSeen.Load()}) })
+	options := oneAttempt
+	options.DateObserver = func(date time.Time, _ time.Duration) {
+		if seen := map[string]*atomic.Int64{stale: &staleSeen, fresh: &freshSeen}[date.Format(http.TimeFormat)]; seen != nil {
+			seen.Add(1)
+		}
+	}
+	behind(t, options, func(t *testing.T, b objectstore.Bucket, put func(middlebox)) {
+		for _, answer := range []struct {
+			status int
+			header http.Header
+		}{{404, http.Header{"Date": {fresh}}}, {404, http.Header{"Date": {stale}, "Age": {"9"}}}, {502, http.Header{"Date": {stale}}}} {
+			put(func(w http.ResponseWriter, _ *http.Request) bool {
+				maps.Copy(w.Header(), answer.header)
+				w.WriteHeader(answer.status)
+				return true
+			})
+			_ = b.Put(t.Context(), "b", nil)
+		}
+	})
 }

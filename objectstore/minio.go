@@ -68,7 +68,7 @@ func openMinIO(u *url.URL, options Options) (Bucket, error) {
 		creds = credentials.NewStaticV4(options.AccessKey, options.SecretKey, "")
 	}
 	region := cmp.Or(query.Get("region"), defaultRegion)
-	b.send = checkingAnswers(byStoresClock(transport.RoundTrip, creds, region))
+	b.send = checkingAnswers(byStoresClock(observingDates(transport.RoundTrip, options.DateObserver), creds, region))
 	b.connect = func(send roundTripper) (*minio.Core, error) {
 		return minio.NewCore(u.Host, &minio.Options{
 			Creds: creds, Secure: secure, Transport: send, BucketLookup: minio.BucketLookupPath, Region: region, MaxRetries: 1,

@@ -43,6 +43,8 @@ type Options struct {
 	Retry RetryPolicy
 	// Observer, if set, is told of every attempt.
 	Observer Observer
+	// DateObserver, if set, is told the time by the store's own clock. A directory has none.
+	DateObserver DateObserver
 }
 
 func (o Options) check() error {

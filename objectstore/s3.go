@@ -65,7 +65,7 @@ func openS3(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
 		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
-		o.HTTPClient = checkingAnswers(o.HTTPClient.Do)
+		o.HTTPClient = checkingAnswers(observingDates(o.HTTPClient.Do, options.DateObserver))
 		if endpoint != "" {
 			o.BaseEndpoint = &endpoint
 		}

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -49,7 +49,7 @@ func Adopt(ctx context.Context, etcd *metadata.Etcd, nameplate Nameplate) error 
 	}
 	a.Door.Leave(ctx)
 	// The backup moves on, and so the etcd that was left behind can never pass for the cluster's again.
-	return NewWriter(a.Journal, nameplate.Bucket, 0, wallclock.Now).Finish(ctx)
+	return NewWriter(a.Journal, nameplate.Bucket, 0, time.Now).Finish(ctx)
 }
 
 func checkEveryObject(ctx context.Context, journal Journal, nameplate Nameplate) error {

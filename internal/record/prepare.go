@@ -16,7 +16,8 @@ type Rules struct {
 	Levels               Levels
 	LogAppendTime        bool
 	NowMs                int64
-	Compacted            bool // every record needs a key
+	RivalMs              int64 // how far ahead of NowMs lies another time that timestamps may be in range of
+	Compacted            bool  // every record needs a key
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
 }
@@ -185,7 +186,7 @@ func (r *Rules) checkRecords(b Batch, plain []byte) (maxTimestamp int64, err err
 			return 0, fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, i, c.record.Offset)
 		case r.Compacted && c.record.Key == nil:
 			return 0, fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalid, i)
-		case !r.LogAppendTime && ts != NoTimestamp && !r.timestampInRange(ts):
+		case !r.LogAppendTime && ts != NoTimestamp && !r.timestampInRange(ts, r.NowMs) && !r.timestampInRange(ts, r.NowMs+r.RivalMs):
 			return 0, fmt.Errorf("%w: record %d has timestamp %d at broker time %d; check the producer's clock, or the "+
 				"topic's message.timestamp.before.max.ms and message.timestamp.after.max.ms", ErrTimestamp, i, ts, r.NowMs)
 		default:
@@ -196,9 +197,9 @@ func (r *Rules) checkRecords(b Batch, plain []byte) (maxTimestamp int64, err err
 }
 
 // timestampInRange subtracts without sign, since the distance between two int64 may overflow one.
-func (r *Rules) timestampInRange(ms int64) bool {
-	if ms > r.NowMs {
-		return uint64(ms)-uint64(r.NowMs) <= uint64(r.TimestampAfterMaxMs)
+func (r *Rules) timestampInRange(ms, nowMs int64) bool {
+	if ms > nowMs {
+		return uint64(ms)-uint64(nowMs) <= uint64(r.TimestampAfterMaxMs)
 	}
-	return uint64(r.NowMs)-uint64(ms) <= uint64(r.TimestampBeforeMaxMs)
+	return uint64(nowMs)-uint64(ms) <= uint64(r.TimestampBeforeMaxMs)
 }

@@ -1,5 +1,5 @@
-// Package wallclock is where an agent reads the time of day, so that the fault suite can make it wrong.
-// Durations are measured with package time, whose monotonic clock no setting of the date disturbs.
+// Package wallclock tells an agent the time of day, and how far it can be trusted. Durations are measured with
+// package time, whose monotonic clock no setting of the date disturbs.
 package wallclock
 
 import (
@@ -9,11 +9,8 @@ import (
 
 var skew atomic.Int64
 
-// Now returns the time of day.
-func Now() time.Time { return At(time.Now()) }
+// machineAt returns what the machine's clock said at a moment that time.Now gave.
+func machineAt(moment time.Time) time.Time { return moment.Round(0).Add(time.Duration(skew.Load())) }
 
-// At returns the time of day at a moment that time.Now gave.
-func At(moment time.Time) time.Time { return moment.Add(time.Duration(skew.Load())) }
-
-// SetSkew puts the clock ahead by d. Only a build with the faults tag calls it.
+// SetSkew puts the machine's clock ahead by d. Only tests, and a build with the faults tag, call it.
 func SetSkew(d time.Duration) { skew.Store(int64(d)) }

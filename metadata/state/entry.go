@@ -24,7 +24,7 @@ type Header struct {
 	Counter uint64
 	// Floor is the writer's lowest unfinished object counter. It takes effect after the commands.
 	Floor uint64
-	// TimeMs is the writer's wall clock. It is shown to people and stamped on markers; nothing expires by it.
+	// TimeMs is the time of day that the writer goes by. It is stamped on markers and objects.
 	TimeMs int64
 	// View exists from format 2.
 	View View

@@ -314,7 +314,7 @@ func (e *ExpireOffsets) expired(s *State, g *Group) func(PartitionID, GroupOffse
 	return func(id PartitionID, offset GroupOffset) bool {
 		old := offset.place <= e.Through && (len(g.Members) > 0 || g.Updated <= e.Through)
 		if offset.RetentionMs != 0 {
-			old = s.elapsedSince(offset.place) >= offset.RetentionMs
+			old = s.ElapsedSince(offset.place) >= offset.RetentionMs
 		}
 		if !old || g.Unstable(id) {
 			return false

@@ -26,8 +26,8 @@ func (s *State) LastTick() Tick {
 	return s.Ticks[len(s.Ticks)-1]
 }
 
-// elapsedSince returns a lower bound on the milliseconds since a place.
-func (s *State) elapsedSince(place uint64) int64 {
+// ElapsedSince returns a lower bound on the milliseconds since a place.
+func (s *State) ElapsedSince(place uint64) int64 {
 	if next := sort.Search(len(s.Ticks), func(i int) bool { return s.Ticks[i].Place >= place }); next < len(s.Ticks) {
 		return s.LastTick().ElapsedMs - s.Ticks[next].ElapsedMs
 	}

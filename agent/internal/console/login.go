@@ -95,7 +95,7 @@ func (c *Console) loginOf(r *http.Request) (login auth.Login, ok bool) {
 	payload, _, _ := strings.Cut(cookie.Value, ".")
 	var t ticket
 	raw, _ := base64.RawURLEncoding.DecodeString(payload)
-	if !hmac.Equal([]byte(cookie.Value), []byte(c.sign(payload))) || json.Unmarshal(raw, &t) != nil || time.Now().After(t.Expires) {
+	if !hmac.Equal([]byte(cookie.Value), []byte(c.sign(payload))) || json.Unmarshal(raw, &t) != nil || c.Journal.Now().After(t.Expires) {
 		return login, false
 	}
 	c.Journal.View(func(s *state.State) { ok = t.Stands(s) })
@@ -119,7 +119,7 @@ func (c *Console) logIn(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			return nil, err
 		}
-		raw, err := json.Marshal(ticket{login, time.Now().Add(loginLifetime)})
+		raw, err := json.Marshal(ticket{login, c.Journal.Now().Add(loginLifetime)})
 		setCookie(w, r, c.sign(base64.RawURLEncoding.EncodeToString(raw)), loginLifetime)
 		return struct{}{}, err
 	})

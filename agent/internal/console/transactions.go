@@ -3,7 +3,6 @@ package console
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,7 +38,7 @@ func (c *Console) transactions(call *call) (answer any, err error) {
 			t := s.Transactions[id]
 			row := transactionRow{
 				ID: id, Producer: t.Producer.ID, Epoch: t.Producer.Epoch, TimeoutMs: t.TimeoutMs, Topics: []string{},
-				AgeMs: max(time.Now().UnixMilli()-t.Open.StartedMs, 0),
+				AgeMs: max(c.Journal.Now().UnixMilli()-t.Open.StartedMs, 0),
 			}
 			for partition := range t.Open.Partitions {
 				if call.seesPartition(s, partition) {

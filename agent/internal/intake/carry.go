@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -91,7 +90,7 @@ func (in *Intake) castDoubt(on state.ObjectID) error {
 		return nil
 	}
 	from.Doubt = true
-	object, _ := segment.Encode(segment.Directory{WrittenMs: wallclock.Now().UnixMilli(), Provenance: from.Encode()}, nil)
+	object, _ := segment.Encode(segment.Directory{WrittenMs: in.Now().UnixMilli(), Provenance: from.Encode()}, nil)
 	if err := in.store(ctx, id, object, from); err != nil {
 		return fmt.Errorf("noting in the bucket that an earlier flush failed: %w", err)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -85,7 +84,7 @@ func (in *Intake) upload(f *flush) error {
 	}
 
 	from := in.Journal.Provenance(f.id)
-	object, chunks := f.encode(from)
+	object, chunks := f.encode(from, in.Now())
 	if err := in.store(ctx, f.id, object, from); err != nil {
 		return err
 	}
@@ -114,7 +113,7 @@ func inSlotOrder(writes []*Write) []*Write {
 }
 
 // encode builds the object, and leaves the writes in its order.
-func (f *flush) encode(from *state.Provenance) ([]byte, []segment.Chunk) {
+func (f *flush) encode(from *state.Provenance, now time.Time) ([]byte, []segment.Chunk) {
 	f.writes = inSlotOrder(f.writes)
 	runs := make([]segment.Run, 0, len(f.writes))
 	var topics []segment.Topic
@@ -134,7 +133,7 @@ func (f *flush) encode(from *state.Provenance) ([]byte, []segment.Chunk) {
 			topics[at] = *w.Topic // it grew while the flush was open
 		}
 	}
-	return segment.Encode(segment.Directory{WrittenMs: wallclock.Now().UnixMilli(), Topics: topics, Provenance: from.Encode()}, runs)
+	return segment.Encode(segment.Directory{WrittenMs: now.UnixMilli(), Topics: topics, Provenance: from.Encode()}, runs)
 }
 
 // describe builds the command that commits the object.

@@ -55,6 +55,8 @@ type Config struct {
 	Journal Journal
 	Bucket  Bucket
 	Fence   Fence
+	// Now is the time that objects are stamped with.
+	Now func() time.Time
 	// Linger is the time that earns one flush, and BatchSize the bytes at which one needs no earning.
 	Linger    time.Duration
 	BatchSize int64

@@ -49,6 +49,7 @@ func onBench(t *testing.T, test func(*bench)) {
 		b := &bench{T: t, state: state.New(), put: func(int64) (time.Duration, error) { return putTime, nil }}
 		b.AppendAll(t.Context(), &state.CreateTopic{Name: "orders", Partitions: 1000})
 		b.Intake = New(Config{
+			Now:     time.Now,
 			Journal: b, Bucket: b, Fence: b, Linger: linger, BatchSize: 8 << 20,
 			Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler),
 		})

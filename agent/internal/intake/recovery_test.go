@@ -102,7 +102,7 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			var committed sync.Map
 			for agent := range 1 + int(seed%2) {
 				u := unreliable{c.Join(), d, []int{never, 12, 4}[seed%3], lost}
-				in := New(Config{Journal: u, Bucket: u, Fence: u, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
+				in := New(Config{Journal: u, Bucket: u, Fence: u, Now: time.Now, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
 					Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler)})
 				defer in.Close()
 				for client := range 3 {

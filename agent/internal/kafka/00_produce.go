@@ -11,7 +11,6 @@ import (
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -76,9 +75,9 @@ func serveProduce(ctx context.Context, c *Call) Answer {
 
 func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTopic, topic *topicView, answer *kmsg.ProduceResponseTopic) {
 	*answer = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))}
-	settings := topic.settings()
+	settings, clock := topic.settings(), p.call.Journal.ReadClock()
 	rules := record.Rules{
-		ProduceVersion: p.request.Version, NowMs: wallclock.At(p.call.Arrived).UnixMilli(), MaxMessageBytes: settings.MaxMessageBytes,
+		ProduceVersion: p.request.Version, NowMs: clock.Now.UnixMilli(), RivalMs: clock.Rival.Milliseconds(), MaxMessageBytes: settings.MaxMessageBytes,
 		Compression: settings.Compression, Levels: record.Levels{Gzip: settings.GzipLevel, LZ4: settings.LZ4Level, Zstd: settings.ZstdLevel},
 		LogAppendTime: settings.LogAppendTime, Compacted: settings.Compact,
 		TimestampBeforeMaxMs: settings.TimestampBeforeMaxMs, TimestampAfterMaxMs: settings.TimestampAfterMaxMs,

@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -43,7 +42,7 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 		}
 	}
 	slices.Sort(req.ProducerIDFilters)
-	startedBy := wallclock.Now().UnixMilli() - req.DurationFilterMillis
+	startedBy := c.Journal.Now().UnixMilli() - req.DurationFilterMillis
 	var found []kmsg.ListTransactionsResponseTransactionState
 	c.Journal.View(func(s *state.State) {
 		for id, t := range transactionsToList(s, req) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -76,7 +75,7 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("millrace_stored_bytes", "Bytes of those objects, and of garbage that waits to be deleted.", StoredBytes(s))
 		var open, oldestMs int64
 		for _, t := range s.OpenTransactions() {
-			open, oldestMs = open+1, max(oldestMs, time.Now().UnixMilli()-t.Open.StartedMs)
+			open, oldestMs = open+1, max(oldestMs, j.Now().UnixMilli()-t.Open.StartedMs)
 		}
 		gauge("millrace_open_transactions", "Transactions in the cluster that have begun and not ended.", open)
 		labelled("millrace_oldest_open_transaction_seconds", "Age of the oldest of them. Consumers with read_committed wait for it.", float64(oldestMs)/1000, nil)
