@@ -30,6 +30,7 @@ import (
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
+	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 )
@@ -53,6 +54,9 @@ type Agent struct {
 	httpListener       net.Listener
 	maxHTTPConnections int
 	kafkaTLS, httpTLS  *tls.Config
+
+	// disk is that of the data directory, if there is one.
+	disk *datadir.Disk
 
 	clock       wallclock.Clock
 	nameplate   backup.Nameplate
@@ -176,7 +180,11 @@ func (a *Agent) claim(context.Context) (err error) {
 func (a *Agent) join(ctx context.Context) error {
 	c := &a.config
 	a.slots = metadata.NewSlots(a.journal, metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version()})
-	a.housekeeper = metadata.StartHousekeeper(a.slots, metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes})
+	house := metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes}
+	if a.disk != nil {
+		house.DiskFull = a.disk.Full
+	}
+	a.housekeeper = metadata.StartHousekeeper(a.slots, house)
 	for _, step := range []func(context.Context) error{a.admit, a.finalizeDev, a.slots.Take} {
 		if err := step(ctx); err != nil {
 			return err

@@ -15,6 +15,9 @@ import (
 	"github.com/millrace/millrace/objectstore"
 )
 
+// freeBytes is changed only by tests.
+var freeBytes = datadir.FreeBytes
+
 // lockDataDir keeps a second process out of the data directory.
 func (a *Agent) lockDataDir() error {
 	dir := a.config.DataDir
@@ -24,6 +27,7 @@ func (a *Agent) lockDataDir() error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data directory (%w): choose another with --data", err)
 	}
+	a.disk = &datadir.Disk{Free: func() int64 { return freeBytes(dir) }}
 	unlock, err := datadir.Lock(dir)
 	if err == nil {
 		a.onClose(unlock)
@@ -55,6 +59,9 @@ func (a *Agent) openBucket(ctx context.Context) (err error) {
 	bucket, err := objectstore.Open(ctx, store, options)
 	if err != nil {
 		return err
+	}
+	if c.Store == "" {
+		bucket = a.disk.Guard(bucket)
 	}
 	if c.WrapBucket != nil {
 		bucket = c.WrapBucket(bucket)

@@ -4,3 +4,6 @@ import "github.com/millrace/millrace/agent/internal/server"
 
 // Server lets tests hook into the way of a request.
 func (a *Agent) Server() *server.Server { return a.server }
+
+// FreeBytes lets tests give the data directory a small disk.
+var FreeBytes = &freeBytes

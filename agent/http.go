@@ -86,9 +86,11 @@ func (a *Agent) startConsole() *console.Console {
 func (a *Agent) ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readinessTimeout)
 	defer cancel()
-	switch {
+	switch full := a.housekeeper.Full(); {
 	case a.stopping.Load():
 		return errors.New("stopping")
+	case full != nil:
+		return full
 	case !a.journal.Healthy() || a.journal.Barrier(ctx) != nil:
 		return errors.New("cannot reach etcd")
 	case !a.probe.reachable(a):

@@ -20,7 +20,9 @@ func (a *Agent) notices(yield func(title, text string) bool) {
 	if trouble := a.clockTrouble(); trouble != "" {
 		notice("The clocks disagree", trouble)
 	}
-	if cause := a.housekeeper.Pressure(); cause != "" {
+	if _, held := a.housekeeper.Window(); held != nil {
+		notice("Producers are held", "The cause: "+held.Error()+".")
+	} else if cause := a.housekeeper.Pressure(); cause != "" {
 		notice("Producers are slowed to one flush a second", "The cause: "+cause+".")
 	}
 	for _, consequence := range a.housekeeper.GuardsOff() {

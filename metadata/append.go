@@ -101,6 +101,7 @@ func (j *Journal) checkSent(s *session, counter uint64, txn *clientv3.TxnRespons
 // noteError calls for room if a write failed for want of it.
 func (j *Journal) noteError(err error) {
 	if errors.Is(err, rpctypes.ErrNoSpace) {
+		j.refused.Store(true)
 		signal(j.full)
 	}
 }

@@ -104,3 +104,18 @@ func TestWhatEtcdRefusesAsTooLargeIsSplitOrFails(t *testing.T) {
 	rig.Must(t, j.etcd.checkpoint(rig.Patiently(t)))
 	c.agree(j, c.join(2))
 }
+
+// secretiveEtcd tells only root its size, as some versions do.
+type secretiveEtcd struct{ clientv3.Maintenance }
+
+func (secretiveEtcd) Status(context.Context, string) (*clientv3.StatusResponse, error) {
+	return nil, rpctypes.ErrPermissionDenied
+}
+
+func TestAGuardThatCannotReadEtcdsSizeSaysSo(t *testing.T) {
+	c := newCluster(t)
+	j := c.join(1, func(client *clientv3.Client) { client.Maintenance = secretiveEtcd{client.Maintenance} })
+	c.until("the guard to be off", func() bool { return len(j.GuardsOff()) > 0 })
+	rig.Same(t, []string{j.sizeGuard.whenOff}, j.GuardsOff())
+	c.drawIDs(1, j)
+}

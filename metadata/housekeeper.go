@@ -3,8 +3,14 @@ package metadata
 import (
 	"cmp"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
@@ -18,15 +24,9 @@ const (
 
 	// checkpointInterval is how often slot 0's holder looks whether a checkpoint is due.
 	checkpointInterval = 500 * time.Millisecond
-	// spaceInterval is how often etcd's size is read. History is kept for at least this long.
-	spaceInterval = 5 * time.Second
-
-	// slowAtQuotaPercent is where producers are slowed, so that a checkpoint still has room.
-	slowAtQuotaPercent = 70
-	// slowAtCheckpointsDue is how many checkpoints' worth of journal may pile up before they are slowed.
-	slowAtCheckpointsDue = 16
-	// slowAtUnmergedExtents is about 100 MiB of each agent's memory.
-	slowAtUnmergedExtents = 1_000_000
+	// spaceInterval is how often etcd's size is read, and for how long history is kept at least. While etcd is
+	// full, or the agent has no session, both are urgentInterval.
+	spaceInterval, urgentInterval = 5 * time.Second, time.Second
 )
 
 // HousekeeperConfig tunes a Housekeeper. Zero fields take their defaults.
@@ -37,6 +37,8 @@ type HousekeeperConfig struct {
 	QuotaBytes int64
 	// CheckpointBytes is the least journal that is worth a checkpoint.
 	CheckpointBytes int64
+	// DiskFull, if set, says why the disk that etcd lies on has no room for records.
+	DiskFull func() error
 }
 
 // Housekeeper keeps etcd small: it writes checkpoints, compacts history, and makes room if etcd fills up.
@@ -77,37 +79,26 @@ func (h *Housekeeper) GuardsOff() (off []string) {
 	return off
 }
 
-func (h *Housekeeper) nearQuota() bool {
-	used, quota := h.Space()
-	return used > quota/100*slowAtQuotaPercent
-}
-
 func (h *Housekeeper) journalSize() (size journalSize, checkpointAt int64) {
 	h.journal.View(func(*state.State) { size = h.journal.size })
 	return size, max(h.config.CheckpointBytes, 2*size.checkpointBytes)
 }
 
-// Pressure says why producers should be slowed down, or is empty.
-func (h *Housekeeper) Pressure() string {
-	size, checkpointAt := h.journalSize()
-	var unmerged int
-	h.journal.View(func(s *state.State) { unmerged = s.UnmergedExtents() })
-	switch {
-	case h.nearQuota():
-		return "etcd is close to its quota"
-	case size.sinceCheckpoint > slowAtCheckpointsDue*max(checkpointAt, DefaultCheckpointBytes):
-		return "checkpoints are falling behind the journal"
-	case unmerged > slowAtUnmergedExtents:
-		return "merging is falling behind producers"
-	}
-	return ""
-}
-
 func (h *Housekeeper) keepCheckpoints() {
 	j := h.journal
+	var partitionsThen int
 	j.every(checkpointInterval, func() {
-		if size, at := h.journalSize(); size.sinceCheckpoint < at || !h.slots.Holds(0) {
+		size, at := h.journalSize()
+		used, quota := h.Space()
+		var partitions int
+		j.View(func(s *state.State) { partitions = s.PartitionCount() })
+		// Only a checkpoint gives back the room of the journal, and of what has been deleted. One that does not fit sets off the alarm.
+		early := j.crowded.Load() && size.sinceCheckpoint > 0 && (used+size.checkpointBytes < quota || partitions < partitionsThen)
+		if partitionsThen = partitions; size.sinceCheckpoint < at && !early || !h.slots.Holds(0) {
 			return
+		}
+		if early {
+			defer wait.For(j.ctx, spaceInterval)
 		}
 		if err := j.etcd.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
 			j.noteError(err)
@@ -123,24 +114,53 @@ func (h *Housekeeper) keepSpace() {
 	j := h.journal
 	var compactedAt, compactedTo, lastRevision int64
 	for {
-		h.readStatus()
+		h.checkRoom()
+		interval := spaceInterval
+		if j.refused.Load() || j.crowded.Load() || !j.Healthy() {
+			interval = urgentInterval
+		} else {
+			h.keepReserve()
+		}
 		select {
 		case <-j.ctx.Done():
 			return
 		case <-j.full:
 			h.rescue()
-		case <-time.After(spaceInterval):
+		case <-time.After(interval):
 			size, _ := h.journalSize()
 			compactedAt = min(compactedAt, size.written) // a reload starts the count again
 			// Leases and reports leave history too, and only its revisions count that.
 			history := max(size.written-compactedAt, (lastRevision-compactedTo)*entryOverheadBytes)
 			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
-			due := history >= h.config.CheckpointBytes || h.nearQuota()
+			due := history >= h.config.CheckpointBytes || h.past(slowAtQuotaPercent)
 			if due && lastRevision > 0 && !h.config.SharedEtcd && h.slots.Holds(0) && h.history.note(j, j.etcd.compact(j.ctx, lastRevision)) {
 				compactedAt, compactedTo = size.written, lastRevision
 			}
 			lastRevision = j.etcd.newest.Load()
 		}
+	}
+}
+
+// checkRoom learns whether etcd is full. One that was is written to first: that shows whether it takes writes
+// again, and it counts its free pages only then.
+func (h *Housekeeper) checkRoom() {
+	j, takesWrites := h.journal, false
+	if j.refused.Load() || j.crowded.Load() {
+		_, err := j.etcd.do(j.ctx, requestTimeout, clientv3.OpPut(j.etcd.keys.probe(), ""))
+		j.noteError(err)
+		takesWrites = err == nil
+	}
+	if h.readStatus(); takesWrites {
+		j.refused.Store(false)
+	}
+}
+
+// keepReserve sets room aside once etcd is near enough to its quota to need it.
+func (h *Housekeeper) keepReserve() {
+	used, quota := h.Space()
+	bytes := min(quota/reserveShare, maxReserveBytes)
+	if used > 0 && !h.config.SharedEtcd && quota-used < reserveWithinBytes && used+bytes < quota/100*slowAtQuotaPercent {
+		h.journal.noteError(h.journal.etcd.fillReserve(h.journal.ctx, bytes))
 	}
 }
 
@@ -150,7 +170,11 @@ func (h *Housekeeper) readStatus() {
 	if status, err := j.etcd.status(j.ctx, endpoints[rand.IntN(len(endpoints))]); h.sizeGuard.note(j, err) {
 		h.used.Store(status.DbSizeInUse)
 		h.quota.Store(max(status.DbSizeQuota, 0))
+		if slices.ContainsFunc(status.Errors, func(alarm string) bool { return strings.Contains(alarm, etcdserverpb.AlarmType_NOSPACE.String()) }) {
+			j.noteError(rpctypes.ErrNoSpace)
+		}
 	}
+	j.crowded.Store(h.past(fullAtQuotaPercent) && !h.sizeGuard.off())
 }
 
 // rescue makes room in a full etcd. That refuses leases too, so any agent does it, without a session.
@@ -164,5 +188,8 @@ func (h *Housekeeper) rescue() {
 		wait.For(j.ctx, spaceInterval)
 	case freed:
 		j.log.Warn("etcd was full, and has been compacted and defragmented: raise its quota")
+		if h.readStatus(); h.past(100) {
+			wait.For(j.ctx, spaceInterval) // it will be full again at once, and serves no reads while it is defragmented
+		}
 	}
 }

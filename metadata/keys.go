@@ -35,6 +35,8 @@ func (k keys) agents() string      { return k.roster() + "agents/" }
 func (k keys) slots() string       { return k.roster() + "slots/" }
 
 func (k keys) reports() string { return string(k) + "reports/" }
+func (k keys) reserve() string { return string(k) + "reserve/" }
+func (k keys) probe() string   { return string(k) + "probe" }
 
 func (k keys) report(writer uint64) string   { return fmt.Sprintf("%s%016x", k.reports(), writer) }
 func (k keys) agent(writer uint64) string    { return fmt.Sprintf("%s%016x", k.agents(), writer) }

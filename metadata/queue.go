@@ -47,6 +47,9 @@ func (j *Journal) AppendAll(ctx context.Context, commands ...state.Command) []Ou
 	cluster := j.Format()
 	for _, command := range commands {
 		t, err := newTicket(cluster, command)
+		if takesRoom(command) && j.crowded.Load() {
+			err = fmt.Errorf("%w: %w", ErrNotAppended, ErrEtcdFull)
+		}
 		if err != nil {
 			for i := len(tickets); i < len(outcomes); i++ {
 				outcomes[i].Err = err

@@ -10,6 +10,29 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// The reserve is keys that hold nothing. A full etcd takes deletions, so giving them up makes room for the
+// changes that free more, even where nothing else can be compacted away.
+const (
+	// reserveShare is the part of the quota that it takes: less than lies past fullAtQuotaPercent, so that producers do not get it.
+	reserveShare     = 16
+	maxReserveBytes  = 8 << 20
+	reservePageBytes = 64 << 10
+	// reserveWithinBytes is how close to its quota etcd must be for one to be kept.
+	reserveWithinBytes = 1 << 30
+)
+
+func (e *Etcd) fillReserve(ctx context.Context, bytes int64) error {
+	held, err := e.get(ctx, requestTimeout, e.keys.reserve(), clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return err
+	}
+	for page := held.Count; page < bytes/reservePageBytes && err == nil; page++ {
+		key := fmt.Sprint(e.keys.reserve(), page)
+		_, err = e.when(ctx, requestTimeout, []clientv3.Cmp{absent(key)}, clientv3.OpPut(key, string(make([]byte, reservePageBytes))))
+	}
+	return err
+}
+
 func (e *Etcd) compact(ctx context.Context, revision int64, options ...clientv3.CompactOption) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
@@ -19,7 +42,7 @@ func (e *Etcd) compact(ctx context.Context, revision int64, options ...clientv3.
 	return nil
 }
 
-// makeRoom trims, compacts and defragments a full etcd, and reports whether it then took the alarm down.
+// makeRoom gives up the reserve, and trims, compacts and defragments a full etcd, and reports whether it then took the alarm down.
 func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*bulkTimeout)
 	defer cancel()
@@ -32,6 +55,9 @@ func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	}
 	if shared {
 		return false, errors.New("its upkeep is left to its owner")
+	}
+	if _, err := e.do(ctx, bulkTimeout, clientv3.OpDelete(e.keys.reserve(), clientv3.WithPrefix())); err != nil {
+		return false, err
 	}
 	t, err := e.readTop(ctx)
 	if err != nil {

@@ -50,6 +50,9 @@ func (j *Journal) explainJoin(step string, err error) error {
 	if err == nil || j.Err() != nil {
 		return j.Err()
 	}
+	if errors.Is(err, ErrEtcdFull) {
+		return fmt.Errorf("cannot %s, as etcd is full: free space in it or raise its quota, then run `etcdctl alarm disarm`", step)
+	}
 	return fmt.Errorf("cannot %s (%w): check etcd's quorum, and `etcdctl alarm list`", step, err)
 }
 

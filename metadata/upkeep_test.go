@@ -106,6 +106,7 @@ func TestAFullEtcdIsRescued(t *testing.T) {
 	})
 	// It refuses leases now, so this agent makes room before it has a session.
 	j := c.join(2, func(client *clientv3.Client) { client.KV = overfullKV{client.KV, etcd} })
+	c.until("room", func() bool { return j.Full() == nil })
 	if r := c.do(j, &state.CreateTopic{Name: "orders", Partitions: 1}); r.Refusal != state.TopicExists {
 		t.Fatalf("got %+v", r)
 	}
@@ -153,4 +154,31 @@ func TestLeasesEvenOutAndAreHandedOver(t *testing.T) {
 	restarted := c.join(2)
 	c.until("the restarted agent's half", shares(state.Slots/2, a, restarted))
 	c.until("the old session to have none", shares(0, b))
+}
+
+func TestProducersAreHeldBeforeAMillionExtents(t *testing.T) {
+	const partitions = 20_000
+	c := newCluster(t)
+	c.house.CheckpointBytes = 1 << 30
+	j := c.join(1)
+	c.do(j, &state.CreateTopic{Name: "wide", Partitions: partitions})
+	flush := &state.Produce{Size: partitions}
+	for i := range int32(partitions) {
+		flush.Runs = append(flush.Runs, state.Run{Partition: state.PartitionID{Topic: 1, Index: i}, Position: int64(i), Length: 1,
+			Batches: []state.Batch{{Records: 1, Bytes: 1, Producer: state.Producer{ID: -1, Epoch: -1}}}})
+	}
+	window, held := j.Window()
+	for ; held == nil; window, held = j.Window() {
+		before := j.unmerged()
+		if before+window > 1_000_000 {
+			t.Fatalf("%d batches may follow %d extents", window, before)
+		}
+		id, finish, err := j.NewObject(t.Context(), state.Intake)
+		rig.Must(t, err)
+		flush.Object = id
+		c.do(j, flush)
+		finish()
+		rig.Same(t, before+partitions, j.unmerged())
+	}
+	rig.Same(t, errUnmerged.Error(), j.Pressure())
 }

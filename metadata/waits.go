@@ -45,6 +45,9 @@ func (j *Journal) await(ctx context.Context, event <-chan struct{}) error {
 	case <-event:
 		return nil
 	case <-ctx.Done():
+		if j.refused.Load() {
+			return fmt.Errorf("%w: %w", ErrUnavailable, ErrEtcdFull)
+		}
 		return fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
 	case <-j.ctx.Done():
 		return fmt.Errorf("%w: %w", ErrUnavailable, j.Err())

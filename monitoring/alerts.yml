@@ -55,7 +55,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Merging is behind, and producers are slowed from a million extents. Add agents, or raise --linger-ms.
+          summary: Merging is behind, and producers are slowed from 700,000 extents. Add agents, or raise --linger-ms.
 
       - alert: MillraceUpkeepFails
         expr: increase(millrace_upkeep_failures_total[10m]) > 5

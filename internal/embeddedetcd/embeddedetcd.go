@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 )
 
 // startTimeout bounds the replay of etcd's log.
@@ -42,7 +44,7 @@ func Start(ctx context.Context, dir string, options Options) (*Server, error) {
 	// A lone member has nobody to wait for, so it may elect itself at once.
 	config.TickMs, config.ElectionMs = 10, 100
 	config.EnableGRPCGateway = false
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop().WithOptions(zap.WithFatalHook(lastWords{dir}), zap.WithPanicHook(lastWords{dir})))
 	etcd, err := embed.StartEtcd(config)
 	if err != nil {
 		return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
@@ -58,6 +60,20 @@ func Start(ctx context.Context, dir string, options Options) (*Server, error) {
 	etcd.Server.Stop()
 	etcd.Close()
 	return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
+}
+
+// lastWords says why etcd ends the process, as it does when it cannot write to its disk.
+type lastWords struct{ dir string }
+
+func (w lastWords) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	why := entry.Message
+	for _, field := range fields {
+		if err, ok := field.Interface.(error); ok {
+			why += ": " + err.Error()
+		}
+	}
+	_, _ = fmt.Fprintf(os.Stderr, "millrace: etcd in %s cannot go on (%s): if its disk is full, free space on it and start again\n", w.dir, why)
+	os.Exit(1)
 }
 
 // Client reaches the server without a socket. Close closes it.

@@ -120,7 +120,7 @@ func TestTheExampleOnMoto(t *testing.T) {
 		write(t, filepath.Join(w.dir, "terraform.tfvars"), fmt.Sprintf(
 			"region = \"eu-west-1\"\nbucket = \"records\"\nimage_tag = \"v1\"\nmax_agents = 3\netcd_archive = %q\n", archive))
 	}
-	configure("v3.6.0")
+	configure("v3.6.17")
 	w.run("apply", "-auto-approve", "-parallelism=50")
 	if out, err := w.command("plan", "-detailed-exitcode").CombinedOutput(); err != nil {
 		t.Errorf("the second plan is not empty: %v\n%s", err, out)
@@ -131,10 +131,10 @@ func TestTheExampleOnMoto(t *testing.T) {
 	t.Run("an agent runs as its task definition says", func(t *testing.T) { runTask(t, aws, w) })
 
 	// An upgrade touches no member by itself, and replacing one keeps its volume.
-	configure("v3.6.1")
+	configure("v3.6.18")
 	plan := w.run("plan", "-refresh=false", "-replace=module.etcd.aws_instance.member[1]")
 	if strings.Count(plan, "# module.etcd.aws_instance.") != 1 || strings.Count(plan, "# module.etcd.aws_volume_attachment.") != 1 ||
-		strings.Contains(plan, "# module.etcd.aws_ebs_volume.") || !strings.Contains(plan, "v3.6.1-linux-amd64.tar.gz' /var/tmp") {
+		strings.Contains(plan, "# module.etcd.aws_ebs_volume.") || !strings.Contains(plan, "v3.6.18-linux-amd64.tar.gz' /var/tmp") {
 		t.Errorf("replacing one member plans this:\n%s", plan)
 	}
 

@@ -20,7 +20,7 @@ func TestModulesOnMocks(t *testing.T) {
 	for _, module := range []string{"storage", "network", "etcd", "agents"} {
 		t.Run(module, func(t *testing.T) {
 			w := newWorkspace(t, "infra/modules/"+module)
-			write(t, filepath.Join(w.dir, "etcd-v3.6.0-linux-arm64.tar.gz"), "")
+			write(t, filepath.Join(w.dir, "etcd-v3.6.17-linux-arm64.tar.gz"), "")
 			if out := w.run("test"); strings.Contains(out, " 0 passed") {
 				t.Error(out)
 			}

@@ -42,6 +42,7 @@ var rooms = []room{
 	{folder: "internal/backup"},
 	{folder: "compaction"},
 	{folder: "internal/inspect"},
+	{folder: "internal/datadir", not: upkeep},
 	{folder: "agent/internal/errcode", only: []string{"metadata/state"}},
 	{folder: "agent/internal/budget", not: upkeep},
 	{folder: "agent/internal/metrics", not: upkeep},

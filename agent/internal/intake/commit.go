@@ -42,6 +42,9 @@ func (in *Intake) commitInOrder() {
 		}
 		in.mu.Lock()
 		in.inFlight -= len(ready)
+		for _, f := range ready {
+			in.batchesInFlight.Add(-int64(len(f.writes)))
+		}
 		in.mu.Unlock()
 		in.wake()
 	}

@@ -53,7 +53,10 @@ func (in *Intake) begin(f *flush) {
 	in.Metrics.Linger.Observe(time.Since(f.opened).Seconds())
 	ctx, cancel := context.WithDeadline(in.ctx, f.opened.Add(sessionTimeout))
 	defer cancel()
-	if f.id, f.finish, f.err = in.Journal.NewObject(ctx, state.Intake); f.err != nil {
+	if f.err == nil {
+		f.id, f.finish, f.err = in.Journal.NewObject(ctx, state.Intake)
+	}
+	if f.err != nil {
 		f.finish = func() {}
 		close(f.uploaded)
 	} else {

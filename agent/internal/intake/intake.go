@@ -5,7 +5,9 @@ package intake
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +25,12 @@ const (
 	maxFlushesInFlight = 16
 	// maxFlushCommandBytes ends a flush while its command still fits a journal entry.
 	maxFlushCommandBytes = metadata.MaxCommandBytes - 64<<10
+	// holdTimeout is how long a flush waits for the cluster to take records again, and holdPause how often it looks.
+	holdTimeout, holdPause = 5 * time.Second, 50 * time.Millisecond
 )
+
+// ErrHeld fails a write that the cluster had no room for. It is never stored.
+var ErrHeld = errors.New("the cluster takes no records for now")
 
 // ErrLaneFailed fails a write because an earlier one from its connection failed. It is never stored.
 var ErrLaneFailed = errors.New("an earlier write on this connection failed")
@@ -35,6 +42,7 @@ type Journal interface {
 	Barrier(ctx context.Context) error
 	Count() uint64
 	Pressure() string
+	Window() (batches int, held error)
 	Provenance(state.ObjectID) *state.Provenance
 	InBucket() *metadata.Watermark
 }
@@ -117,6 +125,9 @@ type Intake struct {
 	buffer   []*flush
 	inFlight int
 	closed   bool
+	// window is the most that batchesInFlight may be: the writes of the flushes that have begun.
+	window          int
+	batchesInFlight atomic.Int64
 
 	// skipped is the last flush that failed since one was committed, and doubted the last object that cast
 	// doubt on those before it. They belong to the committer.
@@ -129,6 +140,7 @@ type Intake struct {
 // New starts an intake.
 func New(config Config) *Intake {
 	in := &Intake{Config: config, changed: make(chan struct{}, 1), begun: make(chan *flush, maxFlushesInFlight)}
+	in.window, _ = in.Journal.Window()
 	in.uploads.Go, in.uploads.Hedged = in.tasks.Go, config.Metrics.Hedges.Inc
 	in.ctx, in.cancel = context.WithCancel(context.Background())
 	in.tasks.Go(in.flushWhenDue)
@@ -162,7 +174,7 @@ func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
 }
 
 func (in *Intake) full(f *flush) bool {
-	return f.bytes >= in.BatchSize || f.commandBytes >= maxFlushCommandBytes
+	return f.bytes >= in.BatchSize || f.commandBytes >= maxFlushCommandBytes || len(f.writes) >= in.window
 }
 
 func (in *Intake) wake() {
@@ -192,7 +204,7 @@ func (in *Intake) flushWhenDue() {
 	for {
 		if pressure := in.Journal.Pressure(); pressure != slowedBy {
 			if slowedBy = pressure; pressure != "" {
-				in.Logger.Warn("slowing producers down to one flush a second", "cause", pressure)
+				in.Logger.Warn("slowing producers down to one flush a second, or to none", "cause", pressure)
 			}
 		}
 		f, wait, over := in.takeDue(p, slowedBy != "")
@@ -214,8 +226,12 @@ func (in *Intake) flushWhenDue() {
 
 // takeDue returns the next flush if it is due, or else how long until it is; zero if that is not up to the clock.
 func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, over bool) {
+	// In this order, whatever no longer counts as in flight is counted by the journal.
+	inFlight := int(in.batchesInFlight.Load())
+	window, held := in.Journal.Window()
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	in.window = window
 	if len(in.buffer) == 1 && len(in.buffer[0].writes) == 0 && in.Journal.InBucket().Reached(in.buffer[0].carries) {
 		in.buffer = nil // another's flush, or the backup, has done its job
 	}
@@ -223,12 +239,33 @@ func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, o
 		return nil, 0, in.closed && len(in.buffer) == 0
 	}
 	f, now := in.buffer[0], time.Now()
-	if wait := p.wait(now, demand{bytes: f.bytes, full: in.full(f), busy: in.inFlight > 0, slowed: slowed}); wait > 0 && !in.closed {
-		return nil, wait, false
+	if held != nil && len(f.writes) > 0 && !in.Journal.InBucket().Reached(f.carries) {
+		f = in.overtake() // what frees space may wait for it
 	}
-	p.spend(now, f.bytes)
+	switch wait := p.wait(now, demand{bytes: f.bytes, full: in.full(f), busy: in.inFlight > 0, slowed: slowed}); {
+	case held != nil && len(f.writes) > 0:
+		if now.Sub(f.opened) < holdTimeout && !in.closed {
+			return nil, holdPause, false
+		}
+		f.err = fmt.Errorf("%w: %w", ErrHeld, held)
+	case inFlight > 0 && inFlight+len(f.writes) > window:
+		return nil, 0, false
+	case wait > 0 && !in.closed:
+		return nil, wait, false
+	default:
+		p.spend(now, f.bytes)
+	}
 	in.buffer[0] = nil
 	in.buffer = in.buffer[1:]
 	in.inFlight++
+	in.batchesInFlight.Add(int64(len(f.writes)))
 	return f, 0, false
+}
+
+// overtake puts an empty flush first, to carry what the first was to.
+func (in *Intake) overtake() *flush {
+	empty := newFlush()
+	empty.carries, in.buffer[0].carries = in.buffer[0].carries, 0
+	in.buffer = slices.Insert(in.buffer, 0, empty)
+	return empty
 }

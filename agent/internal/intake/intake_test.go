@@ -38,6 +38,9 @@ type bench struct {
 	appendErr atomic.Pointer[error]
 	pressure  atomic.Bool
 	puts      atomic.Int64
+	// holdAt, if set, is the backlog past which the journal holds flushes.
+	holdAt   atomic.Int64
+	inBucket metadata.Watermark
 
 	mu               sync.Mutex
 	state            *state.State
@@ -96,7 +99,7 @@ func (b *bench) Barrier(context.Context) error { return nil }
 func (b *bench) Count() uint64                 { return 0 }
 
 func (b *bench) Provenance(state.ObjectID) *state.Provenance { return nil }
-func (b *bench) InBucket() *metadata.Watermark               { return new(metadata.Watermark) }
+func (b *bench) InBucket() *metadata.Watermark               { return &b.inBucket }
 func (b *bench) Prepare()                                    {}
 func (b *bench) Confirm(context.Context) error               { return nil }
 
@@ -105,6 +108,21 @@ func (b *bench) Pressure() string {
 		return "a test"
 	}
 	return ""
+}
+
+const window = 2500
+
+func (b *bench) unmerged() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.state.UnmergedExtents()
+}
+
+func (b *bench) Window() (int, error) {
+	if at := b.holdAt.Load(); at > 0 && int64(b.unmerged()) > at {
+		return window, errors.New("a test")
+	}
+	return window, nil
 }
 
 func (b *bench) write(partition int32, size int) *Write {
@@ -186,6 +204,35 @@ func TestPressureSlowsFlushes(t *testing.T) {
 		b.timed(100)
 		if took := b.timed(bytesPerFlush); took != slowedInterval {
 			b.Fatalf("a write under pressure took %v", took)
+		}
+	})
+}
+
+func TestWideFlushesStayWithinTheBoundOnExtents(t *testing.T) {
+	const holdAt = 5000
+	onBench(t, func(b *bench) {
+		b.holdAt.Store(holdAt)
+		var last func() Outcome
+		for range 30 {
+			var writes []*Write
+			for partition := range int32(1000) {
+				writes = append(writes, b.write(partition, 2100)) // so that each request earns its flush
+			}
+			last = b.send(new(Lane), writes...)
+		}
+		if err := last().Err; !errors.Is(err, ErrHeld) || b.unmerged() <= holdAt || b.unmerged() > holdAt+window {
+			b.Fatalf("%d extents wait for a merge, and the last write got %v", b.unmerged(), err)
+		}
+
+		// What must reach the bucket overtakes the records that are held, and those go once there is room.
+		held, puts := b.send(new(Lane), b.write(0, 100)), b.puts.Load()
+		b.nextUpload(1)
+		if time.Sleep(holdTimeout / 2); b.puts.Load() != puts+1 {
+			b.Fatal("nothing carries the journal to the bucket")
+		}
+		b.holdAt.Store(0)
+		if err := held().Err; err != nil {
+			b.Fatal(err)
 		}
 	})
 }

@@ -70,6 +70,7 @@ func (u unreliable) AppendAll(ctx context.Context, commands ...state.Command) (o
 }
 
 func (unreliable) Pressure() string              { return "" }
+func (unreliable) Window() (int, error)          { return 1000, nil }
 func (unreliable) Prepare()                      {}
 func (unreliable) Confirm(context.Context) error { return nil }
 

@@ -238,6 +238,8 @@ func (p *production) fill(pending pendingAnswer, outcome intake.Outcome) {
 	switch {
 	case errors.Is(outcome.Err, metadata.ErrOutcomeUnknown):
 		out.ErrorCode = kerr.RequestTimedOut.Code
+	case errors.Is(outcome.Err, intake.ErrHeld):
+		out.ErrorCode, out.ErrorMessage = p.storageError(), new(outcome.Err.Error())
 	case outcome.Err != nil:
 		out.ErrorCode, out.ErrorMessage = p.storageError(), new("the agent cannot reach its bucket or etcd, and has not stored the batch")
 	case outcome.Refusal == state.InvalidTransactionState && p.request.Version >= 11 && p.request.TransactionID != nil:

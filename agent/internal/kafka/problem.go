@@ -37,6 +37,10 @@ func problemOf(outcome metadata.Outcome) problem {
 		return fail(kerr.InvalidRequest, "the change is larger than %d bytes: split it", metadata.MaxCommandBytes)
 	case errors.Is(outcome.Err, format.ErrNotFinalized):
 		return fail(kerr.InvalidRequest, "%s", outcome.Err)
+	case errors.Is(outcome.Err, metadata.ErrEtcdFull) && errors.Is(outcome.Err, metadata.ErrNotAppended):
+		return fail(kerr.PolicyViolation, "%s", metadata.ErrEtcdFull)
+	case errors.Is(outcome.Err, metadata.ErrEtcdFull):
+		return fail(kerr.RequestTimedOut, "etcd is full, and the change may yet be made once it has room: see the agent's log")
 	case errors.Is(outcome.Err, metadata.ErrNotAppended):
 		return noEtcd
 	case outcome.Err != nil:

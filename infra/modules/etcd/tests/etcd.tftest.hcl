@@ -13,7 +13,7 @@ variables {
     zone_subnets      = { "10.0.0.0/20" = "a", "10.0.16.0/20" = "b", "10.0.32.0/20" = "c" }
     s3_prefix_list_id = "pl-1"
   }
-  archive = "etcd-v3.6.0-linux-arm64.tar.gz"
+  archive = "etcd-v3.6.17-linux-arm64.tar.gz"
 }
 
 run "members_are_spread_encrypted_and_closed" {
