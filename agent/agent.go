@@ -27,10 +27,12 @@ import (
 	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/server"
+	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
 	"github.com/millrace/millrace/internal/datadir"
+	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
 )
@@ -71,6 +73,7 @@ type Agent struct {
 	groups      *groups.Coordinator
 	broker      *kafka.Broker
 	server      *server.Server
+	settings    *settings.Keeper
 	upkeep      *compaction.Worker
 	probe       bucketProbe
 
@@ -90,7 +93,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
 	// What fails quickest comes first, and nothing is written before all else has been checked.
-	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.serveKafka, a.serveHTTP} {
+	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.keepSettings, a.serveKafka, a.serveHTTP} {
 		if err := step(ctx); err != nil {
 			a.undo()
 			return nil, err
@@ -179,7 +182,9 @@ func (a *Agent) claim(context.Context) (err error) {
 
 func (a *Agent) join(ctx context.Context) error {
 	c := &a.config
-	a.slots = metadata.NewSlots(a.journal, metadata.Member{NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version()})
+	a.slots = metadata.NewSlots(a.journal, metadata.Member{
+		NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version(), Flags: c.clusterFlags().Shown(),
+	})
 	house := metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes}
 	if a.disk != nil {
 		house.DiskFull = a.disk.Full
@@ -212,15 +217,15 @@ func (a *Agent) serveKafka(context.Context) error {
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(a.intake.Close)
-	metadata.Expiry{Slots: a.slots, BeforeEnd: a.beforeEnd, Producers: c.ProducerExpiry, TransactionalIDs: c.TransactionalIDExpiry}.Start()
-	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention, Logger: a.log})
+	inForce := a.settings.InForce
+	metadata.Expiry{Slots: a.slots, BeforeEnd: a.beforeEnd, Producers: inForce(topicconfig.ProducerExpiry), TransactionalIDs: inForce(topicconfig.TransactionalIDExpiry)}.Start()
+	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: inForce(topicconfig.OffsetRetention), Logger: a.log})
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
 		AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
-		MaxTransactionTimeout: c.MaxTransactionTimeout, ProducerExpiry: c.ProducerExpiry, TransactionalIDExpiry: c.TransactionalIDExpiry,
-		InitialRebalanceDelay: c.InitialRebalanceDelay, OffsetRetention: c.OffsetRetention,
+		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings,
 	})
 	a.server = server.New(server.Config{
 		Broker: a.broker, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS, Records: a.reader,

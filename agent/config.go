@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/millrace/millrace/agent/internal/groups"
+	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -53,7 +53,8 @@ type Config struct {
 	DefaultPartitions int32
 	// InitialRebalanceDelay is how long a new group waits for more members.
 	InitialRebalanceDelay time.Duration
-	// OffsetRetention is how long a group's offsets outlive their use.
+	// OffsetRetention is how long a group's offsets outlive their use. It, ProducerExpiry and TransactionalIDExpiry
+	// are cluster settings, which one agent cannot shorten.
 	OffsetRetention time.Duration
 	// MaxTransactionTimeout caps a producer's transaction.timeout.ms.
 	MaxTransactionTimeout time.Duration
@@ -90,8 +91,8 @@ func DefaultConfig() Config {
 		Listen: []string{"127.0.0.1:9092"}, HTTP: "127.0.0.1:8080",
 		Linger: 100 * time.Millisecond, BatchSize: 8 << 20, BufferMemory: 128 << 20, CacheSize: 256 << 20,
 		AutoCreateTopics: true, DefaultPartitions: 1,
-		InitialRebalanceDelay: 3 * time.Second, OffsetRetention: groups.DefaultOffsetRetention, MaxTransactionTimeout: 15 * time.Minute,
-		ProducerExpiry: metadata.DefaultProducerExpiry, TransactionalIDExpiry: metadata.DefaultTransactionalIDExpiry,
+		InitialRebalanceDelay: 3 * time.Second, OffsetRetention: topicconfig.OffsetRetention.DefaultDuration(), MaxTransactionTimeout: 15 * time.Minute,
+		ProducerExpiry: topicconfig.ProducerExpiry.DefaultDuration(), TransactionalIDExpiry: topicconfig.TransactionalIDExpiry.DefaultDuration(),
 		MaxIdle: 9 * time.Minute, MaxConnections: 20_000, MaxConnectionsPerAddress: 10_000,
 	}
 }

@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/format"
@@ -17,6 +19,10 @@ var finalizeAdvice = fmt.Sprintf("Every agent knows format %d. Run `millrace upg
 func (a *Agent) notices(yield func(title, text string) bool) {
 	more := true
 	notice := func(title, text string) { more = more && yield(title, text) }
+	overruled := a.settings.Overruled()
+	for _, flag := range slices.Sorted(maps.Keys(overruled)) {
+		notice("This agent's "+flag+" is not in force", overruled[flag])
+	}
 	if trouble := a.clockTrouble(); trouble != "" {
 		notice("The clocks disagree", trouble)
 	}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,8 @@ func (c *testCluster) join(node int32, meddle ...func(*clientv3.Client)) *testAg
 	a := &testAgent{j, slots, StartHousekeeper(slots, c.house)}
 	rig.Must(c, j.Enter(c.Context()))
 	rig.Must(c, slots.Take(c.Context()))
-	Expiry{Slots: slots, Producers: c.expiry, TransactionalIDs: c.expiry}.Start()
+	expiry := func() time.Duration { return cmp.Or(c.expiry, time.Hour) }
+	Expiry{Slots: slots, Producers: expiry, TransactionalIDs: expiry}.Start()
 	return a
 }
 

@@ -1,7 +1,6 @@
 package metadata
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -11,10 +10,6 @@ import (
 )
 
 const (
-	// DefaultProducerExpiry and DefaultTransactionalIDExpiry are Kafka's.
-	DefaultProducerExpiry        = 24 * time.Hour
-	DefaultTransactionalIDExpiry = 7 * 24 * time.Hour
-
 	// expiryInterval is how often transactions are checked for their time-outs.
 	expiryInterval = 500 * time.Millisecond
 	// maxSweepInterval bounds the time between looks at all producers and transactional ids.
@@ -29,19 +24,15 @@ type Expiry struct {
 	Slots *Slots
 	// BeforeEnd, if set, is called before a transaction is timed out.
 	BeforeEnd func(ctx context.Context, transactionalID string) error
-	// Producers and TransactionalIDs are how long idle ones are remembered. Zero is the default.
-	Producers, TransactionalIDs time.Duration
+	// Producers and TransactionalIDs say how long idle ones are remembered.
+	Producers, TransactionalIDs func() time.Duration
 }
 
 // Start does the duty until the journal stops.
-func (e Expiry) Start() {
-	e.Producers, e.TransactionalIDs = cmp.Or(e.Producers, DefaultProducerExpiry), cmp.Or(e.TransactionalIDs, DefaultTransactionalIDExpiry)
-	e.Slots.journal.tasks.Go(e.run)
-}
+func (e Expiry) Start() { e.Slots.journal.tasks.Go(e.run) }
 
 func (e Expiry) run() {
 	j := e.Slots.journal
-	sweepInterval := min(e.Producers/10, e.TransactionalIDs/10, maxSweepInterval)
 	swept := time.Now()
 	j.every(expiryInterval, func() {
 		due := e.dueTimeOuts()
@@ -53,7 +44,7 @@ func (e Expiry) run() {
 					due = append(due, tick)
 				}
 			})
-			if time.Since(swept) >= sweepInterval {
+			if time.Since(swept) >= min(e.Producers()/10, e.TransactionalIDs()/10, maxSweepInterval) {
 				due, swept = append(due, e.dueExpiries()...), time.Now()
 			}
 		}
@@ -90,8 +81,8 @@ func (e Expiry) dueTimeOuts() (due []state.Command) {
 
 func (e Expiry) dueExpiries() (due []state.Command) {
 	j := e.Slots.journal
-	producers := &state.ExpireProducers{Through: j.PlaceAgo(e.Producers)}
-	ids := &state.ExpireTransactionalIDs{Through: j.PlaceAgo(e.TransactionalIDs)}
+	producers := &state.ExpireProducers{Through: j.PlaceAgo(e.Producers())}
+	ids := &state.ExpireTransactionalIDs{Through: j.PlaceAgo(e.TransactionalIDs())}
 	j.View(func(s *state.State) {
 		if producers.Through > 0 && producers.Due(s) {
 			due = append(due, producers)

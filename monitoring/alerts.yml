@@ -129,3 +129,10 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The clock of {{ $labels.instance }} or of the bucket is wrong, and nothing on that agent's partitions expires by age. Its log says by how much.
+
+      - alert: MillraceFlagOverruled
+        expr: millrace_overruled_flags > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A flag of {{ $labels.instance }} differs from the cluster's setting, and is not in force. Its log and its console say which.

@@ -182,18 +182,25 @@ func configEntries(op string, described kadm.ResourceConfigs, err error) ([]Conf
 
 // AlterTopicConfig sets some of a topic's settings, returns others to their defaults, and leaves the rest.
 func (a *Admin) AlterTopicConfig(ctx context.Context, topic string, set map[string]string, unset ...string) error {
-	var changes []kadm.AlterConfig
+	altered, err := a.kadm.AlterTopicConfigs(ctx, configChanges(set, unset), topic)
+	return alterError("alter topic "+topic, altered, err)
+}
+
+func configChanges(set map[string]string, unset []string) (changes []kadm.AlterConfig) {
 	for name, value := range set {
 		changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: &value})
 	}
 	for _, name := range unset {
 		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: name})
 	}
-	altered, err := a.kadm.AlterTopicConfigs(ctx, changes, topic)
+	return changes
+}
+
+func alterError(op string, altered kadm.AlterConfigsResponses, err error) error {
 	for _, result := range altered {
 		if result.Err != nil {
-			return brokerError("alter topic "+topic, result.Err, result.ErrMessage)
+			return brokerError(op, result.Err, result.ErrMessage)
 		}
 	}
-	return wrap("alter topic "+topic, err)
+	return wrap(op, err)
 }

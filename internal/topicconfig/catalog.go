@@ -1,10 +1,11 @@
 // Package topicconfig knows Kafka's topic settings: their names, defaults and valid values, and the
-// cluster-wide setting that each falls back on.
+// cluster-wide setting that each falls back on. It also knows those that only the cluster has.
 package topicconfig
 
 import (
 	"math"
 	"strconv"
+	"time"
 )
 
 // Type is a setting's type, numbered as in DescribeConfigs.
@@ -20,7 +21,7 @@ const (
 	List   Type = 7
 )
 
-// Setting is one topic setting.
+// Setting is one setting of topics, or of the cluster alone.
 type Setting struct {
 	Name string
 	// ClusterName is the cluster-wide setting that stands in if the topic does not set it. It may be empty.
@@ -31,7 +32,10 @@ type Setting struct {
 	Effect string
 	// Retired marks a setting that Kafka 4 has dropped. It is accepted, and shown only where it is set.
 	Retired bool
+	// Flag is the agent's flag for one in Cluster that is a time, counted in unit.
+	Flag string
 
+	unit     time.Duration
 	min, max int64
 	choices  []string
 }
@@ -107,13 +111,16 @@ var byName, byClusterName = func() (map[string]*Setting, map[string]*Setting) {
 			cluster[s.ClusterName] = s
 		}
 	}
+	for _, s := range Cluster {
+		cluster[s.ClusterName] = s
+	}
 	return topic, cluster
 }()
 
 // Named returns the topic setting with this name, or nil.
 func Named(name string) *Setting { return byName[name] }
 
-// ClusterNamed returns the topic setting that this cluster-wide setting stands in for, or nil.
+// ClusterNamed returns the setting with this cluster-wide name, or nil.
 func ClusterNamed(name string) *Setting { return byClusterName[name] }
 
 // Value returns the setting's value, given the topic's own settings and the cluster's.

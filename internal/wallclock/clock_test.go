@@ -27,7 +27,7 @@ func (w *world) journalIs(off time.Duration) { w.Resume(time.Now().Add(off)) }
 func (w *world) expect(trust Trust, off, rival time.Duration) {
 	w.Helper()
 	r := w.Read()
-	if got := r.Now.Sub(time.Now()); r.Trust != trust || (got-off).Abs() > time.Second || (r.Rival-rival).Abs() > time.Second {
+	if got := time.Until(r.Now); r.Trust != trust || (got-off).Abs() > time.Second || (r.Rival-rival).Abs() > time.Second {
 		w.Fatalf("trust %d, off by %v, rival %v; want %d, %v, %v", r.Trust, got, r.Rival, trust, off, rival)
 	}
 }

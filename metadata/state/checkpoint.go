@@ -31,6 +31,7 @@ var sections = []section{
 	{6, format.V1, (*State).codeAccess},
 	{7, format.V2, func(s *State, c *codec) { codeDigest(c, &s.Digest) }},
 	{8, format.V2, (*State).codeTroubles},
+	{9, format.V2, (*State).codeFlags},
 	{12, format.V2, (*State).codeHistory},
 	{13, format.V2, (*State).codeHidden},
 }

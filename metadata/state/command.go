@@ -36,6 +36,7 @@ const (
 	kindEndSessions
 	kindMarkTime
 	kindRaiseFormat
+	kindRememberFlag
 )
 
 // commandType is what is known of all commands of one kind.
@@ -76,6 +77,7 @@ var commands = func() commandTable {
 		kindEndSessions:            since[EndSessions](format.V1),
 		kindMarkTime:               since[MarkTime](format.V1),
 		kindRaiseFormat:            since[RaiseFormat](format.V2),
+		kindRememberFlag:           since[RememberFlag](format.V2),
 	}
 	maps.Copy(all, groupCommands())
 	maps.Copy(all, storageCommands())

@@ -96,7 +96,8 @@ func raisedState(t testing.TB, to format.Version) *State {
 		if err := applySample(s, 2, &RaiseFormat{To: to}, &NewProducer{}); err != nil {
 			t.Fatal(err)
 		}
-		if err := applySample(s, 3, &NoteDamage{Object: ObjectID{Intake, 1, 1, 1}}, &NoteStuck{Chore{PartitionID{1, 1}, "seal"}, "why"}); err != nil {
+		if err := applySample(s, 3, &NoteDamage{Object: ObjectID{Intake, 1, 1, 1}}, &NoteStuck{Chore{PartitionID{1, 1}, "seal"}, "why"},
+			&RememberFlag{Setting: "s", Ms: 5}); err != nil {
 			t.Fatal(err)
 		}
 	}

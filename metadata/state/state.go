@@ -20,6 +20,8 @@ type State struct {
 	Topics map[uint32]*Topic
 	// Defaults holds the cluster-wide settings that were altered. It is replaced, never changed.
 	Defaults map[string]string
+	// Flags holds the milliseconds that agents' flags last agreed on for such settings, where those were not the default.
+	Flags map[string]int64
 	// Transactions holds every transactional id.
 	Transactions map[string]*Transaction
 
@@ -55,6 +57,7 @@ func New() *State {
 		Format:           format.V1,
 		Incarnation:      1,
 		Sessions:         map[uint64]*Session{},
+		Flags:            map[string]int64{},
 		Topics:           map[uint32]*Topic{},
 		Transactions:     map[string]*Transaction{},
 		hiddenState:      hiddenState{hidden: map[PartitionID][]hiddenCommit{}},

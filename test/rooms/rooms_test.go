@@ -26,7 +26,7 @@ type room struct {
 
 var (
 	none     = []string{}
-	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/admin"}
+	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/admin", "agent/internal/settings"}
 	upkeep   = []string{"compaction", "internal/inspect"}
 )
 
@@ -51,6 +51,7 @@ var rooms = []room{
 	{folder: "agent/internal/fetch", not: upkeep},
 	{folder: "agent/internal/groups", not: upkeep},
 	{folder: "agent/internal/admin", not: upkeep},
+	{folder: "agent/internal/settings", not: upkeep},
 	{folder: "agent/internal/kafka", not: upkeep},
 	{folder: "agent/internal/server", not: slices.Concat(upkeep, subjects)},
 	{folder: "agent/internal/console", not: []string{"agent/internal/kafka", "agent/internal/server"}},

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -11,6 +12,7 @@ type Settings struct {
 	Cluster       bool
 	Topic         uint32
 	Own, Defaults map[string]string
+	Format        format.Version
 }
 
 // Edit is what somebody asks of a topic's settings, or of the cluster's defaults.
@@ -63,13 +65,15 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 	planned = state.ConfigChange{Op: c.Op, Name: c.Name}
 	setting, whose := topicconfig.Named(c.Name), "a topic setting"
 	if now.Cluster {
-		setting, whose = topicconfig.ClusterNamed(c.Name), "a cluster-wide default that can be altered"
+		setting, whose = topicconfig.ClusterNamed(c.Name), "a cluster-wide setting that can be altered"
 	}
 	switch {
 	case setting == nil:
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
 	case c.Op == state.ConfigDelete:
 		return planned, nil
+	case setting.Name == "" && now.Format < format.V2: // older agents would not honour it
+		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
 		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)
 	case c.Value == nil:

@@ -36,8 +36,6 @@ const (
 	// Past it, GROUP_MAX_SIZE_REACHED.
 	maxGroupBytes = 32 << 20
 
-	// DefaultOffsetRetention is Kafka's.
-	DefaultOffsetRetention = 7 * 24 * time.Hour
 	// expiryInterval is how often offsets are checked, and how long a group with neither members nor
 	// offsets stays listed.
 	expiryInterval = 10 * time.Minute
@@ -64,8 +62,8 @@ type Journal interface {
 type Config struct {
 	// InitialDelay is how long the first rebalance of an empty classic group waits for more members.
 	InitialDelay time.Duration
-	// OffsetRetention is how long offsets outlive their use. Zero means DefaultOffsetRetention.
-	OffsetRetention time.Duration
+	// OffsetRetention says how long offsets outlive their use.
+	OffsetRetention func() time.Duration
 	Logger          *slog.Logger
 }
 
@@ -97,7 +95,6 @@ type Coordinator struct {
 
 // Start returns a coordinator that works until Close.
 func Start(journal Journal, config Config) *Coordinator {
-	config.OffsetRetention = cmp.Or(config.OffsetRetention, DefaultOffsetRetention)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	c := &Coordinator{journal: journal, config: config, groups: map[string]*group{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
@@ -105,7 +102,8 @@ func Start(journal Journal, config Config) *Coordinator {
 	c.commits.waiting = make(chan struct{}, 1)
 	var held [state.Slots]bool
 	c.running.Go(func() { c.every(slotInterval, func() { c.followSlots(&held) }) })
-	c.running.Go(func() { c.every(min(expiryInterval, max(config.OffsetRetention/10, slotInterval)), c.expireOffsets) })
+	swept := time.Now()
+	c.running.Go(func() { c.every(slotInterval, func() { c.expireOffsets(&swept) }) })
 	c.running.Go(c.appendCommits)
 	return c
 }
@@ -196,13 +194,15 @@ func (c *Coordinator) dropForeign() {
 	}
 }
 
-func (c *Coordinator) expireOffsets() {
-	if !c.journal.Holds(0) {
+func (c *Coordinator) expireOffsets(swept *time.Time) {
+	retention := c.config.OffsetRetention()
+	if time.Since(*swept) < min(expiryInterval, retention/10) || !c.journal.Holds(0) {
 		return
 	}
+	*swept = time.Now()
 	expiry := &state.ExpireOffsets{
-		Through:     c.journal.PlaceAgo(c.config.OffsetRetention),
-		BareThrough: c.journal.PlaceAgo(min(expiryInterval, c.config.OffsetRetention)),
+		Through:     c.journal.PlaceAgo(retention),
+		BareThrough: c.journal.PlaceAgo(min(expiryInterval, retention)),
 	}
 	var due bool
 	c.journal.View(func(s *state.State) { due = expiry.Due(s) })

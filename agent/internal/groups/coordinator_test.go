@@ -19,7 +19,7 @@ func onFakeClock(t *testing.T, test func(*testing.T, *Coordinator, *sharedLog)) 
 	synctest.Test(t, func(t *testing.T) {
 		log := &sharedLog{state: state.New()}
 		log.AppendAll(t.Context(), &state.CreateTopic{Name: "orders", Partitions: 1000})
-		c := Start(&agentJournal{sharedLog: log}, Config{InitialDelay: time.Second})
+		c := Start(&agentJournal{sharedLog: log}, Config{InitialDelay: time.Second, OffsetRetention: aWeek})
 		defer c.Close()
 		test(t, c, log)
 	})
@@ -124,3 +124,5 @@ func TestInvitationsAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func aWeek() time.Duration { return 7 * 24 * time.Hour }

@@ -32,7 +32,7 @@ func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		synctest.Test(t, func(t *testing.T) {
 			s := &script{t: t, log: &sharedLog{state: state.New()}, clients: map[string]*client{}}
-			s.startAgent(Config{}, false)
+			s.startAgent(Config{OffsetRetention: aWeek}, false)
 			datadriven.RunTest(t, path, func(_ *testing.T, d *datadriven.TestData) string {
 				s.step = d
 				s.do()
@@ -124,7 +124,8 @@ func (s *script) do() {
 	}
 	switch s.step.Cmd {
 	case "agent":
-		s.startAgent(Config{InitialDelay: s.duration(s.text("delay", "0s")), OffsetRetention: s.duration(s.text("retention", "0s"))}, s.step.HasArg("rival"))
+		retention := s.duration(s.text("retention", aWeek().String()))
+		s.startAgent(Config{InitialDelay: s.duration(s.text("delay", "0s")), OffsetRetention: func() time.Duration { return retention }}, s.step.HasArg("rival"))
 	case "wait":
 		time.Sleep(s.duration(subject))
 	case "etcd":

@@ -63,10 +63,34 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 			configs = append(configs, config)
 		}
 	}
-	if kind == kmsg.ConfigResourceTypeBroker && name != "" {
+	if kind != kmsg.ConfigResourceTypeBroker {
+		return configs, problem{}
+	}
+	for _, setting := range topicconfig.Cluster {
+		if config := describeClusterSetting(c, setting, topic.defaults); name != "" || config.Source == kmsg.ConfigSourceDynamicDefaultBrokerConfig {
+			configs = append(configs, config)
+		}
+	}
+	if name != "" {
 		configs = append(configs, agentConfigs(c)...)
 	}
 	return configs, problem{}
+}
+
+// describeClusterSetting shows what the agents' flags come to where Kafka shows a broker's file.
+func describeClusterSetting(c *Call, setting *topicconfig.Setting, cluster map[string]string) describedConfig {
+	config, _ := describeTopicSetting(setting, nil, cluster)
+	config.Name = setting.ClusterName
+	if setting.Flag == "" {
+		return config
+	}
+	if flagged := c.Settings.ByFlags(setting); flagged != setting.DefaultDuration() {
+		config.ConfigSynonyms = slices.Insert(config.ConfigSynonyms, len(config.ConfigSynonyms)-1, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+			Name: config.Name, Value: new(setting.Text(flagged)), Source: kmsg.ConfigSourceStaticBrokerConfig,
+		})
+		config.Value, config.Source, config.IsDefault = config.ConfigSynonyms[0].Value, config.ConfigSynonyms[0].Source, false
+	}
+	return config
 }
 
 // configResource finds whose settings a request means. The cluster's are those of topic number zero.
@@ -151,10 +175,7 @@ func agentConfigs(c *Call) (configs []describedConfig) {
 	add("millrace.zone", topicconfig.String, self.Zone)
 	add("node.id", topicconfig.Int, self.NodeID)
 	add("num.partitions", topicconfig.Int, c.DefaultPartitions)
-	add("offsets.retention.minutes", topicconfig.Int, int64(c.OffsetRetention.Minutes()))
-	add("producer.id.expiration.ms", topicconfig.Int, c.ProducerExpiry.Milliseconds())
 	add("socket.request.max.bytes", topicconfig.Int, MaxProduceBytes)
 	add("transaction.max.timeout.ms", topicconfig.Int, c.MaxTransactionTimeout.Milliseconds())
-	add("transactional.id.expiration.ms", topicconfig.Int, c.TransactionalIDExpiry.Milliseconds())
 	return configs
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -53,8 +54,8 @@ type Config struct {
 	// Handlers only show the rest.
 	MaxIdle                                  time.Duration
 	MaxConnections, MaxConnectionsPerAddress int
-	ProducerExpiry, TransactionalIDExpiry    time.Duration
-	InitialRebalanceDelay, OffsetRetention   time.Duration
+	InitialRebalanceDelay                    time.Duration
+	Settings                                 *settings.Keeper
 }
 
 // Broker is what the requests of all clients share.

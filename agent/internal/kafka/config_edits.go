@@ -41,7 +41,9 @@ func editConfigs(ctx context.Context, c *Call, edits []configEdit, validateOnly 
 			problems[i] = fail(kerr.InvalidRequest, "agents have no settings of their own: alter the cluster's defaults (--entity-default)")
 		default:
 			var err error
-			command, err = edit.Plan(admin.Settings{Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Topic: topic.number, Own: topic.configs, Defaults: topic.defaults})
+			command, err = edit.Plan(admin.Settings{
+				Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Format: c.Journal.Format(), Topic: topic.number, Own: topic.configs, Defaults: topic.defaults,
+			})
 			problems[i] = invalid(err)
 		}
 		if !problems[i].failed() && !validateOnly {

@@ -181,3 +181,22 @@ func TestReadPassword(t *testing.T) {
 		rig.Same(t, true, err != nil)
 	}
 }
+
+func TestClusterConfig(t *testing.T) {
+	s := newShell(t)
+	const name = "offsets.retention.minutes"
+	contains(t, squeeze(s.ok("cluster config show")), "SETTING VALUE SOURCE\n", "\n"+name+" 10080 default\n", "\nlog.retention.ms ")
+	s.onTerminal().typing("n\n").fails(1, "cluster config set "+name+"=1", "nothing was changed")
+	s.fails(2, "cluster config set "+name, "NAME=VALUE")
+	s.fails(2, "cluster config unset", "name the setting")
+	s.fails(1, "cluster config show broker.id", "no setting")
+	s.fails(1, "cluster config set "+name+"=1 producer.id.expiration.ms=0", "from 1000 to")
+	s.prints("cluster config show "+name, "SETTING VALUE SOURCE", name+" 10080 default")
+
+	s.prints("cluster config set "+name+"=43200", "Set "+name+"=43200.")
+	var shown []sdk.ClusterSetting
+	s.decode("cluster config show --json "+name, &shown)
+	rig.Same(t, []sdk.ClusterSetting{{Name: name, Value: "43200", Source: "cluster"}}, shown)
+	s.prints("cluster config unset "+name, "Unset "+name+".")
+	s.prints("cluster config show "+name, "SETTING VALUE SOURCE", name+" 10080 default")
+}

@@ -62,6 +62,11 @@ func TestTheManualListsEveryTopicSetting(t *testing.T) {
 		table += fmt.Sprintf("| `%s` | %s | %s | %s |\n", s.Name, code(s.ClusterName), strings.Replace(code(s.Default), "`9223372036854775807`", "no limit", 1), s.Effect)
 	}
 	rig.CheckManual(t, manual, "topic settings", table)
+	table = "| cluster setting | flag | default | effect |\n|---|---|---|---|\n"
+	for _, s := range topicconfig.Cluster {
+		table += fmt.Sprintf("| `%s` | %s | %s | %s |\n", s.ClusterName, code(s.Flag), code(s.Default), s.Effect)
+	}
+	rig.CheckManual(t, manual, "cluster settings", table)
 	rig.CheckManual(t, manual, "settings without effect", idle.String())
 }
 
