@@ -19,7 +19,7 @@ const leaveTimeout = time.Second
 func (a *Agent) admit(ctx context.Context) error {
 	dev := a.config.DataDir != ""
 	a.hurrier = backup.NewHurrier(a.journal, a.nameplate.Bucket)
-	a.lookout = &backup.Lookout{Nameplate: a.nameplate, Own: a.journal.Nameplate(), Halt: a.journal.Halt}
+	a.lookout = &backup.Lookout{Nameplate: a.nameplate, Own: a.journal.Nameplate(), Halt: a.journal.Halt, Eager: a.hasQuickTopics}
 	admission := &backup.Admission{
 		Journal: a.member(), Door: metadata.Door{Journal: a.journal}, Nameplate: a.nameplate, Hurrier: a.hurrier,
 		OwnEtcd: dev, OwnBucket: dev && a.config.Store == "",

@@ -213,7 +213,7 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
 	a.intake = intake.New(intake.Config{
-		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Now: a.clock.Now, Linger: c.Linger, BatchSize: c.BatchSize,
+		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Quick: a.quickJournal(), Now: a.clock.Now, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(a.intake.Close)
@@ -225,7 +225,7 @@ func (a *Agent) serveKafka(context.Context) error {
 		AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
-		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings,
+		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,
 	})
 	a.server = server.New(server.Config{
 		Broker: a.broker, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS, Records: a.reader,

@@ -63,7 +63,7 @@ func (w *Worker) deleteGarbage(ctx context.Context) error {
 // condemnOrphans lists the bucket, and hands what no command brought in to the state as garbage.
 func (w *Worker) condemnOrphans(ctx context.Context, now moment) error {
 	var foreign []error
-	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
+	for _, kind := range segment.Kinds {
 		for after, more := "", true; more; {
 			page, truncated, err := w.bucket.ListPage(ctx, kind.Prefix(), after)
 			if err != nil {

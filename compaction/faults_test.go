@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -84,14 +85,14 @@ func TestAgentKilledAtEveryWrite(t *testing.T) {
 // with a stale plan, and perhaps without its session. Either they are dealt slots, or all believe they hold every one.
 type simulation struct {
 	*sim.Cluster
-	random     *rand.Rand
-	partitions []state.PartitionID
-	open       [2]*sim.Transaction
-	idle       []*sim.Agent
-	lastSent   []sim.Sent
-	acts       int
-	dealt      bool
-	hired      []*sim.Agent
+	random       *rand.Rand
+	partitions   []state.PartitionID
+	open         [2]*sim.Transaction
+	idle         []*sim.Agent
+	lastSent     []sim.Sent
+	acts         int
+	dealt, quick bool
+	hired        []*sim.Agent
 }
 
 func (s *simulation) hire() {
@@ -179,7 +180,9 @@ func (s *simulation) produce() {
 		by := append(s.open[:], nil)[s.random.IntN(3)]
 		batches = append(batches, s.Batch(s.partitions[s.random.IntN(len(s.partitions))], by, keys...))
 	}
-	s.Flush(batches...)
+	if !s.quick || s.random.IntN(3) == 0 || !s.Front.FlushQuickly(batches...) {
+		s.Flush(batches...)
+	}
 	s.lastSent = batches[fresh:]
 }
 
@@ -195,6 +198,9 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 			s.partitions = append(s.CreateTopic("plain", 2, "segment.ms=900000", "retention.ms=-1"),
 				s.CreateTopic("keyed", 1, "segment.ms=1", "cleanup.policy=compact", "delete.retention.ms=600000", "min.cleanable.dirty.ratio=0")[0],
 				s.CreateTopic("brief", 1, "retention.ms=1800000")[0])
+			if s.quick = seed%8 >= 6; s.quick {
+				s.Apply(&state.AllowQuick{Topics: slices.Collect(maps.Keys(s.State.Topics))})
+			}
 			for range 3 {
 				s.hire()
 			}

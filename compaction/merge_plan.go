@@ -58,7 +58,7 @@ func soundOf(objects []candidate) []candidate {
 func newMerge(objects []candidate, level uint8) merge {
 	// Agents see the same first object, and so agree on whose merge it is. Not all may know of damage, so
 	// that changes only what the merge takes. The multiplier spreads merges of equal length.
-	m := merge{objects: map[state.ObjectID]bool{}, level: level, intake: objects[0].id.Kind == state.Intake,
+	m := merge{objects: map[state.ObjectID]bool{}, level: level, intake: objects[0].id.Kind.Fresh(),
 		slot: int(objects[0].Place * 0x9E3779B97F4A7C15 >> 32 % state.Slots)}
 	for _, o := range soundOf(objects) {
 		m.objects[o.id] = true
@@ -75,9 +75,10 @@ func (w *Worker) planMerges() (merges []merge) {
 		markers, dueExtents = s.UnmergedExtents(), min(max(minMergeExtents, extentsPerPartition*s.PartitionCount()), maxMergeExtents)
 		for id, o := range s.Objects {
 			switch id.Kind {
-			case state.Intake:
-				markers -= o.Extents
-				intake = append(intake, candidate{id, *o, damaged[id]})
+			case state.Intake, state.Spool:
+				if markers -= o.Extents; s.RestingSpool(id) == nil {
+					intake = append(intake, candidate{id, *o, damaged[id]})
+				}
 			case state.Pack:
 				packs = append(packs, candidate{id, *o, damaged[id]})
 			}
@@ -195,7 +196,7 @@ func (m merge) takesMarkers(before, after state.ObjectID) bool {
 		return true
 	case !m.intake:
 		return m.objects[before] && m.objects[after]
-	case before.Kind == state.Intake:
+	case before.Kind.Fresh():
 		return m.objects[before]
 	}
 	return m.objects[after]

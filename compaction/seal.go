@@ -68,7 +68,7 @@ func (w *Worker) sealable(v view) (extents []state.Extent, full bool) {
 	var n, packed int
 	var bytes int64
 	for _, e := range unsealed[:min(len(unsealed), maxSealExtents)] {
-		if bytes >= limit || e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
+		if bytes >= limit || e.End > stable || v.s.RestingSpool(e.Object) != nil || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
 			break
 		}
 		if n, bytes = n+1, bytes+e.Bytes; e.Kind() == state.InPack {

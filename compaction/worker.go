@@ -14,7 +14,6 @@ import (
 
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/wait"
-	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
@@ -38,7 +37,6 @@ type Journal interface {
 	backup.Journal
 	PlaceAgo(time.Duration) uint64
 	NewObject(context.Context, state.ObjectKind) (state.ObjectID, func(), error)
-	AppendAll(context.Context, ...state.Command) []metadata.Outcome
 }
 
 // Worker does one agent's share of the upkeep.

@@ -38,7 +38,7 @@ func (j *Journal) appendEntry(s *session) bool {
 		header.Format, header.View = max(st.Format, f.format), state.View{Place: st.Count, Digest: st.Digest, InBucket: j.inBucket.load()}
 	})
 	entry := state.EncodeEntry(header, commands...)
-	if err := j.send(s, header.Counter, entry); err != nil {
+	if err := j.send(s, header.Counter, entry, f.luggage); err != nil {
 		if tooLarge(err) && !j.queue.recall() {
 			j.log.Error("etcd refuses a journal entry as too large: give etcd a --max-request-bytes of 1572864 or more, its default", "bytes", len(entry))
 		}
@@ -56,16 +56,18 @@ func (j *Journal) appendEntry(s *session) bool {
 
 // send repeats one transaction until the entry is in etcd, is too large for it, or the session is over.
 // The counter's key goes with the session and moves with each entry, so no repeat can land twice or late.
-func (j *Journal) send(s *session, counter uint64, entry []byte) error {
+func (j *Journal) send(s *session, counter uint64, entry, luggage []byte) error {
 	k, next := j.etcd.keys, strconv.FormatUint(counter, 10)
-	op := clientv3.OpTxn(
-		[]clientv3.Cmp{holds(k.counter(s.writer), strconv.FormatUint(counter-1, 10))},
-		[]clientv3.Op{
-			clientv3.OpPut(k.entry(s.writer, counter), string(entry)),
-			clientv3.OpPut(k.counter(s.writer), next, clientv3.WithLease(s.lease())),
-			clientv3.OpPut(k.head(), j.cluster.stamp()),
-		},
-		[]clientv3.Op{clientv3.OpGet(k.counter(s.writer))})
+	puts := []clientv3.Op{
+		clientv3.OpPut(k.entry(s.writer, counter), string(entry)),
+		clientv3.OpPut(k.counter(s.writer), next, clientv3.WithLease(s.lease())),
+		clientv3.OpPut(k.head(), j.cluster.stamp()),
+	}
+	if key := (state.LuggageKey{Writer: s.writer, Counter: counter}); luggage != nil {
+		puts = append(puts, clientv3.OpPut(k.luggage(key), string(luggage)))
+		j.luggage.keep(key, luggage)
+	}
+	op := clientv3.OpTxn([]clientv3.Cmp{holds(k.counter(s.writer), strconv.FormatUint(counter-1, 10))}, puts, []clientv3.Op{clientv3.OpGet(k.counter(s.writer))})
 	for tries := 0; ; tries++ {
 		response, err := j.etcd.do(s.ctx, requestTimeout, op)
 		switch {

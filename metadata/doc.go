@@ -15,6 +15,7 @@
 //	identity                         JSON: what tells this etcd from a restored one. From format 2, or once it has been restored
 //	tenant                           the writer that last started alone while others may have been away
 //	counters/<writer>                the counter of the session's last entry. Tied to its lease
+//	luggage/<writer>/<counter>       from format 2: the bytes of that entry's quick flush, until the bucket has them
 //	reports/<writer>                 an agent's current load, for the console. Tied to its lease
 //	checkpoints/<attempt>/<index>    a checkpoint, zstd-compressed and cut into pages
 package metadata

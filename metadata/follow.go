@@ -201,6 +201,7 @@ func (j *Journal) apply(raw []byte) error {
 		j.tail.add(raw, j.state)
 		j.inBucket.Raise(entry.View.InBucket)
 		j.size.add(len(raw))
+		j.size.written += luggageBytes(entry)
 		j.queue.applied(entry.Header, results)
 		j.advance()
 	}

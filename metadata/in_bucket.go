@@ -74,9 +74,12 @@ func parsePlace(value []byte) uint64 {
 }
 
 // Provenance returns that of an intake object which is about to be written, or nil before format 2.
-func (j *Journal) Provenance(id state.ObjectID) *state.Provenance {
-	inBucket := j.inBucket.load()
-	j.mu.RLock()
-	defer j.mu.RUnlock()
-	return j.state.Provenance(id, j.tail.Stretch, inBucket)
+func (j *Journal) Provenance(ctx context.Context, id state.ObjectID) (p *state.Provenance) {
+	var flushes []state.RestingFlush
+	j.View(func(s *state.State) { p, flushes = s.Provenance(id, j.tail.Stretch, j.inBucket.load()) })
+	if len(flushes) > 0 {
+		luggage, _ := j.Luggage(ctx, flushes) // or else it carries less
+		p.Load(flushes, luggage)
+	}
+	return p
 }

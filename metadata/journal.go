@@ -56,6 +56,7 @@ type Journal struct {
 	barriers    barriers
 	subscribers subscribers
 	follower    follower
+	luggage     luggageCache
 	inBucket    Watermark
 	announced   atomic.Uint64 // the place that BackedUp last put in etcd
 
@@ -80,6 +81,7 @@ func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 		rosterStale: make(chan struct{}, 1), asked: make(chan struct{}, 1), full: make(chan struct{}, 1),
 	}
 	j.queue.waiting, j.queue.entryBytes = make(chan struct{}, 1), MaxCommandBytes
+	j.luggage.turn, j.luggage.byKey = make(chan struct{}, 1), map[state.LuggageKey][]byte{}
 	j.barriers.wanted = make(chan struct{}, 1)
 
 	l, err := etcd.load(ctx, nil)

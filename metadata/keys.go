@@ -3,6 +3,8 @@ package metadata
 import (
 	"fmt"
 	"strings"
+
+	"github.com/millrace/millrace/metadata/state"
 )
 
 // DefaultPrefix is where a cluster's keys lie in etcd, unless it is told otherwise.
@@ -46,6 +48,10 @@ func (k keys) question(writer uint64) string { return fmt.Sprintf("%s%016x", k.q
 
 func (k keys) entry(writer, counter uint64) string {
 	return fmt.Sprintf("%s%016x/%016x", k.journal(), writer, counter)
+}
+
+func (k keys) luggage(of state.LuggageKey) string {
+	return fmt.Sprintf("%sluggage/%016x/%016x", k, of.Writer, of.Counter)
 }
 
 func (k keys) pages(attempt string) string { return k.checkpoints() + attempt + "/" }

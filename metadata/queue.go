@@ -58,16 +58,19 @@ func (j *Journal) AppendAll(ctx context.Context, commands ...state.Command) []Ou
 		}
 		tickets = append(tickets, t)
 	}
-	if len(tickets) == 0 {
-		return outcomes
+	if len(tickets) > 0 {
+		j.submit(ctx, tickets, outcomes)
 	}
+	return outcomes
+}
+
+func (j *Journal) submit(ctx context.Context, tickets []*ticket, outcomes []Outcome) {
 	c := &caller{last: tickets[len(tickets)-1], done: make(chan struct{})}
 	for _, t := range tickets {
 		t.caller = c
 	}
 	j.queue.add(tickets)
 	j.queue.collect(tickets, outcomes, j.await(ctx, c.done))
-	return outcomes
 }
 
 type stage uint8
@@ -81,6 +84,7 @@ const (
 // ticket is one command on its way. Tickets settle in order.
 type ticket struct {
 	encoded []byte
+	luggage []byte
 	format  format.Version
 	stage   stage
 	outcome Outcome
@@ -115,10 +119,11 @@ func (t *ticket) settle(outcome Outcome) {
 type flight struct {
 	writer, counter uint64
 	tickets         []*ticket
-	// format is the oldest that can hold its commands, and bytes is their size.
-	format format.Version
-	bytes  int
-	landed chan struct{} // closed when the tickets have settled
+	// format is the oldest that can hold its commands, and bytes is their size with the luggage.
+	format  format.Version
+	bytes   int
+	luggage []byte
+	landed  chan struct{} // closed when the tickets have settled
 }
 
 // queue holds commands from Append until their outcome is known.
@@ -165,11 +170,15 @@ func (q *queue) launch(writer, counter uint64) (*flight, [][]byte) {
 	var encoded [][]byte
 	f := &flight{writer: writer, counter: counter, landed: make(chan struct{})}
 	for _, t := range q.tickets {
-		if f.bytes+len(t.encoded) > q.entryBytes && len(encoded) > 0 {
+		size := len(t.encoded) + len(t.luggage)
+		if f.bytes+size > q.entryBytes && len(encoded) > 0 || t.luggage != nil && f.luggage != nil {
 			break
 		}
+		if t.luggage != nil {
+			f.luggage = t.luggage
+		}
 		t.stage, encoded = sent, append(encoded, t.encoded)
-		f.tickets, f.format, f.bytes = append(f.tickets, t), max(f.format, t.format), f.bytes+len(t.encoded)
+		f.tickets, f.format, f.bytes = append(f.tickets, t), max(f.format, t.format), f.bytes+size
 	}
 	if len(encoded) == 0 && counter > 1 {
 		return nil, nil

@@ -56,10 +56,12 @@ func checkEveryObject(ctx context.Context, journal Journal, nameplate Nameplate)
 	missing := map[string]bool{}
 	journal.View(func(s *state.State) {
 		for id, o := range s.Objects {
-			missing[extent.FileNames(id, o.Path)[0]] = true
+			if s.RestingSpool(id) == nil {
+				missing[extent.FileNames(id, o.Path)[0]] = true
+			}
 		}
 	})
-	for _, kind := range []segment.Kind{segment.Intake, segment.Pack, segment.Sealed} {
+	for _, kind := range segment.Kinds {
 		for object, err := range objectstore.List(ctx, nameplate.Bucket, kind.Prefix(), "") {
 			if err != nil {
 				return err

@@ -39,3 +39,15 @@ func applyCarried(s *state.State, flushes []*flush) (lastMs int64, err error) {
 	}
 	return lastMs, nil
 }
+
+func carriedLuggage(flushes []*flush) map[state.LuggageKey][]byte {
+	all := map[state.LuggageKey][]byte{}
+	for _, f := range flushes {
+		if f.from != nil && !f.foreign {
+			for _, l := range f.from.Luggage {
+				all[l.Key] = l.Bytes
+			}
+		}
+	}
+	return all
+}

@@ -28,6 +28,8 @@ type Lookout struct {
 	// Own is the nameplate of the cluster that the agent serves, and Halt stops the agent.
 	Own  metadata.Nameplate
 	Halt func(error)
+	// Eager reports whether writes may come that cannot wait for a look.
+	Eager func() bool
 
 	looks singleflight.Group
 	// began is when the last read began that found no fence.
@@ -90,9 +92,12 @@ func (l *Lookout) Confirm(ctx context.Context) error {
 	return nil
 }
 
-// Watch looks now and then until ctx ends, so that an idle agent stops too.
+// Watch looks now and then until ctx ends, so that an idle agent stops too. While Eager, it keeps a sight at hand.
 func (l *Lookout) Watch(ctx context.Context) {
-	for wait.For(ctx, idleSightInterval) {
-		l.Prepare()
+	for looked := time.Now(); wait.For(ctx, sightLasts/4); {
+		if time.Since(looked) >= idleSightInterval || l.Eager() {
+			looked = time.Now()
+			l.Prepare()
+		}
 	}
 }

@@ -18,7 +18,9 @@ import (
 var writeGolden = flag.Bool("golden", false, "write the golden files of a new format version; never rewrite an old one")
 
 func TestBackupV1StaysReadable(t *testing.T) { checkGolden(t, "testdata/v1.backup", format.V1, 0) }
-func TestBackupV2StaysReadable(t *testing.T) { checkGolden(t, "testdata/v2.backup", format.V2, 0x0102030405060708) }
+func TestBackupV2StaysReadable(t *testing.T) {
+	checkGolden(t, "testdata/v2.backup", format.V2, 0x0102030405060708)
+}
 
 // checkGolden reads a backup object that holds one of each of format 1's storage commands.
 func checkGolden(t *testing.T, goldenBackup string, version format.Version, history state.History) {

@@ -49,7 +49,7 @@ func checkBucketKeptUp(ctx context.Context, journal Journal, nameplate Nameplate
 	var later []named
 	journal.View(func(s *state.State) {
 		for id, o := range s.Objects {
-			if o.Place > tip.Count {
+			if o.Place > tip.Count && s.RestingSpool(id) == nil {
 				later = append(later, named{extent.FileNames(id, o.Path)[0], o.Place})
 			}
 		}

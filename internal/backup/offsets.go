@@ -67,7 +67,7 @@ func newWitness(s *state.State, flushes []*flush) *witness {
 // provable reports whether every one of the batches that was given offsets got the next after those before it.
 // Retries have been dropped from them.
 func (w *witness) provable(id state.PartitionID, left leftovers, batches []foundBatch) bool {
-	if w.blind > 0 || left.unreadable > 0 {
+	if w.blind > 0 || left.unreadable > 0 || w.s.Quick[id.Topic] != 0 {
 		return false
 	}
 	if len(batches) == 0 {
@@ -108,6 +108,9 @@ func (w *witness) givenOut(id state.PartitionID, left leftovers) int64 {
 	most := w.open[id] + w.blind*unknownRecords + 2*left.unreadable
 	if w.traceless {
 		most += unknownMarkers
+	}
+	if w.s.Quick[id.Topic] != 0 {
+		most += 2 * state.MaxRestingRecords
 	}
 	for _, b := range left.batches {
 		most += int64(b.Records) + int64(min(b.Transaction, 1))

@@ -68,6 +68,9 @@ type Report struct {
 	// Superseded holds the new names of topics that lost their own to a later topic.
 	Superseded []string `json:"superseded"`
 
+	// ShortTopics took quick flushes, and so may lack the records of their last seconds.
+	ShortTopics []string `json:"short_topics"`
+
 	Gaps    []Gap          `json:"gaps"`
 	LeftOut []LeftOut      `json:"left_out"`
 	Aborted []AbortedRange `json:"aborted"`

@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -37,7 +38,20 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 	defer func() { report.RaisedFormat = s.Format > carried }()
 
 	r := replayer{s: s, report: report, left: map[state.PartitionID]leftovers{}}
+	luggage := carriedLuggage(flushes)
 	flushes = r.begin(intake, flushes)
+	for _, spool := range restingSpools(s) {
+		size, err := recoverSpool(ctx, bucket, spool, luggage)
+		if errors.Is(err, segment.ErrDamaged) {
+			report.Damaged = append(report.Damaged, fmt.Sprintf("%s: %v", extent.PackName(spool.ID), err))
+		} else if err != nil {
+			return err
+		}
+		r.ReleaseSpool(spool.ID, size)
+	}
+	for _, number := range slices.Sorted(maps.Keys(s.Quick)) {
+		report.ShortTopics = append(report.ShortTopics, s.Topics[number].Name)
+	}
 	witness := newWitness(s, flushes)
 	for _, f := range flushes {
 		r.admit(f)
@@ -83,7 +97,12 @@ func (r *replayer) begin(intake map[segment.ID]int64, read []*flush) []*flush {
 		foreign[f.id] = f.foreign || s.Disowns(f.id, nil)
 	}
 	incarnation := s.Incarnation
-	r.Recovery = s.BeginRecovery(r.report.Incarnation, time.Now().UnixMilli())
+	// A clock that is behind would make the replayed records look old.
+	nowMs := max(time.Now().UnixMilli(), r.report.JournalMs)
+	for _, f := range read {
+		nowMs = max(nowMs, f.writtenMs)
+	}
+	r.Recovery = s.BeginRecovery(r.report.Incarnation, nowMs)
 	for id := range intake {
 		switch id := extent.ObjectID(id); {
 		case s.Objects[id] != nil || s.Garbage[id] != nil:

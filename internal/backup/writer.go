@@ -34,6 +34,9 @@ type Journal interface {
 	BackedUp(ctx context.Context, place uint64)
 	Snapshot(context.Context) (*state.State, error)
 	Halt(error)
+	AppendAll(context.Context, ...state.Command) []metadata.Outcome
+	ReadLuggage(context.Context, []state.RestingFlush) ([][]byte, error)
+	DropLuggage(context.Context, []state.RestingFlush) error
 }
 
 // Writer copies the journal to the bucket. One goroutine writes, and any may ask how far it has come.
@@ -49,6 +52,8 @@ type Writer struct {
 	// When it last tried, and the place up to which it has looked for a reason to hurry.
 	triedMs       int64
 	lookedThrough uint64
+	// spoolSizes holds the resting spools that are known to be in the bucket.
+	spoolSizes map[state.ObjectID]int64
 
 	// through is the place up to which it has the journal, and lastNumber that of the last object it knows.
 	through, lastNumber atomic.Uint64
@@ -59,7 +64,7 @@ type Writer struct {
 
 // NewWriter returns a Writer for which a backup is due once every interval.
 func NewWriter(journal Journal, bucket objectstore.Bucket, interval time.Duration, now func() time.Time) *Writer {
-	w := &Writer{journal: journal, bucket: bucket, interval: interval, now: now}
+	w := &Writer{journal: journal, bucket: bucket, interval: interval, now: now, spoolSizes: map[state.ObjectID]int64{}}
 	journal.View(func(s *state.State) { w.incarnation = s.Incarnation })
 	return w
 }
@@ -128,6 +133,7 @@ func (w *Writer) WriteIfDue(ctx context.Context) error {
 		unseen, _ := w.journal.EntriesAfter(w.lookedThrough)
 		w.lookedThrough += uint64(len(unseen.Entries))
 		prompt = slices.ContainsFunc(unseen.Entries, administers) || w.audit.brokenThrough.Load() != 0
+		w.journal.View(func(s *state.State) { prompt = prompt || len(s.Resting) > 0 && s.Resting[0].Closed }) // it is full
 	}
 	if waited := w.nowMs() - w.triedMs; !prompt && waited >= 0 && waited < w.interval.Milliseconds() {
 		return nil
@@ -141,7 +147,8 @@ func administers(raw []byte) bool {
 	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
 	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
 		switch command.(type) {
-		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.RaiseFormat:
+		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.RaiseFormat,
+			*state.AllowQuick:
 			return true
 		}
 		return false
@@ -189,7 +196,14 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 		}
 	}
 	broken := w.audit.brokenThrough.Load()
-	if fresh, ok := w.journal.EntriesAfter(w.tip.Count); !ok || len(fresh.Entries) > 0 || broken != 0 {
+	stored, err := w.storeSpools(ctx)
+	if err != nil {
+		return err
+	}
+	if fresh, ok := w.journal.EntriesAfter(w.tip.Count); stored > w.tip.Count || broken != 0 {
+		if ok {
+			fresh = fresh.Through(max(stored, fresh.After))
+		}
 		if broken != 0 {
 			fresh, w.tip.number = state.Stretch{}, max(w.tip.number, broken)
 		}
@@ -202,7 +216,7 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 	w.journal.BackedUp(ctx, w.tip.Count)
 	w.audit.brokenThrough.CompareAndSwap(broken, 0)
 	w.currentMs.Store(began)
-	return w.trim(ctx, w.tip)
+	return errors.Join(w.releaseSpools(ctx, w.tip.Count), w.trim(ctx, w.tip))
 }
 
 // extend writes the object after tip, and moves tip on to it. Without entries it writes a checkpoint.
@@ -218,6 +232,14 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch)
 		}
 		if s.Count < tip.Count || s.Incarnation != w.incarnation {
 			return fmt.Errorf("%w: its state is not the one being backed up", metadata.ErrEtcdBehind)
+		}
+		if len(s.Resting) > 0 {
+			if err = w.journal.Barrier(ctx); err == nil {
+				_, err = w.storeSpools(ctx)
+			}
+			if err != nil {
+				return err
+			}
 		}
 		tip.Header, payload = headerFor(s, Checkpoint, tip.number, tip.WrittenMs), s.Checkpoint()
 	} else {

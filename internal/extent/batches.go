@@ -37,7 +37,7 @@ func (r Ref) Batches(ctx context.Context, src Source, from int64) iter.Seq2[segm
 			wanted(segment.Numbered{Base: r.Base, Batch: record.Marker(r.Base, m.Producer.ID, m.Producer.Epoch, m.Commit, r.MaxTimestamp)})
 		case state.Gap:
 			wanted(segment.Numbered{Base: r.Base, Batch: record.Empty(r.Base, r.End)})
-		case state.InIntake, state.InPack:
+		case state.InIntake, state.InSpool, state.InPack:
 			err = r.chunkBatches(ctx, src, wanted)
 		case state.InSegment:
 			err = r.segmentBatches(ctx, src, from, wanted)

@@ -35,13 +35,15 @@ func LogOf(s *state.State, id state.PartitionID) *Log {
 type Ref struct {
 	state.Extent
 	Log *Log
+	// Resting is zero unless its bytes were in etcd.
+	Resting state.RestingFlush
 	// path comes from the state, since recovery may have renamed the topic after a segment was written.
 	path *state.SegmentPath
 }
 
 // Ref copies one of the log's extents out of the state.
 func (l *Log) Ref(s *state.State, e state.Extent) Ref {
-	r := Ref{Extent: e, Log: l}
+	r := Ref{Extent: e, Log: l, Resting: s.RestingFlushOf(e)}
 	if e.Kind() == state.InSegment {
 		r.path = s.Objects[e.Object].Path
 	}
@@ -60,8 +62,8 @@ func (l *Log) Refs(s *state.State, extents []state.Extent) []Ref {
 // Name returns the name of the file that holds the extent's records.
 func (r Ref) Name() string { return FileNames(r.Object, r.path)[0] }
 
-// InChunk reports whether an extent lies in a chunk, of an intake object or a pack.
-func InChunk(e state.Extent) bool { return e.Kind() == state.InIntake || e.Kind() == state.InPack }
+// InChunk reports whether an extent lies in a chunk, of an intake object, a spool or a pack.
+func InChunk(e state.Extent) bool { return e.Kind().Stored() && e.Kind() != state.InSegment }
 
 // ObjectError is a fault in reading one object.
 type ObjectError struct {

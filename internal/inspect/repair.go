@@ -55,6 +55,7 @@ func FindDamage(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucke
 		return nil, err
 	}
 	byObject := refsByObject(s, new(Verification))
+	maps.DeleteFunc(byObject, func(id state.ObjectID, _ []extent.Ref) bool { return s.RestingSpool(id) != nil })
 	if topic != "" {
 		if _, err := topicNamed(s, topic); err != nil {
 			return nil, err

@@ -7,21 +7,27 @@ import (
 	"strings"
 )
 
-// Kind tells the three sorts of object apart.
+// Kind tells the sorts of object apart.
 type Kind uint8
 
-// The kinds, in the order that records pass through them.
+// The kinds. A spool holds quick flushes, and is laid out as an intake object.
 const (
 	Intake Kind = iota + 1
 	Pack
 	Sealed
+	Spool
 )
+
+// Kinds lists them all.
+var Kinds = []Kind{Intake, Spool, Pack, Sealed}
 
 // Prefix returns the part of the bucket that holds objects of this kind.
 func (k Kind) Prefix() string {
 	switch k {
 	case Intake:
 		return "intake/"
+	case Spool:
+		return "spools/"
 	case Pack:
 		return "packs/"
 	}
@@ -79,7 +85,7 @@ func (l Location) Name(file File) string {
 // ParseName is the inverse of ID.Name and Location.Name. It accepts only a name that one of them
 // makes exactly, since garbage collection must leave all others alone. file is empty unless the kind is Sealed.
 func ParseName(name string) (l Location, file File, ok bool) {
-	for _, kind := range []Kind{Intake, Pack} {
+	for _, kind := range []Kind{Intake, Spool, Pack} {
 		if unique, found := strings.CutPrefix(name, kind.Prefix()); found {
 			l.ID = parseUnique(kind, unique)
 			return l, "", l.ID.Name() == name

@@ -40,6 +40,9 @@ type Setting struct {
 	choices  []string
 }
 
+// AckAfter is the setting that makes a topic quick.
+const AckAfter = "millrace.ack.after"
+
 var never = strconv.FormatInt(math.MaxInt64, 10)
 
 // All lists every topic setting, by name.
@@ -80,6 +83,8 @@ var All = []Setting{
 		Effect: "Stands in for either of the two settings above that the topic does not set."},
 	{Name: "message.timestamp.type", ClusterName: "log.message.timestamp.type", Type: String, Default: "CreateTime",
 		choices: []string{"CreateTime", "LogAppendTime"}, Effect: "Whether records keep the producer's time or get the agent's."},
+	{Name: AckAfter, ClusterName: AckAfter, Type: String, Default: "bucket", choices: []string{"bucket", "etcd"},
+		Effect: "Where a record must be before it is acknowledged. `etcd` makes a [quick topic](guarantees.md#quick-topics)."},
 	{Name: "min.cleanable.dirty.ratio", ClusterName: "log.cleaner.min.cleanable.ratio", Type: Double, Default: "0.5",
 		Effect: "The share of a partition that must be new before it is compacted again."},
 	{Name: "min.compaction.lag.ms", ClusterName: "log.cleaner.min.compaction.lag.ms", Type: Long, Default: "0",

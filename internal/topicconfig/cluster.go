@@ -17,11 +17,24 @@ var (
 	TransactionalIDExpiry = &Setting{
 		ClusterName: "transactional.id.expiration.ms", Type: Long, Default: "604800000", min: 1000, max: int64(math.MaxInt64 / time.Millisecond),
 		Flag: "--transactional-id-expiration-ms", unit: time.Millisecond, Effect: "How long an idle transactional id is remembered."}
+
+	QuickRate = &Setting{ClusterName: "millrace.quick.bytes.per.second", Type: Int, Default: "4194304", max: 64 << 20,
+		Effect: "How fast quick topics may write to etcd, in batches as producers send them. Each agent has an equal share."}
+	QuickBurst = &Setting{ClusterName: "millrace.quick.burst.bytes", Type: Int, Default: "67108864", max: 256 << 20,
+		Effect: "How much of that rate can be saved up; at most a sixteenth of etcd's quota."}
+	QuickResting = &Setting{ClusterName: "millrace.quick.resting.bytes", Type: Int, Default: "134217728", max: 512 << 20,
+		Effect: "How much may wait in etcd for the backup; at most a sixteenth of its quota."}
 )
 
 // Cluster lists the settings that only the cluster has, and so have no Name. They are kept with its defaults
 // for topics, from format 2. A row here is all that the config API, the command line and the manual need.
-var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry}
+var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry, QuickRate, QuickBurst, QuickResting}
+
+// Number returns the value of a setting of the cluster's, given those that were altered.
+func (s *Setting) Number(altered map[string]string) int64 {
+	n, _ := strconv.ParseInt(s.Value(nil, altered), 10, 64)
+	return n
+}
 
 // Duration reads a normalized value of a setting that has a Flag.
 func (s *Setting) Duration(value string) time.Duration {

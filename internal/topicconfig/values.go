@@ -23,6 +23,8 @@ type Values struct {
 	LogAppendTime                             bool
 	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 	DownConversion                            bool
+	// Quick is set if records are acknowledged from etcd.
+	Quick bool
 }
 
 var defaults = resolve(nil, nil)
@@ -64,6 +66,7 @@ func resolve(topic, cluster map[string]string) Values {
 		LogAppendTime:          text("message.timestamp.type") == "LogAppendTime",
 		TimestampBeforeMaxMs:   timestampLimit("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:    timestampLimit("message.timestamp.after.max.ms"),
+		Quick:                  text(AckAfter) == "etcd",
 		DownConversion:         text("message.downconversion.enable") == "true",
 	}
 }

@@ -34,6 +34,7 @@ var sections = []section{
 	{9, format.V2, (*State).codeFlags},
 	{12, format.V2, (*State).codeHistory},
 	{13, format.V2, (*State).codeHidden},
+	{14, format.V2, (*State).codeQuick},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

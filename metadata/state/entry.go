@@ -151,15 +151,15 @@ func (s *State) Apply(e Entry) ([]Result, error) {
 	}
 	session.Counter = e.Counter
 
-	s.writer, s.nowMs, s.grown = session, e.TimeMs, s.grown[:0]
+	s.writer, s.writerID, s.nowMs, s.grown = session, e.Writer, e.TimeMs, s.grown[:0]
+	s.showThrough(e.View.InBucket)
 	results := make([]Result, len(e.Commands))
 	for i, command := range e.Commands {
 		results[i] = command.apply(s)
 	}
-	s.writer, s.nowMs = nil, 0
+	s.writer, s.writerID, s.nowMs = nil, 0, 0
 	session.Floor = max(session.Floor, e.Floor)
 	if s.Format >= format.V2 {
-		s.showThrough(e.View.InBucket)
 		s.digest(e, results)
 		s.chronicle(e)
 	}

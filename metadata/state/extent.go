@@ -5,8 +5,9 @@ type ExtentKind uint8
 
 // The kinds of extent.
 const (
-	// InIntake and InPack lie in one chunk of an object.
+	// InIntake, InSpool and InPack lie in one chunk of an object.
 	InIntake = ExtentKind(Intake)
+	InSpool  = ExtentKind(Spool)
 	InPack   = ExtentKind(Pack)
 	// InSegment is a whole sealed segment.
 	InSegment = ExtentKind(Segment)
@@ -18,10 +19,10 @@ const (
 )
 
 // Stored reports whether extents of this kind lie in an object.
-func (k ExtentKind) Stored() bool { return k == InIntake || k == InPack || k == InSegment }
+func (k ExtentKind) Stored() bool { return k != LoneMarker && k != Gap }
 
 // Unmerged reports whether extents of this kind wait for their first merge.
-func (k ExtentKind) Unmerged() bool { return k == InIntake || !k.Stored() }
+func (k ExtentKind) Unmerged() bool { return ObjectKind(k).Fresh() || !k.Stored() }
 
 // Extent is a range of one partition's offsets, and where their batches lie.
 type Extent struct {

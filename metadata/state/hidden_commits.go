@@ -7,7 +7,7 @@ import (
 )
 
 // A recovery aborts a transaction whose commit was in etcd alone. So from format 2 consumers are shown a commit
-// only once an entry says that the bucket holds it.
+// only once an entry says that the bucket holds it, unless it wrote only to quick topics.
 
 // hiddenCommit is a committed transaction's first offset in one partition, and the place of its commit.
 type hiddenCommit struct {

@@ -13,13 +13,18 @@ const (
 	Intake ObjectKind = 1 + iota
 	Pack
 	Segment
+	// Spool is laid out as an intake object, and holds quick flushes.
+	Spool
 )
+
+// Fresh reports whether objects of this kind hold batches as producers sent them, before any merge.
+func (k ObjectKind) Fresh() bool { return k == Intake || k == Spool }
 
 // ObjectID names an object. A session counts all its objects from 1, so an id is never reused.
 type ObjectID struct {
 	Kind        ObjectKind
 	Incarnation uint32
-	// Session is a Session's Number.
+	// Session is a Session's Number. A spool belongs to none, and has the place of its first flush.
 	Session uint64
 	Counter uint64
 }
@@ -124,7 +129,7 @@ func (s *State) indexObjects() error {
 	for _, t := range s.Topics {
 		for _, p := range t.Partitions {
 			for _, e := range p.Extents {
-				if e.Kind() != LoneMarker && e.Kind() != Gap && (!e.Kind().Stored() || s.Objects[e.Object] == nil) {
+				if e.Kind().Stored() && (e.Object.Kind > Spool || s.Objects[e.Object] == nil) {
 					return fmt.Errorf("%w: a checkpoint has an extent in unknown object %v", ErrDamaged, e.Object)
 				}
 				s.retain(e)
@@ -143,8 +148,12 @@ func (s *State) admit(id ObjectID, size int64) bool {
 	if !s.unfinished(id) || s.Objects[id] != nil || s.Garbage[id] != nil {
 		return false
 	}
-	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
+	s.Objects[id] = s.newObject(size)
 	return true
+}
+
+func (s *State) newObject(size int64) *Object {
+	return &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
 }
 
 // unfinished reports whether the entry's writer is still at work on an object.
@@ -161,7 +170,7 @@ func (s *State) waste(id ObjectID) {
 
 // settle turns an object into garbage if no extent lies in it.
 func (s *State) settle(id ObjectID) {
-	if o := s.Objects[id]; o != nil && o.Extents == 0 {
+	if o := s.Objects[id]; o != nil && o.Extents == 0 && s.RestingSpool(id) == nil {
 		o.Place = s.Count
 		s.Garbage[id] = o
 		delete(s.Objects, id)

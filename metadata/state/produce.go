@@ -167,7 +167,7 @@ func (p *Produce) admitBatch(s *State, id PartitionID, partition *Partition, b *
 			return Written{Refusal: r}
 		}
 	}
-	if result := s.checkSequence(partition, b); result.Refusal != "" || result.Duplicate {
+	if result := s.checkSequence(id, partition, b); result.Refusal != "" || result.Duplicate {
 		return result
 	}
 	s.rememberBatch(partition, b)

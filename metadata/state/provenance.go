@@ -1,13 +1,14 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/internal/format"
 )
 
-// MaxCarriedBytes bounds the entries that one intake object carries, unless its first alone is larger.
+// MaxCarriedBytes bounds the entries that one intake object carries, with their luggage, unless its first alone is larger.
 const MaxCarriedBytes = 2 << 20
 
 // Stretch is consecutive entries of a journal, as they were written.
@@ -39,6 +40,12 @@ func (s Stretch) From(place uint64) (Stretch, bool) {
 	return Stretch{s.After + skipped, s.Entries[skipped:], s.Histories[skipped:]}, true
 }
 
+// Through returns the part up to a place, which must not lie before it. It shares memory with s.
+func (s Stretch) Through(place uint64) Stretch {
+	n := min(place, s.End()) - s.After
+	return Stretch{s.After, s.Entries[:n], s.Histories[:n+1]}
+}
+
 // Clone returns a copy that does not change with s.
 func (s Stretch) Clone() Stretch {
 	return Stretch{s.After, slices.Clone(s.Entries), slices.Clone(s.Histories)}
@@ -53,27 +60,59 @@ type Provenance struct {
 	History History
 	// Carried is what it had applied and the bucket may have lacked. Recovery goes on from the backup with it.
 	Carried Stretch
+	// Luggage is that of the quick flushes among those entries.
+	Luggage []Luggage
 	// Doubt is set on an object that holds nothing, and is never committed. It says that earlier flushes of its
 	// session failed, or had batches withdrawn, so that offsets cannot be worked out from their order alone.
 	Doubt bool
 }
 
+// Luggage is the bytes of a quick flush.
+type Luggage struct {
+	Key   LuggageKey
+	Bytes []byte
+}
+
 // Provenance returns that of an object about to be written, or nil before format 2. recent must end at the
-// state's place, and the bucket must hold the journal up to inBucket.
-func (s *State) Provenance(id ObjectID, recent Stretch, inBucket uint64) *Provenance {
+// state's place, and the bucket must hold the journal up to inBucket. The caller must Load the flushes.
+func (s *State) Provenance(id ObjectID, recent Stretch, inBucket uint64) (p *Provenance, flushes []RestingFlush) {
 	if s.Format < format.V2 {
-		return nil
+		return nil, nil
 	}
-	p := &Provenance{Place: s.Count, History: s.History, Carried: Stretch{Histories: []History{0}}}
+	p = &Provenance{Place: s.Count, History: s.History, Carried: Stretch{Histories: []History{0}}}
 	p.Birth, _ = s.birthOf(id.Session)
-	if lacking, ok := recent.From(inBucket); ok {
-		n := 0
-		for bytes := 0; n < len(lacking.Entries) && (n == 0 || bytes+len(lacking.Entries[n]) <= MaxCarriedBytes); n++ {
-			bytes += len(lacking.Entries[n])
-		}
-		p.Carried = Stretch{lacking.After, lacking.Entries[:n], lacking.Histories[:n+1]}.Clone()
+	lacking, ok := recent.From(inBucket)
+	if !ok {
+		return p, nil
 	}
-	return p
+	for _, r := range s.Resting {
+		first, _ := slices.BinarySearchFunc(r.Flushes, lacking.After+1, func(f RestingFlush, place uint64) int { return cmp.Compare(f.Place, place) })
+		flushes = append(flushes, r.Flushes[first:]...)
+	}
+	place, taken, bytes := lacking.After, 0, 0
+	for _, entry := range lacking.Entries {
+		next := taken
+		if bytes += len(entry); next < len(flushes) && flushes[next].Place == place+1 {
+			bytes, next = bytes+int(flushes[next].Size), next+1
+		}
+		if bytes > MaxCarriedBytes && place > lacking.After {
+			break
+		}
+		place, taken = place+1, next
+	}
+	p.Carried = lacking.Through(place).Clone()
+	return p, flushes[:taken]
+}
+
+// Load adds the luggage of those flushes. It leaves out the entries from the first on whose luggage is lacking.
+func (p *Provenance) Load(flushes []RestingFlush, luggage [][]byte) {
+	for i, f := range flushes {
+		if i >= len(luggage) || luggage[i] == nil {
+			p.Carried = p.Carried.Through(f.Place - 1)
+			return
+		}
+		p.Luggage = append(p.Luggage, Luggage{f.Key, luggage[i]})
+	}
 }
 
 func (p *Provenance) code(c *codec) {
@@ -84,6 +123,10 @@ func (p *Provenance) code(c *codec) {
 	num(c, &p.Carried.After)
 	list(c, &p.Carried.Entries, blob)
 	list(c, &p.Carried.Histories, codeHistory)
+	list(c, &p.Luggage, func(c *codec, l *Luggage) {
+		codeLuggageKey(c, &l.Key)
+		blob(c, &l.Bytes)
+	})
 }
 
 // Encode returns nil for nil.

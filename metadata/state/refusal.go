@@ -25,5 +25,6 @@ const (
 	OtherTransactionOpen    Refusal = "another transaction is open"
 	ProducerFenced          Refusal = "the producer is fenced"
 	NotAttempted            Refusal = "the batch was withdrawn"
+	Diverted                Refusal = "the flush must go the bucket's way"
 	ObjectNotAdmitted       Refusal = "the collector may have taken the object"
 )

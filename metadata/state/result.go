@@ -45,6 +45,7 @@ func (r Result) fold(c *codec) {
 	case Ended:
 		codeProducer(c, &answer.Producer)
 		num(c, &answer.Open)
+		flag(c, &answer.Quick)
 	case []Written:
 		for i := range answer {
 			c.present(answer[i].Refusal != "")

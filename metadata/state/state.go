@@ -27,6 +27,7 @@ type State struct {
 
 	historyState
 	hiddenState
+	quickState
 	objectState
 	troubleState
 	groupState
@@ -45,10 +46,11 @@ type State struct {
 	producerCount    int
 
 	// Of the entry that is being applied.
-	writer  *Session
-	nowMs   int64
-	grown   []PartitionID
-	scratch []byte
+	writer   *Session
+	writerID uint64
+	nowMs    int64
+	grown    []PartitionID
+	scratch  []byte
 }
 
 // New returns the state before any entry.
@@ -61,6 +63,7 @@ func New() *State {
 		Topics:           map[uint32]*Topic{},
 		Transactions:     map[string]*Transaction{},
 		hiddenState:      hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
+		quickState:       newQuickState(),
 		objectState:      newObjectState(),
 		troubleState:     newTroubleState(),
 		groupState:       newGroupState(),

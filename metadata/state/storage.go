@@ -11,6 +11,10 @@ const (
 	kindReplaceUnder
 	kindNoteDamage
 	kindNoteStuck
+	kindAllowQuick
+	kindProduceQuick
+	kindCloseSpool
+	kindReleaseSpool
 )
 
 // storageCommands lists the commands that move and drop stored data.
@@ -24,6 +28,10 @@ func storageCommands() commandTable {
 		kindReplaceUnder:   since[ReplaceUnder](format.V2),
 		kindNoteDamage:     since[NoteDamage](format.V2),
 		kindNoteStuck:      since[NoteStuck](format.V2),
+		kindAllowQuick:     since[AllowQuick](format.V2),
+		kindProduceQuick:   since[ProduceQuick](format.V2),
+		kindCloseSpool:     since[CloseSpool](format.V2),
+		kindReleaseSpool:   since[ReleaseSpool](format.V2),
 	}
 }
 

@@ -52,9 +52,11 @@ func (r *Recovery) BeginEpoch(id PartitionID) {
 
 // Admit brings an intake object into the state. Finish makes it garbage if no batch of it was appended.
 func (r *Recovery) Admit(id ObjectID, size int64) {
-	s := r.s
-	s.Objects[id] = &Object{Size: size, Place: s.Count, CreatedMs: s.nowMs, Origin: s.Count, OldestMs: s.nowMs, NewestMs: s.nowMs}
+	r.s.Objects[id] = r.s.newObject(size)
 }
+
+// ReleaseSpool notes that a resting spool is in the bucket.
+func (r *Recovery) ReleaseSpool(id ObjectID, size int64) { r.s.releaseSpool(id, size) }
 
 // DiscardIfOrphan makes garbage of an intake object that the journal proves was never committed, and reports whether it did.
 func (r *Recovery) DiscardIfOrphan(id ObjectID) bool {
@@ -171,6 +173,10 @@ func (r *Recovery) Finish() (aborted []RecoveryAbort) {
 	for id := range s.Objects {
 		s.settle(id)
 	}
+	for topic := range s.Quick {
+		s.shortened[topic] = s.Count
+	}
+	clear(s.Quick) // a topic that takes no more costs the next recovery no gap
 	s.nowMs, s.grown = 0, nil
 	return aborted
 }

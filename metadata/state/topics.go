@@ -211,6 +211,8 @@ func (d *DeleteTopic) apply(s *State) Result {
 	delete(s.topicsByName, t.Name)
 	delete(s.topicsByID, t.ID)
 	delete(s.topicsByMetric, metricName(t.Name))
+	delete(s.Quick, t.Number)
+	delete(s.shortened, t.Number)
 	s.dropTopicOffsets(t.Number)
 	return Result{}
 }

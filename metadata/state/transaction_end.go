@@ -18,6 +18,8 @@ type Ended struct {
 	Producer Producer
 	// Open comes with the refusal OtherTransactionOpen, and is that transaction's number.
 	Open uint64
+	// Quick is set if it wrote only to topics that take quick flushes, so that its commit need not wait for the bucket.
+	Quick bool
 }
 
 func (*EndTransaction) kind() commandKind { return kindEndTransaction }
@@ -42,6 +44,7 @@ func (e *EndTransaction) apply(s *State) Result {
 	if r := s.checkOwner(e.ID, e.Producer); r != "" {
 		return refuse(r)
 	}
+	quick := s.onlyQuick(t.Open)
 	switch {
 	case e.BumpsEpoch && t.Open == nil && e.Commit:
 		return refuse(InvalidTransactionState)
@@ -56,7 +59,19 @@ func (e *EndTransaction) apply(s *State) Result {
 		s.end(e.ID, t, ending, t.Producer)
 		t.Previous = NoProducer // the client has used its epoch, so a retry of the bump is a stray
 	}
-	return e.answer(Ended{Producer: t.Producer})
+	return e.answer(Ended{Producer: t.Producer, Quick: quick})
+}
+
+func (s *State) onlyQuick(open *OpenTransaction) bool {
+	if open == nil {
+		return false
+	}
+	for partition := range open.Partitions {
+		if !s.takesQuick(partition.Topic) {
+			return false
+		}
+	}
+	return len(open.Partitions) > 0
 }
 
 // again answers a retried end.
@@ -103,8 +118,12 @@ func (s *State) end(id string, t *Transaction, ending Ending, signer Producer) {
 	}
 	delete(s.openTransactions, id)
 	marker := &Marker{Producer: signer, Commit: ending == Committed}
+	hidden := marker.Commit && !s.onlyQuick(open)
 	for partition := range open.Partitions {
 		if p := s.Partition(partition); p != nil {
+			if first, wrote := p.Unstable[signer.ID]; wrote && hidden {
+				s.hide(partition, first)
+			}
 			s.appendMarker(partition, p, marker)
 		}
 	}
@@ -122,9 +141,7 @@ func (s *State) appendMarker(id PartitionID, p *Partition, m *Marker) {
 	}
 	first, wrote := p.Unstable[m.Producer.ID]
 	delete(p.Unstable, m.Producer.ID)
-	if wrote && m.Commit {
-		s.hide(id, first)
-	} else if wrote {
+	if wrote && !m.Commit {
 		p.Aborted = append(p.Aborted, AbortedTransaction{ProducerID: m.Producer.ID, First: first, Last: offset, Stable: p.Stable()})
 	}
 }

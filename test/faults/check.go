@@ -11,9 +11,9 @@ import (
 // RecoveryLimit is how long after the faults a client may still be stuck.
 const RecoveryLimit = 30 * time.Second
 
-// doubtfulBeforeLoss is for how long before etcd is lost a refused write may be brought back: the bucket has
-// it, and not yet the refusal.
-const doubtfulBeforeLoss = 15 * time.Second
+// doubtfulBeforeLoss is for how long before etcd is lost a refused write may be brought back, or a quick one not.
+// It allows for faults that stall the backup.
+const doubtfulBeforeLoss = 20 * time.Second
 
 // Kind is a way to break a promise.
 type Kind string
@@ -65,6 +65,8 @@ type checker struct {
 	lastOfKey map[keyIn]int64
 	// committed holds the transactions that were acknowledged, or of which read_committed gave a record.
 	committed map[string]bool
+	// lasting holds the transactions that a loss of etcd cannot have undone.
+	lasting map[string]bool
 	// deletedAt is the offset of each key's last tombstone that may have taken effect.
 	deletedAt map[keyIn]int64
 }
@@ -73,7 +75,7 @@ type checker struct {
 func Check(h *History) []Violation {
 	c := &checker{
 		History: h, sends: map[identity]Send{}, reads: slices.Clone(h.Reads), logs: map[Partition][]Record{}, final: map[identity]int64{},
-		lastOfKey: map[keyIn]int64{}, committed: map[string]bool{}, deletedAt: map[keyIn]int64{},
+		lastOfKey: map[keyIn]int64{}, committed: map[string]bool{}, lasting: map[string]bool{}, deletedAt: map[keyIn]int64{},
 	}
 	c.index()
 	c.checkPlaces()
@@ -114,6 +116,11 @@ func (c *checker) index() {
 		}
 	}
 	for _, s := range c.Sends {
+		if s.Transaction != "" && s.Outcome == Done && (c.stays(s.Record) || !c.undone(s.Record)) {
+			c.lasting[s.Transaction] = true
+		}
+	}
+	for _, s := range c.Sends {
 		if k := (keyIn{s.Partition, s.Key}); s.Sum == 0 && s.Outcome == Done && c.Transactions[s.Transaction] != Failed {
 			c.deletedAt[k] = max(c.deletedAt[k], c.latest(s.Record))
 		}
@@ -132,6 +139,15 @@ func (c *checker) latest(r Record) int64 {
 
 func (c *checker) moved(r Record) bool { return c.latest(r) != r.Offset }
 
+// undone reports whether a record may have gone with etcd: one of the last on a quick topic.
+func (c *checker) undone(r Record) bool {
+	s, sent := c.sends[r.identity()] // a pipeline's output is not
+	ended := cmp.Or(s.Ended, s.Began+RecoveryLimit)
+	return slices.ContainsFunc(c.Undone, func(u Undone) bool { return u.Partition == r.Partition && u.From <= r.Offset && r.Offset < u.To }) &&
+		(!sent || c.lostDuring(Span{s.Began, ended + doubtfulBeforeLoss}) && !c.lasting[s.Transaction] && (s.Transaction != "" || c.moved(r)) &&
+			!slices.ContainsFunc(c.Slow[r.Partition.Topic], func(slow Span) bool { return slow.Began < s.Began && ended < slow.Ended }))
+}
+
 func (c *checker) lostDuring(s Span) bool {
 	return slices.ContainsFunc(c.Losses, func(loss Span) bool { return s.Began < loss.Ended && loss.Began < s.Ended })
 }
@@ -149,7 +165,7 @@ func (c *checker) checkPlaces() {
 			c.report(Conflict, "%v and %v", other, r)
 		}
 		byPlace[at] = r
-		if mayRepeat || c.moved(r) {
+		if mayRepeat || c.moved(r) || c.undone(r) {
 			return
 		}
 		if other, seen := byIdentity[r.identity()]; seen && at != (place{other.Partition, other.Offset}) {
@@ -192,7 +208,7 @@ func (c *checker) checkOrigins() {
 // checkSurvival wants all that was acknowledged or read to be in the final logs, unless it had to go.
 func (c *checker) checkSurvival() {
 	for _, s := range c.Sends {
-		if s.Outcome != Done || s.Transaction != "" && !c.committed[s.Transaction] || c.stays(s.Record) {
+		if s.Outcome != Done || s.Transaction != "" && !c.committed[s.Transaction] || c.stays(s.Record) || c.undone(s.Record) {
 			continue
 		}
 		switch {
@@ -208,7 +224,7 @@ func (c *checker) checkSurvival() {
 	}
 	for _, r := range c.Reads {
 		mustStay := r.Committed || c.Pipelines[r.Partition.Topic] == "" && c.sends[r.identity()].Transaction == ""
-		if mustStay && !c.stays(r.Record) && !c.mayBeGone(r.Record) {
+		if mustStay && !c.stays(r.Record) && !c.mayBeGone(r.Record) && !c.undone(r.Record) {
 			c.report(Lost, "%v was read by %s", r.Record, r.Reader)
 		}
 	}

@@ -53,6 +53,11 @@ func sound() *History {
 	add(at("moved", -1, "m3"), "", Failed, false)
 	h.Sends[len(h.Sends)-1].Span, h.Losses, h.Gaps = Span{time.Minute, time.Minute}, []Span{{time.Minute + 1, time.Hour}}, []Gap{{Partition{Topic: "moved"}, 0, 3, 6}}
 	h.Final = append(slices.Insert(h.Final, len(h.Final)-1, at("moved", 3, "m1")), at("moved", 5, "m3"))
+	for _, r := range []Record{at("quick", 0, "q1"), at("quick", 1, "q2"), at("quick", 2, "q3")} {
+		add(r, map[bool]string{true: "undone"}[r.Offset < 2], Done, false)
+		h.Sends[len(h.Sends)-1].Span = Span{time.Minute, time.Minute}
+	}
+	h.Transactions["undone"], h.Undone, h.Gaps = Done, []Undone{{Partition{Topic: "quick"}, 0, 9}}, append(h.Gaps, Gap{Partition{Topic: "quick"}, 1, 9, 20})
 	h.Final = append(h.Final, at("out", 2, "a"), at("out", 3, "b"), at("out", 4, "c"))
 	h.Reads = []Read{
 		{at("in", 0, "a"), "group", 1, true}, {at("in", 1, "b"), "group", 1, true},
@@ -110,6 +115,10 @@ func TestEachViolationIsFound(t *testing.T) {
 		"moved out of order":            {Reordered, func(h *History) { drop("moved", "m1")(h); keep(at("moved", 6, "m1"))(h) }},
 		"a gap's offset is used again":  {Conflict, keep(at("moved", 1, "m4"))},
 		"a recovery sets an end back":   {Backwards, func(h *History) { h.Sightings[len(h.Sightings)-1].InEtcdAlone = false }},
+		"lost though not quick then":    {Lost, func(h *History) { h.Slow = map[string][]Span{"quick": {{0, time.Hour}}} }},
+		"lost long before etcd was":     {Lost, func(h *History) { h.Sends[len(h.Sends)-1].Span = Span{1, 2} }},
+		"half of a quick commit":        {Torn, keep(at("quick", 0, "q1"))},
+		"a mixed commit is undone":      {Torn, func(h *History) { h.Sends[10].Transaction = "undone" }},
 		"readers disagree":              {Conflict, read(at("in", 0, "unheard"))},
 		"never sent":                    {Phantom, read(at("in", 9, "stranger"))},
 		"a changed value":               {Phantom, func(h *History) { h.Final[1].Sum++ }},

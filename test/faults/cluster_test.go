@@ -177,7 +177,7 @@ func get(addr, path string) (string, error) {
 
 // awaitUpkeep fails a run that has not exercised every kind of upkeep.
 func (c *cluster) awaitUpkeep() {
-	for _, metric := range []string{"merges_total", "seals_total", "key_compactions_total", "deleted_objects_total", "checkpoint_bytes"} {
+	for _, metric := range []string{"merges_total", "seals_total", "key_compactions_total", "deleted_objects_total", "checkpoint_bytes", "quick_flushes_total"} {
 		positive := regexp.MustCompile(`(?m)^millrace_` + metric + ` [1-9]`)
 		rig.Eventually(c.t, metric+" to rise", func() error {
 			for _, a := range c.agents {

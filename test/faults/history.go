@@ -85,6 +85,12 @@ type Sighting struct {
 // EndOffset is the Sighting that acknowledged sends raise too.
 const EndOffset = "end offset"
 
+// Undone is the offsets of a quick topic that a recovery reported as lacking, or as in aborted transactions.
+type Undone struct {
+	Partition Partition
+	From, To  int64
+}
+
 // Gap is offsets that a recovery gave to no record. Those that had them come again, below Moved.
 type Gap struct {
 	Partition       Partition
@@ -100,9 +106,12 @@ type History struct {
 	Reads        []Read
 	Sightings    []Sighting
 
-	// Losses are the times from etcd's loss to its recovery, and Gaps what those reported.
+	// Losses are the times from etcd's loss to its recovery, and Gaps and Undone what those reported.
 	Losses []Span
 	Gaps   []Gap
+	Undone []Undone
+	// Slow holds the times at which a topic that is otherwise quick was not.
+	Slow map[string][]Span
 
 	// Final is what read_committed gives when all is over, in order within each partition.
 	Final []Record

@@ -105,6 +105,16 @@ func loseEtcd(r *run, s step) {
 		r.history.Losses = append(r.history.Losses, Span{began, r.now()})
 		for _, g := range report.Gaps {
 			r.history.Gaps = append(r.history.Gaps, Gap{Partition{g.Topic, g.Partition}, g.FirstOffset, g.NextOffset, g.NextOffset + g.MovedRecords})
+			if !slices.Contains(report.ShortTopics, g.Topic) || !slices.Contains(r.quickTopics(), g.Topic) {
+				continue
+			}
+			undone := Undone{Partition{g.Topic, g.Partition}, g.FirstOffset, g.NextOffset}
+			for _, a := range report.Aborted {
+				if a.Topic == g.Topic && a.Partition == g.Partition {
+					undone.From = min(undone.From, a.FirstOffset)
+				}
+			}
+			r.history.Undone = append(r.history.Undone, undone)
 		}
 	})
 	for _, a := range r.agents {

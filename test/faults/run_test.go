@@ -93,7 +93,7 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	r.began, r.sentAt, r.waiting, r.unmarked = time.Now(), map[string]time.Duration{}, map[string]bool{}, map[string]bool{}
 	r.history = History{
 		Transactions: map[string]Outcome{}, Compacted: map[string]bool{keyedTopic: true}, Starts: map[string]int64{},
-		Pipelines: map[string]string{}, Subscriptions: map[string][]string{}, Recoveries: map[string]time.Duration{},
+		Pipelines: map[string]string{}, Subscriptions: map[string][]string{}, Recoveries: map[string]time.Duration{}, Slow: map[string][]Span{},
 	}
 	t.Cleanup(r.keepEvidence)
 	client, drop := connect(r.addrs())
@@ -198,6 +198,7 @@ func (r *run) startClients() (writers, readers *crew) {
 	stored := subscribe("own offsets", inputTopic, plainTopic, keyedTopic)
 	readers.start(func(ctx context.Context) { r.keepOwnOffsets(ctx, "own offsets", stored...) })
 	readers.start(r.reread)
+	writers.start(r.varyQuickness)
 	for i, a := range r.agents {
 		writers.start(func(ctx context.Context) { r.produceOnce(ctx, i) })
 		readers.start(func(ctx context.Context) { r.watchOffsets(ctx, i, groups) })

@@ -1,10 +1,12 @@
 package rig
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"strings"
 )
 
 // Agent is a running `millrace agent` or `millrace dev`. Addr is the host:port for Kafka clients, and
@@ -70,4 +72,14 @@ func (a *Agent) Get(path string) string {
 	page, err := io.ReadAll(response.Body)
 	Must(a.t, err)
 	return string(page)
+}
+
+// Metric returns the value of a series, or zero if the agent has none.
+func (a *Agent) Metric(series string) (value float64) {
+	a.t.Helper()
+	if _, rest, found := strings.Cut(a.Get("/metrics"), "\n"+series+" "); found {
+		_, err := fmt.Sscan(rest, &value)
+		Must(a.t, err)
+	}
+	return value
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
+	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -28,7 +29,7 @@ func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bo
 		limit = p.Stable()
 	}
 	var log []byte
-	rig.Must(c.T, extent.Scan(c.T.Context(), c.Bucket, extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
+	rig.Must(c.T, extent.Scan(c.T.Context(), c.bucketOf(s), extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
 		aborted = append(aborted, contents.Aborted...)
 		return contents.Each(c.T.Context(), 0, func(b segment.Numbered) error {
 			if max(b.Base, p.Start) < limit {
@@ -39,6 +40,35 @@ func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bo
 		})
 	}))
 	return c.Parse(log, p.Start, extent.Distinct(aborted), readCommitted)
+}
+
+// bucketOf returns where a state's objects are.
+func (c *Cluster) bucketOf(s *state.State) objectstore.Bucket {
+	if s.Incarnation > c.State.Incarnation {
+		return c.recoveredBucket
+	}
+	bucket := &backup.WithResting{Bucket: c.Bucket, Etcd: c}
+	if len(s.Resting) > 0 {
+		_, err := bucket.Snapshot(c.T.Context())
+		rig.Must(c.T, err)
+	}
+	return bucket
+}
+
+// recoverCopy leaves the cluster as it is.
+func (c *Cluster) recoverCopy() (recovered *state.State, report backup.Report) {
+	c.recoveredBucket = c.memory.clone()
+	report, err := c.recoverFrom(c.recoveredBucket, func(s *state.State) { recovered = s })
+	rig.Must(c.T, err)
+	rig.Same(c.T, []string(nil), report.Damaged)
+	return recovered, report
+}
+
+// mayBeShort reports whether a recovery need not bring a record back, since only etcd may have had it.
+func (c *Cluster) mayBeShort(report backup.Report, id state.PartitionID, offset int64) bool {
+	inBucket, _ := c.inBucket.Place()
+	p := c.State.Partition(id)
+	return slices.Contains(report.ShortTopics, c.State.Topics[id.Topic].Name) && c.State.RestingFlushOf(p.ExtentsFrom(offset)[0]).Place > inBucket
 }
 
 func (c *Cluster) Parse(log []byte, from int64, aborted []segment.AbortedTxn, readCommitted bool) (records []Seen) {
@@ -109,9 +139,7 @@ func (c *Cluster) Check() {
 // CheckRecoverable recovers a copy of the bucket, and looks for every acknowledged record that is still owed.
 func (c *Cluster) CheckRecoverable() {
 	c.T.Helper()
-	var s *state.State
-	_, err := c.recoverFrom(c.memory.clone(), func(recovered *state.State) { s = recovered })
-	rig.Must(c.T, err)
+	s, report := c.recoverCopy()
 	for id := range c.Logs {
 		if c.State.Partition(id) == nil {
 			continue
@@ -125,7 +153,7 @@ func (c *Cluster) CheckRecoverable() {
 			copies[r.Value]++
 		}
 		for _, r := range owed {
-			if r.Value != "" && copies[r.Value] != 1 {
+			if r.Value != "" && copies[r.Value] != 1 && (copies[r.Value] > 1 || !c.mayBeShort(report, id, r.Offset)) {
 				c.T.Fatalf("recovery would give %d copies of %+v", copies[r.Value], r)
 			}
 		}
@@ -136,14 +164,15 @@ func (c *Cluster) CheckRecoverable() {
 // all that were given out, and none of those may go to another record.
 func (c *Cluster) CheckOffsetsOutlastEtcd() (recovered *state.State, report backup.Report) {
 	c.T.Helper()
-	report, err := c.recoverFrom(c.memory.clone(), func(s *state.State) { recovered = s })
-	rig.Must(c.T, err)
+	recovered, report = c.recoverCopy()
 	for number, topic := range c.State.Topics {
 		for index, p := range topic.Partitions {
 			id, owed := state.PartitionID{Topic: number, Index: int32(index)}, map[string]bool{}
 			was := map[int64]Seen{}
 			for _, r := range c.Consume(c.State, id, false) {
-				was[r.Offset], owed[r.Value] = r, true
+				if was[r.Offset] = r; !c.mayBeShort(report, id, r.Offset) {
+					owed[r.Value] = true
+				}
 			}
 			for _, r := range c.Consume(recovered, id, false) {
 				if delete(owed, r.Value); r.Offset < p.End && was[r.Offset] != r {
@@ -165,7 +194,7 @@ func (c *Cluster) CheckTidy(a *Agent) {
 		c.Advance(a.Config.PurgeAfter)
 		a.Settle()
 	}
-	for _, name := range c.Names("intake/", "packs/", "topics/") {
+	for _, name := range c.Names("intake/", "spools/", "packs/", "topics/") {
 		if l, _, _ := segment.ParseName(name); c.State.Objects[extent.ObjectID(l.ID)] == nil {
 			c.T.Fatalf("%s was left behind", name)
 		}
@@ -173,7 +202,7 @@ func (c *Cluster) CheckTidy(a *Agent) {
 	result, err := inspect.Verify(c.T.Context(), c.Snapshot, c.Bucket, func(inspect.Verification) {})
 	rig.Must(c.T, err)
 	rig.Same(c.T, []inspect.Problem(nil), result.Problems)
-	rig.Same(c.T, 0, len(c.State.Garbage))
+	rig.Same(c.T, 0, len(c.State.Garbage)+len(c.State.Resting)+len(c.luggage))
 }
 
 func (c *Cluster) Keys(id state.PartitionID) string {

@@ -101,10 +101,30 @@ func (c *Cluster) BatchOf(to state.PartitionID, by *Transaction, codec record.Co
 
 // Upload writes an intake object as an agent does, and returns the function that commits it.
 func (a *Agent) Upload(batches ...Sent) (commit func()) {
+	id, finish, _ := a.NewObject(a.T.Context(), state.Intake)
+	batches, produce, object := a.encode(batches, a.Provenance(a.T.Context(), id))
+	rig.Must(a.T, a.Bucket.Put(a.T.Context(), extent.PackName(id), object))
+	return func() {
+		defer finish()
+		produce.Object = id
+		a.note(batches, produce.Answer(a.AppendOne(produce).Result))
+	}
+}
+
+// FlushQuickly puts batches in etcd as an agent does, and reports false if they were diverted.
+func (a *Agent) FlushQuickly(batches ...Sent) bool {
+	batches, produce, luggage := a.encode(batches, nil)
+	last := produce.Runs[len(produce.Runs)-1]
+	answers := produce.Answer(a.appendWith(&state.ProduceQuick{Flush: *produce, Length: last.Position + last.Length}, luggage).Result)
+	a.note(batches, answers)
+	return answers[0].Refusal != state.Diverted
+}
+
+// encode returns the batches in the object's order.
+func (a *Agent) encode(batches []Sent, from *state.Provenance) ([]Sent, *state.Produce, []byte) {
 	batches = slices.Clone(batches)
 	slices.SortStableFunc(batches, func(x, y Sent) int { return cmp.Or(x.to.Slot()-y.to.Slot(), x.to.Compare(y.to)) })
-	id, finish, _ := a.NewObject(a.T.Context(), state.Intake)
-	produce := &state.Produce{Object: id}
+	produce := new(state.Produce)
 	topics := map[uint32]segment.Topic{}
 	var runs []segment.Run
 	for i, s := range batches {
@@ -122,22 +142,22 @@ func (a *Agent) Upload(batches ...Sent) (commit func()) {
 		runs[last].Batches, produce.Runs[last].Batches = append(runs[last].Batches, s.Batch), append(produce.Runs[last].Batches, described)
 	}
 	object, chunks := segment.Encode(segment.Directory{
-		WrittenMs: a.clockMs.Add(1), Topics: slices.Collect(maps.Values(topics)), Provenance: a.Provenance(id).Encode(),
+		WrittenMs: a.clockMs.Add(1), Topics: slices.Collect(maps.Values(topics)), Provenance: from.Encode(),
 	}, runs)
 	for i, chunk := range chunks {
 		produce.Runs[i].Position, produce.Runs[i].Length = chunk.Position, int64(chunk.Length)
 	}
 	produce.Size = int64(len(object))
-	rig.Must(a.T, a.Bucket.Put(a.T.Context(), extent.PackName(id), object))
-	return func() {
-		defer finish()
-		for i, part := range produce.Answer(a.AppendOne(produce).Result) {
-			if s := batches[i]; part.Refusal == "" && !part.Duplicate && a.Logs != nil {
-				rig.Must(a.T, s.Batch.Walk(func(r record.Record) bool {
-					a.Logs[s.to] = append(a.Logs[s.to], &written{Seen{part.Offset + r.Offset, string(r.Key), string(r.Value)}, s.By})
-					return true
-				}))
-			}
+	return batches, produce, object
+}
+
+func (a *Agent) note(batches []Sent, answers []state.Written) {
+	for i, part := range answers {
+		if s := batches[i]; part.Refusal == "" && !part.Duplicate && a.Logs != nil {
+			rig.Must(a.T, s.Batch.Walk(func(r record.Record) bool {
+				a.Logs[s.to] = append(a.Logs[s.to], &written{Seen{part.Offset + r.Offset, string(r.Key), string(r.Value)}, s.By})
+				return true
+			}))
 		}
 	}
 }

@@ -26,12 +26,16 @@ type Cluster struct {
 	Bucket  *objectstore.Faulty
 	memory  *memoryBucket // behind Bucket, unless the test gave another
 	clockMs atomic.Int64
+	// recoveredBucket is the copy that was last recovered.
+	recoveredBucket objectstore.Bucket
 
 	mu       sync.Mutex
 	State    *state.State
 	recent   state.Stretch
 	inBucket *metadata.Watermark
 	writers  uint64
+	// luggage is what etcd holds of quick flushes.
+	luggage map[state.LuggageKey][]byte
 
 	// Front is the agent that clients talk to, and Logs holds what it has acknowledged.
 	Front     *Agent
@@ -66,6 +70,7 @@ func NewClusterOn(t testing.TB, bucket objectstore.Bucket) *Cluster {
 // GoOnFrom replaces the journal by a checkpoint.
 func (c *Cluster) GoOnFrom(s *state.State) {
 	c.State, c.recent, c.inBucket = s, state.StretchAt(s), new(metadata.Watermark)
+	c.luggage = map[state.LuggageKey][]byte{}
 }
 
 func (c *Cluster) Nameplate() backup.Nameplate {
@@ -174,7 +179,9 @@ func (a *Agent) AppendAll(_ context.Context, commands ...state.Command) (outcome
 	return outcomes
 }
 
-func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
+func (a *Agent) AppendOne(command state.Command) metadata.Outcome { return a.appendWith(command, nil) }
+
+func (a *Agent) appendWith(command state.Command, luggage []byte) metadata.Outcome {
 	const keptEntries = 200
 	fault := a.OnWrite()
 	a.mu.Lock()
@@ -185,7 +192,9 @@ func (a *Agent) AppendOne(command state.Command) metadata.Outcome {
 	if fault.Fail || a.counter > 0 && a.State.Sessions[a.Writer] == nil {
 		return metadata.Outcome{Err: metadata.ErrNotAppended}
 	}
-	a.counter++
+	if a.counter++; luggage != nil {
+		a.luggage[state.LuggageKey{Writer: a.Writer, Counter: a.counter}] = luggage
+	}
 	floor := slices.Min(append(slices.Clone(a.unfinished), a.lastObject+1))
 	header := state.Header{Format: max(a.State.Format, state.FormatOf(command)), Writer: a.Writer, Counter: a.counter, Floor: floor, TimeMs: a.NowMs()}
 	header.View.InBucket, _ = a.inBucket.Place()
@@ -217,9 +226,16 @@ func (a *Agent) Count() (count uint64) {
 	return count
 }
 
-func (a *Agent) Provenance(id state.ObjectID) (from *state.Provenance) {
-	inBucket, _ := a.inBucket.Place()
-	a.View(func(s *state.State) { from = s.Provenance(id, a.recent, inBucket) })
+func (a *Agent) Provenance(ctx context.Context, id state.ObjectID) (from *state.Provenance) {
+	var flushes []state.RestingFlush
+	a.View(func(s *state.State) {
+		inBucket, _ := a.inBucket.Place()
+		from, flushes = s.Provenance(id, a.recent, inBucket)
+	})
+	if len(flushes) > 0 {
+		luggage, _ := a.ReadLuggage(ctx, flushes)
+		from.Load(flushes, luggage)
+	}
 	return from
 }
 

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/test/rig"
@@ -113,9 +114,54 @@ func TestAgentsStartOnADamagedBackupAndReplaceIt(t *testing.T) {
 	agent = s.start(rig.Build{})
 	rig.Eventually(t, "a new chain", func() error { return rig.Differs("", s.minio.Objects("")[newest]) })
 	rig.Eventually(t, "the alarm", func() error {
-		return rig.Differs(true, strings.Contains(agent.Get("/metrics"), "\nmillrace_backup_breaks_total 1"))
+		return rig.Differs(1, agent.Metric("millrace_backup_breaks_total"))
 	})
 	agent.Kill()
 	s.recoverInto(rig.StartEtcd(t, 1))
 	s.check(s.start(rig.Build{}))
+}
+
+func TestAQuickTopicGoesOnAfterEtcdIsLost(t *testing.T) {
+	t.Parallel()
+	s, first := newSite(t, true)
+	first.Terminate()
+	var noBackup atomic.Bool
+	proxy := s.through(func(r *http.Request) bool {
+		return noBackup.Load() && r.Method == http.MethodPut && !strings.Contains(r.URL.Path, "/intake/")
+	})
+	agent := rig.StartAgent(t, s.etcd.URLs(), rig.MinIOURL(proxy, "c"))
+	createTopic(t, agent.Addr, "quick", 1, "millrace.ack.after=etcd")
+	producer := connect(t, agent.Addr, kgo.DefaultProduceTopic("quick"))
+	var acked []seen
+	send := func() (quickly bool) {
+		flushes, r := agent.Metric("millrace_quick_flushes_total"), kgo.StringRecord(fmt.Sprint(len(acked)))
+		rig.Must(t, producer.ProduceSync(rig.Patiently(t), r).FirstErr())
+		acked = append(acked, see(r))
+		return agent.Metric("millrace_quick_flushes_total") > flushes
+	}
+	sendQuickly := func() { rig.Eventually(t, "a quick flush", func() error { return rig.Differs(true, send()) }) }
+	sendQuickly()
+	s.awaitBackup(agent)
+
+	noBackup.Store(true)
+	sendQuickly()
+	rig.Run(t, rig.Millrace(t, "verify", "--etcd", s.etcd.URLs(), "--store", s.store()))
+	s.send(agent, "whose flush carries that one")
+	sendQuickly()
+	agent.Kill()
+	if report := s.recoverInto(rig.StartEtcd(t, 1)); !strings.Contains(report, "go on after a gap: quick\n") {
+		t.Fatal(report)
+	}
+
+	agent = rig.StartAgentAt(t, agent.Addr, s.etcd.URLs(), s.store())
+	lost := acked[len(acked)-1]
+	acked = acked[:len(acked)-1]
+	if send(); acked[len(acked)-1].Offset <= lost.Offset {
+		t.Fatalf("offset %d is given again", lost.Offset)
+	}
+	rig.Same(t, acked, readAll(t, agent.Addr, "quick", 0))
+	producers, err := kadm.NewClient(producer).DescribeProducers(rig.Patiently(t), kadm.TopicsSet{"quick": {0: {}}})
+	rig.Must(t, err)
+	rig.Same(t, int16(0), producers.SortedProducers()[0].ProducerEpoch) // its sequence was taken, though one is missing
+	s.check(agent)
 }

@@ -13,6 +13,8 @@ type Settings struct {
 	Topic         uint32
 	Own, Defaults map[string]string
 	Format        format.Version
+	// SharedEtcd is set if others use the cluster's etcd too.
+	SharedEtcd bool
 }
 
 // Edit is what somebody asks of a topic's settings, or of the cluster's defaults.
@@ -72,7 +74,7 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
 	case c.Op == state.ConfigDelete:
 		return planned, nil
-	case setting.Name == "" && now.Format < format.V2: // older agents would not honour it
+	case (setting.Name == "" || setting.Name == topicconfig.AckAfter) && now.Format < format.V2: // older agents would not honour it
 		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
 		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)
@@ -85,6 +87,9 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 	}
 	if planned.Value, err = setting.Normalize(*c.Value); err != nil {
 		return planned, broken(ErrSetting, "%s: %s", c.Name, err)
+	}
+	if now.SharedEtcd && setting.Name == topicconfig.AckAfter && planned.Value != setting.Default {
+		return planned, broken(ErrSetting, "%s=%s would put records in an etcd that others use too: give the cluster its own, and drop --etcd-shared", c.Name, planned.Value)
 	}
 	return planned, nil
 }

@@ -23,3 +23,17 @@ func TestTheClustersOwnSettingsNeedFormat2AndAreNoTopics(t *testing.T) {
 		}
 	}
 }
+
+func TestQuickTopicsNeedFormat2AndAnEtcdOfTheirOwn(t *testing.T) {
+	changes := []Change{{Name: topicconfig.AckAfter, Value: new("etcd")}}
+	for remedy, now := range map[string]Settings{"upgrade finalize": {Format: format.V1}, "--etcd-shared": {Format: format.V2, SharedEtcd: true}} {
+		_, created := NewTopic{Name: "t", Partitions: 1, Settings: changes}.Plan(now)
+		now.Cluster = true
+		_, altered := Edit{Changes: changes}.Plan(now)
+		for _, err := range []error{created, altered} {
+			if err == nil || !strings.Contains(err.Error(), remedy) {
+				t.Errorf("%+v: %v", now, err)
+			}
+		}
+	}
+}

@@ -49,8 +49,8 @@ type NewTopic struct {
 	Settings   []Change
 }
 
-// Plan checks the topic against the cluster's defaults, and returns the command that creates it.
-func (t NewTopic) Plan(defaults map[string]string) (*state.CreateTopic, error) {
+// Plan checks the topic against the cluster's settings, and returns the command that creates it.
+func (t NewTopic) Plan(now Settings) (*state.CreateTopic, error) {
 	if err := CheckNewTopicName(t.Name); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (t NewTopic) Plan(defaults map[string]string) (*state.CreateTopic, error) {
 			return nil, broken(ErrSetting, "%.100q has no value: give it one, or leave it out", setting.Name)
 		}
 	}
-	alter, err := Edit{Reset: true, Changes: t.Settings}.Plan(Settings{Defaults: defaults})
+	alter, err := Edit{Reset: true, Changes: t.Settings}.Plan(now)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 func pageBytes(id state.ObjectID) int64 {
-	if id.Kind == state.Intake {
+	if id.Kind.Fresh() {
 		return intakePageBytes
 	}
 	return packPageBytes
@@ -98,6 +98,15 @@ func (r *Reader) smallRun(ctx context.Context, e extent.Ref) ([]byte, error) {
 
 // storedChunk also reports whether the chunk is a part of one cached page.
 func (r *Reader) storedChunk(ctx context.Context, e extent.Ref) (stored []byte, inPage bool, err error) {
+	if f := e.Resting; f.Length > 0 {
+		luggage, err := r.Journal.Luggage(ctx, []state.RestingFlush{f})
+		if err != nil {
+			return nil, false, err
+		}
+		if luggage[0] != nil { // or else it has just reached the bucket
+			return segment.Chunk{Position: e.Position - f.Position, Length: int32(e.Length)}.In(luggage[0]), true, nil
+		}
+	}
 	if isOutsize(e.Length) { // it would push all else out
 		stored, err = source{r}.Get(ctx, e.Name(), e.Position, e.Length)
 		return stored, false, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -22,6 +23,9 @@ const workersPerFetch = 8
 func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 	for k := range p.pages {
 		r.tasks.Go(func() { _, _ = r.page(ctx, k) }) // whoever needs the page meets its error
+	}
+	if len(p.resting) > 1 {
+		_, _ = r.Journal.Luggage(ctx, slices.Collect(maps.Keys(p.resting))) // in few requests, and likewise
 	}
 	parallel.Each(len(p.tasks), workersPerFetch, func(_, i int) {
 		t := p.tasks[i]
@@ -117,7 +121,7 @@ func (r *Reader) readAhead(t *task, from, share int64) {
 				r.inBackground(func() { r.loadBlocks(e, from, int(blocks)) })
 			}
 			share -= min(available(e.Extent, from), blocks*blockBytes)
-		case !extent.InChunk(e.Extent) || isOutsize(e.Bytes):
+		case !extent.InChunk(e.Extent) || isOutsize(e.Bytes) || e.Resting.Length > 0:
 		case e.Bytes >= minInflatedBytes && e.Bytes <= share:
 			if share -= e.Bytes; !r.isInflated(e.Extent, from) {
 				r.inBackground(func() { _, _ = source{r}.Run(r.ctx, e) })

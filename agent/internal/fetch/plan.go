@@ -12,6 +12,8 @@ const (
 	// maxPlannedPages bounds the GETs that one fetch waits for. Behind thousands of small objects in a
 	// slow bucket, it would otherwise time out with nothing, and so would every retry.
 	maxPlannedPages = 4 * maxConcurrentGets
+	// One fetch reads at most this many quick flushes and bytes from etcd.
+	maxPlannedFlushes, maxPlannedLuggage = 1024, 2 << 20
 	// maxExtentsAhead bounds how far one partition is read ahead.
 	maxExtentsAhead = 8
 )
@@ -48,6 +50,9 @@ type plan struct {
 	// pages are those that must be fetched, and pageBytes their size.
 	pages     map[key]struct{}
 	pageBytes int64
+	// resting are the quick flushes that it needs, and luggageBytes their size.
+	resting      map[state.RestingFlush]struct{}
+	luggageBytes int64
 	// inflatedBytes is what the extents take in the inflated cache.
 	inflatedBytes int64
 	extents       int
@@ -63,7 +68,7 @@ func available(e state.Extent, offset int64) int64 {
 
 // newPlan plans for the wants that have data, beginning with the one at index first.
 func (r *Reader) newPlan(s *state.State, request *Request) *plan {
-	p := &plan{reader: r, state: s, maxBytes: int64(request.MaxBytes), pages: map[key]struct{}{}}
+	p := &plan{reader: r, state: s, maxBytes: int64(request.MaxBytes), pages: map[key]struct{}{}, resting: map[state.RestingFlush]struct{}{}}
 	var cold []*task
 	for i := range request.Wants {
 		w := &request.Wants[(request.First+i)%len(request.Wants)]
@@ -132,6 +137,9 @@ func (p *plan) extend(t *task) bool {
 		len(missing) > 0 && (len(p.pages) >= maxPlannedPages || p.pageBytes+missingBytes > p.reader.stored.limit/4)) {
 		return false
 	}
+	if !p.addResting(e) {
+		return false
+	}
 	for _, k := range missing {
 		p.pages[k] = struct{}{}
 	}
@@ -143,12 +151,25 @@ func (p *plan) extend(t *task) bool {
 	return true
 }
 
+// addResting reports false if an extent lies in one quick flush too many.
+func (p *plan) addResting(e state.Extent) bool {
+	f := p.state.RestingFlushOf(e)
+	if _, planned := p.resting[f]; planned || f.Length == 0 {
+		return true
+	}
+	if len(p.resting) >= maxPlannedFlushes || p.luggageBytes >= maxPlannedLuggage {
+		return false
+	}
+	p.resting[f], p.luggageBytes = struct{}{}, p.luggageBytes+f.Size
+	return true
+}
+
 // missingPages returns the pages of an extent that are neither cached nor planned.
 func (p *plan) missingPages(e state.Extent) (missing []key, bytes int64) {
 	if isOutsize(e.Bytes) {
 		return nil, 0 // not before its turn
 	}
-	if !extent.InChunk(e) {
+	if !extent.InChunk(e) || p.state.RestingSpool(e.Object) != nil {
 		return nil, 0
 	}
 	for k := range pagesOf(e) {

@@ -44,6 +44,7 @@ var ErrDamaged = segment.ErrDamaged
 type Journal interface {
 	View(func(*state.State))
 	Barrier(context.Context) error
+	Luggage(context.Context, []state.RestingFlush) ([][]byte, error)
 	Subscribe([]state.PartitionID) (grown <-chan struct{}, cancel func())
 }
 

@@ -13,7 +13,7 @@ import (
 // From format 2 every flush carries the journal entries that the bucket may lack. So recovery knows the
 // offsets of all but the last flushes, and a commit needs no more than the next flush to be safe.
 
-// carryPause is the wait before another flush is spent on a place that the last did not reach. It may lie
+// carryPause is the wait before another flush is spent on a place that the last came no nearer to. It may lie
 // beyond what this agent has in memory, and then only the backup gets there.
 const carryPause = 250 * time.Millisecond
 
@@ -21,16 +21,18 @@ const carryPause = 250 * time.Millisecond
 // format 2. It waits for the next flush, and begins an empty one if no records do.
 func (in *Intake) Carry(ctx context.Context, place uint64) error {
 	var next <-chan struct{}
-	for again := time.After(0); ; {
+	for again, before := time.After(0), uint64(0); ; {
 		reached, raised := in.Journal.InBucket().Place()
 		if reached >= place {
 			return nil
 		}
 		select {
 		case <-again:
-			next = in.nextUpload(place)
+			next, before = in.nextUpload(place), reached
 		case <-next:
-			next, again = nil, time.After(carryPause)
+			if next, again = nil, time.After(0); !in.Journal.InBucket().Reached(before + 1) {
+				again = time.After(carryPause)
+			}
 		case <-raised:
 		case <-in.ctx.Done():
 			return in.ctx.Err()
@@ -85,7 +87,7 @@ func (in *Intake) castDoubt(on state.ObjectID) error {
 		return err
 	}
 	defer finish()
-	from := in.Journal.Provenance(id)
+	from := in.Journal.Provenance(ctx, id)
 	if from == nil {
 		return nil
 	}

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -27,7 +25,6 @@ var errNotAdmitted = errors.New("the agent's session changed during the upload")
 // commitInOrder commits flushes in the order that they began. Those that are ready share an append.
 func (in *Intake) commitInOrder() {
 	var next *flush
-	failures := rate.Sometimes{Interval: failureLogInterval}
 	for {
 		if next == nil {
 			if next = <-in.begun; next == nil {
@@ -38,16 +35,22 @@ func (in *Intake) commitInOrder() {
 		var ready []*flush
 		ready, next = in.readyWith(next)
 		if err := in.commit(ready); err != nil && in.ctx.Err() == nil {
-			failures.Do(func() { in.Logger.Error("cannot store records, so producers are told to retry", "cause", err) })
+			in.logFailure(err)
 		}
 		in.mu.Lock()
 		in.inFlight -= len(ready)
 		for _, f := range ready {
 			in.batchesInFlight.Add(-int64(len(f.writes)))
+			f.turn.over = true
 		}
+		signal(in.queueChanged)
 		in.mu.Unlock()
 		in.wake()
 	}
+}
+
+func (in *Intake) logFailure(err error) {
+	in.failures.Do(func() { in.Logger.Error("cannot store records, so producers are told to retry", "cause", err) })
 }
 
 // readyWith returns first with the uploaded flushes that follow it, and the flush after those, if any.
@@ -144,9 +147,6 @@ func (in *Intake) answer(f *flush, outcome metadata.Outcome) {
 	in.Metrics.ProducedBytes.Add(float64(bytes))
 	in.Metrics.ProducedRecords.Add(float64(records))
 	for _, w := range f.writes {
-		w.Batch = nil
-		if w.group.left--; w.group.left == 0 {
-			w.group.done()
-		}
+		w.finish()
 	}
 }

@@ -26,6 +26,7 @@ type flush struct {
 	opened       time.Time
 	// carries is the highest place that somebody waits for it to carry to the bucket.
 	carries uint64
+	turn    *turn
 
 	id     state.ObjectID
 	finish func()
@@ -36,7 +37,9 @@ type flush struct {
 	err        error
 }
 
-func newFlush() *flush { return &flush{opened: time.Now(), uploaded: make(chan struct{})} }
+func newFlush() *flush {
+	return &flush{opened: time.Now(), turn: new(turn), uploaded: make(chan struct{})}
+}
 
 func (f *flush) add(w *Write) {
 	f.commandBytes += state.MaxBatchCommandBytes
@@ -73,20 +76,19 @@ func (in *Intake) upload(f *flush) error {
 	ctx, cancel := context.WithTimeout(in.ctx, uploadTimeout)
 	defer cancel()
 
-	// The barrier runs beside the upload. See state.Produce.Seen.
 	var seen uint64
 	barrier := make(chan error, 1)
-	if slices.ContainsFunc(f.writes, func(w *Write) bool { return w.TransactionalID != "" && !w.AddsPartition }) {
+	if f.needsSeen() { // beside the upload
 		in.tasks.Go(func() {
-			err := in.Journal.Barrier(ctx)
-			seen = in.Journal.Count()
+			var err error
+			seen, err = in.placeSeen(ctx)
 			barrier <- err
 		})
 	} else {
 		barrier <- nil
 	}
 
-	from := in.Journal.Provenance(f.id)
+	from := in.Journal.Provenance(ctx, f.id)
 	object, chunks := f.encode(from, in.Now())
 	if err := in.store(ctx, f.id, object, from); err != nil {
 		return err
@@ -101,6 +103,16 @@ func (in *Intake) upload(f *flush) error {
 		in.Uploaded(f.id, object)
 	}
 	return nil
+}
+
+// needsSeen reports whether its command needs state.Produce.Seen.
+func (f *flush) needsSeen() bool {
+	return slices.ContainsFunc(f.writes, func(w *Write) bool { return w.TransactionalID != "" && !w.AddsPartition })
+}
+
+func (in *Intake) placeSeen(ctx context.Context) (uint64, error) {
+	err := in.Journal.Barrier(ctx)
+	return in.Journal.Count(), err
 }
 
 // inSlotOrder makes one agent's partitions lie together. Dealing the writes out first leaves little to sort.

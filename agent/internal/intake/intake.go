@@ -1,5 +1,5 @@
 // Package intake gathers the batches of all partitions in one buffer, uploads each flush of it as one
-// object, and commits the objects to the journal in order.
+// object, and commits the objects to the journal in order. Those of quick topics go into etcd with their entry.
 package intake
 
 import (
@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/internal/hedge"
@@ -43,7 +45,7 @@ type Journal interface {
 	Count() uint64
 	Pressure() string
 	Window() (batches int, held error)
-	Provenance(state.ObjectID) *state.Provenance
+	Provenance(context.Context, state.ObjectID) *state.Provenance
 	InBucket() *metadata.Watermark
 }
 
@@ -63,6 +65,8 @@ type Config struct {
 	Journal Journal
 	Bucket  Bucket
 	Fence   Fence
+	// Quick is nil if no write is ever quick.
+	Quick QuickJournal
 	// Now is the time that objects are stamped with.
 	Now func() time.Time
 	// Linger is the time that earns one flush, and BatchSize the bytes at which one needs no earning.
@@ -78,6 +82,9 @@ type Config struct {
 // it: otherwise they would overtake its retry.
 type Lane struct {
 	failed atomic.Bool
+	// Intake.mu guards these: the last flush of the buffer that it wrote to, and its partitions of quick topics.
+	last   *turn
+	orders map[state.PartitionID]*order
 }
 
 // Failed reports whether the connection must be closed once it has been answered.
@@ -97,18 +104,28 @@ type Write struct {
 	// TransactionalID is set for a transactional batch, and AddsPartition under transaction version 2.
 	TransactionalID string
 	AddsPartition   bool
+	// Quick is set if its topic is acknowledged from etcd.
+	Quick bool
 
 	// Outcome is set before the write's group is done. An Err that is not metadata.ErrOutcomeUnknown
 	// means that the batch will never be given an offset.
 	Outcome Outcome
 
-	group *group
+	group  *group
+	order  *order
+	detour detour
+}
+
+func (w *Write) finish() {
+	if w.Batch = nil; w.group.left.Add(-1) == 0 {
+		w.group.done()
+	}
 }
 
 // group is the writes of one call to Add. They may span flushes.
 type group struct {
 	lane *Lane
-	left int // belongs to the committer once Add has returned
+	left atomic.Int32
 	done func()
 }
 
@@ -125,6 +142,10 @@ type Intake struct {
 	buffer   []*flush
 	inFlight int
 	closed   bool
+	// queue holds writes to quick topics, and those that must not overtake them.
+	queue      []*Write
+	queueBytes int
+	gate       gate
 	// window is the most that batchesInFlight may be: the writes of the flushes that have begun.
 	window          int
 	batchesInFlight atomic.Int64
@@ -133,16 +154,23 @@ type Intake struct {
 	// doubt on those before it. They belong to the committer.
 	skipped, doubted state.ObjectID
 
-	changed chan struct{}
-	begun   chan *flush
+	failures rate.Sometimes
+
+	changed, queueChanged chan struct{}
+	begun                 chan *flush
 }
 
 // New starts an intake.
 func New(config Config) *Intake {
-	in := &Intake{Config: config, changed: make(chan struct{}, 1), begun: make(chan *flush, maxFlushesInFlight)}
+	in := &Intake{Config: config, changed: make(chan struct{}, 1), queueChanged: make(chan struct{}, 1), begun: make(chan *flush, maxFlushesInFlight)}
 	in.window, _ = in.Journal.Window()
 	in.uploads.Go, in.uploads.Hedged = in.tasks.Go, config.Metrics.Hedges.Inc
 	in.ctx, in.cancel = context.WithCancel(context.Background())
+	in.failures.Interval, in.gate.in = failureLogInterval, in
+	if in.Quick != nil {
+		in.gate.refresh()
+		in.tasks.Go(in.flushQuickly)
+	}
 	in.tasks.Go(in.flushWhenDue)
 	in.tasks.Go(in.commitInOrder)
 	return in
@@ -151,7 +179,8 @@ func New(config Config) *Intake {
 // Add puts one or more writes in the buffer, and calls done when all have their outcomes. Their batches
 // are not read after that. done must not block. The caller bounds the bytes that it has waiting.
 func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
-	g := &group{lane: lane, left: len(writes), done: done}
+	g, now := &group{lane: lane, done: done}, time.Now()
+	g.left.Store(int32(len(writes)))
 	in.mu.Lock()
 	if in.closed || lane.Failed() {
 		in.mu.Unlock()
@@ -162,24 +191,48 @@ func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
 		done()
 		return
 	}
+	var queued, buffered bool
 	for _, w := range writes {
-		if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
-			in.buffer = append(in.buffer, newFlush())
+		if w.group = g; in.Quick != nil && in.enqueue(w, now) {
+			queued = true
+		} else {
+			in.addToBuffer(w)
+			buffered = true
 		}
-		w.group = g
-		in.buffer[len(in.buffer)-1].add(w)
 	}
 	in.mu.Unlock()
-	in.wake()
+	if queued {
+		signal(in.queueChanged)
+	}
+	if buffered {
+		in.wake()
+	}
+}
+
+// addToBuffer is called with in.mu held.
+func (in *Intake) addToBuffer(w *Write) {
+	if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
+		in.buffer = append(in.buffer, newFlush())
+	}
+	f := in.buffer[len(in.buffer)-1]
+	f.add(w)
+	if w.group.lane.last = f.turn; w.order != nil {
+		w.order.behind = f.turn
+	}
+	if w.detour != "" {
+		in.Metrics.QuickBytes.WithLabelValues("bucket", string(w.detour)).Add(float64(len(w.Batch)))
+	}
 }
 
 func (in *Intake) full(f *flush) bool {
 	return f.bytes >= in.BatchSize || f.commandBytes >= maxFlushCommandBytes || len(f.writes) >= in.window
 }
 
-func (in *Intake) wake() {
+func (in *Intake) wake() { signal(in.changed) }
+
+func signal(changed chan<- struct{}) {
 	select {
-	case in.changed <- struct{}{}:
+	case changed <- struct{}{}:
 	default:
 	}
 }
@@ -191,6 +244,7 @@ func (in *Intake) Close() {
 	in.mu.Unlock()
 	in.cancel()
 	in.wake()
+	signal(in.queueChanged)
 	in.tasks.Wait()
 }
 

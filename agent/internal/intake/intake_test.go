@@ -98,10 +98,10 @@ func (b *bench) AppendAll(_ context.Context, commands ...state.Command) []metada
 func (b *bench) Barrier(context.Context) error { return nil }
 func (b *bench) Count() uint64                 { return 0 }
 
-func (b *bench) Provenance(state.ObjectID) *state.Provenance { return nil }
-func (b *bench) InBucket() *metadata.Watermark               { return &b.inBucket }
-func (b *bench) Prepare()                                    {}
-func (b *bench) Confirm(context.Context) error               { return nil }
+func (b *bench) Provenance(context.Context, state.ObjectID) *state.Provenance { return nil }
+func (b *bench) InBucket() *metadata.Watermark                                { return &b.inBucket }
+func (b *bench) Prepare()                                                     {}
+func (b *bench) Confirm(context.Context) error                                { return nil }
 
 func (b *bench) Pressure() string {
 	if b.pressure.Load() {

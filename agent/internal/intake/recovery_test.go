@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -60,15 +62,33 @@ func (u unreliable) AppendAll(ctx context.Context, commands ...state.Command) (o
 	for _, command := range commands {
 		outcome := metadata.Outcome{Err: metadata.ErrNotAppended}
 		if failed = failed || u.roll(2*u.oneIn) == 0; !failed {
-			if outcome = u.AppendOne(command); u.roll(2*u.oneIn) == 0 {
-				outcome = metadata.Outcome{Err: metadata.ErrOutcomeUnknown}
-			}
+			outcome = u.perhapsUnknown(u.AppendOne(command))
 		}
 		outcomes = append(outcomes, outcome)
 	}
 	return outcomes
 }
 
+func (u unreliable) AppendQuick(ctx context.Context, command *state.ProduceQuick, luggage []byte) metadata.Outcome {
+	if time.Sleep(time.Duration(u.roll(20)) * time.Millisecond); u.roll(2*u.oneIn) == 0 {
+		return metadata.Outcome{Err: metadata.ErrNotAppended}
+	}
+	return u.perhapsUnknown(u.Agent.AppendQuick(ctx, command, luggage))
+}
+
+func (u unreliable) perhapsUnknown(outcome metadata.Outcome) metadata.Outcome {
+	if u.roll(2*u.oneIn) == 0 {
+		return metadata.Outcome{Err: metadata.ErrOutcomeUnknown}
+	}
+	return outcome
+}
+
+// QuickBudget is about half of what the producers send.
+func (unreliable) QuickBudget() QuickBudget {
+	return QuickBudget{BytesPerSecond: 3000, BurstBytes: 800, RestingBytes: 1 << 20}
+}
+
+func (unreliable) PlaceAgo(time.Duration) uint64 { return 0 }
 func (unreliable) Pressure() string              { return "" }
 func (unreliable) Window() (int, error)          { return 1000, nil }
 func (unreliable) Prepare()                      {}
@@ -84,6 +104,7 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 	warm.CheckOffsetsOutlastEtcd()
 
 	var kept, moved int64
+	var quickFlushes int
 	for seed := range uint64(300) {
 		synctest.Test(t, func(t *testing.T) {
 			defer func() {
@@ -95,7 +116,7 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			if seed%10 != 0 {
 				c.Finalize()
 			}
-			ids := c.CreateTopic("t", 3)
+			ids, quick := c.CreateTopic("t", 3), seed%10 >= 7
 			c.Front.Take(c.Front.Backup.Write)
 			lost, lose := context.WithTimeout(t.Context(), time.Duration(50+d.roll(600))*time.Millisecond)
 			defer lose()
@@ -103,11 +124,11 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			var committed sync.Map
 			for agent := range 1 + int(seed%2) {
 				u := unreliable{c.Join(), d, []int{never, 12, 4}[seed%3], lost}
-				in := New(Config{Journal: u, Bucket: u, Fence: u, Now: time.Now, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
+				in := New(Config{Journal: u, Bucket: u, Fence: u, Quick: u, Now: time.Now, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
 					Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler)})
 				defer in.Close()
 				for client := range 3 {
-					p := producer{u: u, in: in, name: fmt.Sprint(agent, "-", client), by: record.Anonymous, to: ids[d.roll(len(ids))]}
+					p := producer{u: u, in: in, name: fmt.Sprint(agent, "-", client), by: record.Anonymous, to: ids[d.roll(len(ids))], quick: quick}
 					if client == 2 && seed%4 == 1 && seed%10 != 0 {
 						clients.Go(func() { p.transact(&committed) })
 						continue
@@ -119,6 +140,11 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 				}
 			}
 			clients.Wait()
+			for _, id := range ids {
+				checkOrder(t, c.Consume(c.State, id, false))
+			}
+			flushes, _, _ := c.State.RestingTotals()
+			quickFlushes += flushes
 			recovered, report := c.CheckOffsetsOutlastEtcd()
 			for _, id := range ids {
 				for _, r := range c.Consume(recovered, id, true) {
@@ -132,13 +158,26 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			for _, gap := range report.Gaps {
 				moved += gap.MovedRecords
 			}
-			if seed%6 == 0 && seed%10 != 0 && len(report.Gaps) > 0 {
+			if seed%6 == 0 && seed%10 != 0 && !quick && len(report.Gaps) > 0 {
 				t.Errorf("one agent without failures left %+v", report.Gaps)
 			}
 		})
 	}
-	if t.Logf("%d offsets, and %d records past a gap", kept, moved); moved == 0 || moved > kept/4 {
+	if t.Logf("%d offsets, %d quick flushes, and %d records past a gap", kept, quickFlushes, moved); moved == 0 || moved > kept/4 || quickFlushes < 300 {
 		t.Error("that is not what the test is to show")
+	}
+}
+
+// checkOrder wants each producer's records in the order in which it made them.
+func checkOrder(t *testing.T, records []sim.Seen) {
+	last := map[string]int{}
+	for _, r := range records {
+		cut := strings.LastIndex(r.Value, "-")
+		serial, _ := strconv.Atoi(r.Value[cut+1:])
+		if serial <= last[r.Value[:cut]] {
+			t.Fatalf("%+v follows its producer's record %d", r, last[r.Value[:cut]])
+		}
+		last[r.Value[:cut]] = serial
 	}
 }
 
@@ -149,6 +188,8 @@ type producer struct {
 	by   record.Producer
 	to   state.PartitionID
 	sent int
+	// quick sends most batches to a quick topic, as if its setting kept changing.
+	quick bool
 }
 
 func (p *producer) write() (*Write, string) {
@@ -161,7 +202,7 @@ func (p *producer) write() (*Write, string) {
 	if p.by.ID >= 0 {
 		p.by.BaseSequence++
 	}
-	w := &Write{Partition: p.to, Batch: batch}
+	w := &Write{Partition: p.to, Batch: batch, Quick: p.quick}
 	p.u.View(func(s *state.State) { w.Topic = &segment.Topic{Name: "t", ID: s.Topics[p.to.Topic].ID, Partitions: 3} })
 	return w, value
 }
@@ -180,7 +221,7 @@ func (p *producer) pipeline() {
 			lane := new(Lane)
 			for _, batch := range batches {
 				answers.Add(1)
-				p.in.Add(lane, []*Write{{Topic: template.Topic, Partition: p.to, Batch: batch}}, answers.Done)
+				p.in.Add(lane, []*Write{{Topic: template.Topic, Partition: p.to, Batch: batch, Quick: p.quick && p.u.roll(8) > 0}}, answers.Done)
 				time.Sleep(time.Duration(p.u.roll(25)) * time.Millisecond)
 			}
 			answers.Wait()

@@ -96,7 +96,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 			out.ErrorCode, out.ErrorMessage = why.fields()
 			continue
 		}
-		write.Topic = described
+		write.Topic, write.Quick = described, settings.Quick
 		p.writes, p.answers = append(p.writes, write), append(p.answers, pendingAnswer{out, rules.LogAppendTime})
 		p.call.countCrossZone(len(partition.Records))
 		p.bytes, p.largest = p.bytes+len(partition.Records), max(p.largest, len(partition.Records))

@@ -75,7 +75,7 @@ func planTopic(c *Call, t kmsg.CreateTopicsRequestTopic) (command *state.CreateT
 	}
 	c.Journal.View(func(s *state.State) {
 		var err error
-		if command, err = topic.Plan(s.Defaults); err != nil {
+		if command, err = topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd}); err != nil {
 			why = invalid(err)
 		} else {
 			why = creationProblem(t.Topic, metadata.Outcome{Result: state.Result{Refusal: command.Check(s)}})

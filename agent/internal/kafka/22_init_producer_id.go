@@ -21,7 +21,7 @@ func serveInitProducerID(ctx context.Context, c *Call, req *kmsg.InitProducerIDR
 	resp.ProducerEpoch = -1
 	command, code := planInit(c, req)
 	if code == 0 {
-		outcome := c.appendEnd(ctx, valueOf(req.TransactionalID), command, false)
+		outcome := c.appendEnd(ctx, valueOf(req.TransactionalID), command)
 		if code = coordinatorCode(outcome, req.Version >= 4); code == 0 {
 			producer := command.Answer(outcome.Result)
 			resp.ProducerID, resp.ProducerEpoch = producer.ID, producer.Epoch

@@ -28,7 +28,7 @@ func serveEndTxn(ctx context.Context, c *Call, req *kmsg.EndTxnRequest) kmsg.Res
 		ID: req.TransactionalID, Producer: state.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 		Commit: req.Commit, BumpsEpoch: req.Version >= 5, Number: c.Client.transactions[req.TransactionalID],
 	}
-	outcome := c.appendEnd(ctx, command.ID, command, command.Commit)
+	outcome := c.appendEnd(ctx, command.ID, command)
 	ended := command.Answer(outcome.Result)
 	if outcome.Refusal == state.OtherTransactionOpen {
 		c.Client.noteTransaction(req.TransactionalID, ended.Open)

@@ -48,6 +48,7 @@ type Config struct {
 	BufferMemory          int64
 	ZoneSubnets           map[netip.Prefix]string
 	DefaultPartitions     int32
+	SharedEtcd            bool
 	AutoCreateTopics      bool
 	MaxTransactionTimeout time.Duration
 

@@ -43,6 +43,7 @@ func editConfigs(ctx context.Context, c *Call, edits []configEdit, validateOnly 
 			var err error
 			command, err = edit.Plan(admin.Settings{
 				Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Format: c.Journal.Format(), Topic: topic.number, Own: topic.configs, Defaults: topic.defaults,
+				SharedEtcd: c.SharedEtcd,
 			})
 			problems[i] = invalid(err)
 		}

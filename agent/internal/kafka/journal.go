@@ -50,15 +50,15 @@ func (c *Call) commit(ctx context.Context, ch changes) {
 }
 
 // appendEnd is append for a command that may end a transaction. If it commits one, it is done only once the
-// bucket knows, as a record is.
-func (c *Call) appendEnd(ctx context.Context, id string, command state.Command, commits bool) metadata.Outcome {
+// bucket knows, as a record is, unless all its topics are quick.
+func (c *Call) appendEnd(ctx context.Context, id string, command state.Command) metadata.Outcome {
 	ctx, cancel := context.WithTimeout(ctx, 2*appendTimeout)
 	defer cancel()
 	if err := c.BeforeEnd(ctx, id); err != nil {
 		return metadata.Outcome{Err: fmt.Errorf("%w: %w", metadata.ErrNotAppended, err)}
 	}
 	outcome := c.append(ctx, command)
-	if commits && outcome.Err == nil && outcome.Refusal == "" {
+	if end, ok := command.(*state.EndTransaction); ok && end.Commit && outcome.Err == nil && outcome.Refusal == "" && !end.Answer(outcome.Result).Quick {
 		if err := c.AwaitBucket(ctx); err != nil {
 			return metadata.Outcome{Err: fmt.Errorf("%w: %w", metadata.ErrOutcomeUnknown, err)}
 		}

@@ -27,6 +27,8 @@ type Metrics struct {
 	// The stages of a write. Acknowledge is all three, from a request's arrival to its answer.
 	Linger, Upload, Commit, Acknowledge prometheus.Observer
 	Flushes, FailedFlushes, Hedges      prometheus.Counter
+	QuickFlushes                        prometheus.Counter
+	QuickBytes                          *prometheus.CounterVec
 
 	CacheHits, CacheMisses, DamagedReads prometheus.Counter
 
@@ -67,6 +69,9 @@ func New() *Metrics {
 		FailedFlushes:   counter("millrace_flush_failures_total", "Intake objects that could not be uploaded or committed."),
 		Hedges:          counter("millrace_hedged_uploads_total", "Uploads sent a second time because the first was slow."),
 
+		QuickFlushes: counter("millrace_quick_flushes_total", "Flushes that went into etcd with their entries."),
+		QuickBytes:   counters("millrace_quick_bytes_total", "Bytes of record batches for quick topics, by the way that they went, and why if it was the bucket's.", "way", "reason"),
+
 		CacheHits:    counter("millrace_cache_hits_total", "Reads answered from the cache."),
 		CacheMisses:  counter("millrace_cache_misses_total", "Reads that went to the bucket."),
 		DamagedReads: counter("millrace_damaged_reads_total", "Reads that found an object damaged or missing."),
@@ -81,6 +86,7 @@ func New() *Metrics {
 			counters.WithLabelValues(string(op))
 		}
 	}
+	m.QuickBytes.WithLabelValues("etcd", "")
 	return m
 }
 

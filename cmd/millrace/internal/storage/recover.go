@@ -3,6 +3,7 @@ package storage
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,7 +19,7 @@ func recoverCommand() *cobra.Command {
 		Use:   "recover",
 		Short: "Rebuild a cluster in an empty etcd from its bucket",
 		Long: "Rebuild a cluster in an empty etcd from its bucket alone. Stop all of its agents first.\n" +
-			"Every acknowledged record and commit of a transaction comes back; the report says what else did not.\n" +
+			"Every acknowledged record and commit of a transaction comes back, but for the last seconds of quick topics.\n" +
 			"It deletes nothing, and can be run again if it is cut short.",
 		Example: "  millrace recover --etcd http://new-etcd:2379 --store 's3://records/prod?region=eu-west-1'",
 		Args:    cobra.NoArgs,
@@ -70,6 +71,10 @@ func printReport(w io.Writer, r backup.Report) {
 	if r.ReplayedRecords > 0 {
 		say(w, "Those records may include some that were never acknowledged.")
 	}
+	if len(r.ShortTopics) > 0 {
+		say(w, "These quick topics may lack the records of their last seconds, and go on after a gap: %s", strings.Join(r.ShortTopics, ", "))
+	}
+	r.Gaps = slices.DeleteFunc(r.Gaps, func(g backup.Gap) bool { return g.MovedRecords == 0 && slices.Contains(r.ShortTopics, g.Topic) })
 	if len(r.Gaps) > 0 {
 		say(w, "In these partitions their offsets could not be proved, so they follow a gap, and consumers may read them twice:")
 	}

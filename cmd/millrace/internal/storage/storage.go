@@ -33,7 +33,11 @@ func withCluster(ctx context.Context, backends *serve.Backends, read func(backup
 	if !backends.HasEtcd() {
 		return read(nameplate, func(ctx context.Context) (*state.State, error) { return backup.Load(ctx, nameplate.Bucket) })
 	}
-	return withEtcd(ctx, backends, nameplate, func(etcd *metadata.Etcd) error { return read(nameplate, etcd.Snapshot) })
+	return withEtcd(ctx, backends, nameplate, func(etcd *metadata.Etcd) error {
+		all := &backup.WithResting{Bucket: nameplate.Bucket, Etcd: etcd}
+		nameplate.Bucket = all
+		return read(nameplate, all.Snapshot)
+	})
 }
 
 // requireBucket opens a bucket that must hold a cluster.
