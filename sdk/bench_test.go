@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"runtime"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -116,23 +117,32 @@ func BenchmarkConsume(b *testing.B) {
 	takeTurns(b, n, ways, func() { left = n })
 }
 
-// takeTurns reports the speed of the way called franz-go, and that of the others as ratios to it.
+// processorTime is what this process, and so its broker too, has used. Other work on the machine adds little to it.
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	must(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// takeTurns reports the speed of the way called franz-go, and that of the others as ratios to it: by the
+// clock, and by processor time.
 func takeTurns(b *testing.B, records int, ways map[string]func(group string), before func()) {
 	figures := map[string][]float64{}
+	note := func(unit string, figure float64) { figures[unit] = append(figures[unit], figure) }
 	for b.Loop() {
-		took := map[string]float64{}
+		took, used := map[string]float64{}, map[string]float64{}
 		for name, way := range ways { // in a random order
 			before()
 			runtime.GC()
-			began := time.Now()
+			began, usedBefore := time.Now(), processorTime()
 			way(rand.Text())
-			took[name] = time.Since(began).Seconds()
+			took[name], used[name] = time.Since(began).Seconds(), (processorTime() - usedBefore).Seconds()
 		}
-		for name, seconds := range took {
-			if name == "franz-go" {
-				figures["franz-go-MB/s"] = append(figures["franz-go-MB/s"], float64(records)*benchValueBytes/1e6/seconds)
-			} else {
-				figures[name+"/franz-go"] = append(figures[name+"/franz-go"], took["franz-go"]/seconds)
+		note("franz-go-MB/s", float64(records)*benchValueBytes/1e6/took["franz-go"])
+		for name := range ways {
+			if name != "franz-go" {
+				note(name+"/franz-go", took["franz-go"]/took[name])
+				note(name+"/franz-go-cpu", used["franz-go"]/used[name])
 			}
 		}
 	}

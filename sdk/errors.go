@@ -38,8 +38,8 @@ var (
 	ErrConfig         = errors.New("invalid configuration")
 	ErrRecordTooLarge = errors.New("record too large")
 	ErrSerialization  = errors.New("serialization failed")
-	// ErrFenced means that a newer producer has taken the transactional id, or the transaction
-	// timed out. For a consumer, another has its group.instance.id.
+	// ErrFenced means that a newer producer has taken the transactional id, the transaction timed
+	// out, or the broker has forgotten the producer. For a consumer, another has its group.instance.id.
 	ErrFenced = errors.New("producer fenced")
 	// ErrNotAuthorized covers a failed login, an untrusted certificate and a missing ACL.
 	ErrNotAuthorized = errors.New("not authorized")

@@ -118,7 +118,7 @@ func (s *session) forget(partitions []TopicPartition, rejoining bool) {
 	for _, tp := range partitions {
 		delete(s.partitions, tp)
 	}
-	s.joined = s.joined && !rejoining
+	s.recent, s.joined = nil, s.joined && !rejoining
 	s.topics.lookSoon() // deleting a topic takes its partitions away too
 }
 

@@ -17,6 +17,7 @@ import (
 )
 
 func TestATraceGoesFromASendToTheHandler(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"AtLeastOnce", "AtMostOnce", "ExactlyOnce"} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t, 1)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestProtocolsAndAssignors(t *testing.T) {
+	t.Parallel()
 	const java = "org.apache.kafka.clients.consumer."
 	for want, settings := range map[string]map[string]string{
 		"[cooperative-sticky]":       nil,
@@ -42,6 +43,7 @@ func TestProtocolsAndAssignors(t *testing.T) {
 }
 
 func TestAStaticMemberComesBackWithoutARebalance(t *testing.T) {
+	t.Parallel()
 	for _, protocol := range []sdk.Protocol{sdk.ClassicProtocol, sdk.ConsumerProtocol} {
 		t.Run(string(protocol), func(t *testing.T) {
 			f := setup(t, 2)

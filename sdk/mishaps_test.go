@@ -79,7 +79,7 @@ func TestCloseDoesNotCommitWhatTheProgramGaveUpOn(t *testing.T) {
 	rig.Same(t, 7, f.committed())
 }
 
-// The group has read further in the first epoch than the broker says that epoch goes, as after a recovery.
+// The group has read further in the first epoch than the broker says that epoch goes, as after Kafka's unclean election.
 func TestAConsumerGoesOnAfterTheBrokerLostRecords(t *testing.T) {
 	f := setup(t, 1)
 	f.fill(numbers(0, 3)...)
@@ -100,6 +100,7 @@ func TestAConsumerGoesOnAfterTheBrokerLostRecords(t *testing.T) {
 }
 
 func TestConsumersFollowATopicThatIsMadeAgain(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]func(*fixture) []sdk.Option{
 		"alone":   func(*fixture) []sdk.Option { return []sdk.Option{sdk.Group("")} },
 		"classic": func(*fixture) []sdk.Option { return nil },
@@ -176,6 +177,7 @@ func TestExactlyOnceFollowsTopicsThatAreMadeAgain(t *testing.T) {
 }
 
 func TestExactlyOnceCommitsASlowBatchInParts(t *testing.T) {
+	t.Parallel()
 	const timeout = 3 * time.Second
 	for name, delay := range map[string]func(record) time.Duration{
 		"all slow": func(record) time.Duration { return timeout / 6 },

@@ -66,7 +66,7 @@ func (s *session) move(n int, inHand bool) {
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
 	for _, to := range runsOf(passed) {
-		if p := s.partitions[partitionOf(passed[to-1])]; p != nil && !p.moved {
+		if p := s.lookUp(partitionOf(passed[to-1])); p != nil && !p.moved {
 			if inHand && p.inHand != s.r.round {
 				p.inHand, p.before = s.r.round, p.position
 			}
@@ -74,4 +74,12 @@ func (s *session) move(n int, inHand bool) {
 		}
 	}
 	s.pending = s.pending[len(passed):]
+}
+
+// lookUp spares the map for a run of records from one partition. The caller holds r.mu.
+func (s *session) lookUp(tp TopicPartition) *partition {
+	if s.recent == nil || s.recentName != tp {
+		s.recent, s.recentName = s.partitions[tp], tp
+	}
+	return s.recent
 }

@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// pollTick is how often a waiting poll looks up to commit and to find new partitions.
-const pollTick = 500 * time.Millisecond
+const (
+	// pollTick is how often a waiting poll looks up to commit and to find new partitions.
+	pollTick = 500 * time.Millisecond
+	// hurryTime is how long pending records are handed out without a look at the clock, which costs more than a record.
+	hurryTime = 5 * time.Millisecond
+)
 
 // reader is the untyped half of a consumer. It outlives its sessions: a member
 // that overruns max.poll.interval.ms ends one, and its next poll begins another.
@@ -31,6 +36,8 @@ type reader struct {
 	guarantee  guarantee
 	interrupt  context.CancelFunc // wakes the poll that is waiting
 	changed    bool               // something happened that a poll must see before it waits
+	hurried    atomic.Bool        // a poll has looked at everything within hurryTime
+	calmDown   *time.Timer
 	watchdog   *time.Timer
 	idleSince  time.Time // zero during a poll
 }
@@ -45,6 +52,7 @@ type guarantee struct {
 func newReader(cfg *config) *reader {
 	r := &reader{cfg: cfg, paused: map[TopicPartition]bool{}, autoCommit: cfg.autoCommit}
 	r.closing, r.shut = context.WithCancel(context.Background())
+	r.calmDown = time.AfterFunc(0, func() { r.hurried.Store(false) })
 	return r
 }
 
@@ -73,6 +81,8 @@ func (r *reader) next(ctx context.Context) (*session, error) {
 			return nil, err
 		}
 		if len(s.pending) > 0 {
+			r.hurried.Store(true)
+			r.calmDown.Reset(hurryTime)
 			return s, nil
 		}
 		if s.topics.isOutdated() {
@@ -89,13 +99,8 @@ func (r *reader) nextAtHand() *session {
 	defer r.mu.Unlock()
 	r.round++
 	s := r.session
-	if s == nil || s.expired || r.changed || r.stopping || r.closed || s.skipNext || len(s.pending) == 0 || len(s.failures) > 0 {
+	if s == nil || s.expired || !r.hurried.Load() || r.changed || r.stopping || r.closed || s.skipNext || len(s.pending) == 0 || len(s.failures) > 0 {
 		return nil
-	}
-	if r.cfg.group != "" {
-		if r.idleSince = time.Now(); r.idleSince.After(s.nextCommit) {
-			return nil
-		}
 	}
 	return s
 }

@@ -43,6 +43,7 @@ func troubled(done *notes) sdk.Handler[string, string] {
 }
 
 func TestRetriesAndDeadLetters(t *testing.T) {
+	t.Parallel()
 	for name, loop := range loops {
 		for _, workers := range []int{1, 3} {
 			t.Run(fmt.Sprint(name, workers), func(t *testing.T) {
@@ -123,6 +124,7 @@ func TestARecordIsNotCommittedUnlessItWasHandledOrSetAside(t *testing.T) {
 }
 
 func TestExactlyOnceCommitsNothingOfAFailedAttempt(t *testing.T) {
+	t.Parallel()
 	for _, workers := range []int{1, 3} {
 		t.Run(fmt.Sprint(workers), func(t *testing.T) {
 			f := setup(t, 1)

@@ -29,6 +29,8 @@ type session struct {
 
 	// Guarded by r.mu.
 	partitions     map[TopicPartition]*partition
+	recent         *partition // lookUp's last answer
+	recentName     TopicPartition
 	joined         bool // partitions is an assignment, even if empty
 	expired        bool
 	rebalanceWaits bool          // for the pending records

@@ -174,6 +174,9 @@ func (p *Producer[K, V]) transact(ctx context.Context, overdue func(), fn func(*
 		} else if abortErr := p.abort(ctx); abortErr != nil {
 			err = errors.Join(err, abortErr)
 		}
+		if p.fenced == nil && errors.Is(err, kerr.InvalidProducerIDMapping) {
+			err = errors.Join(p.checkID(ctx, "transaction"), err)
+		}
 		tx.forgetRemade()
 		if limit := p.sender.cfg.transactionTimeout; errors.Is(err, ErrFenced) && !tx.began.IsZero() && time.Since(tx.began) > limit {
 			err = fmt.Errorf("%w; it outlasted transaction.timeout.ms (%v)", err, limit)
@@ -231,15 +234,23 @@ func (p *Producer[K, V]) begin(ctx context.Context) error {
 	if err := p.abort(ctx); err != nil {
 		return err
 	}
-	client := p.sender.current()
 	// This fences older producers now, and bounds the wait by ctx; it fails again below unless it is recoverable.
-	if _, _, err := client.ProducerID(ctx); ctx.Err() != nil {
-		return wrap(op, ctx.Err())
-	} else if kindOf(err) == ErrFenced {
-		p.fenced = wrap(op, err)
-		return p.fenced
+	if err := cmp.Or(p.checkID(ctx, op), wrap(op, ctx.Err())); err != nil {
+		return err
 	}
-	return wrap(op, client.BeginTransaction())
+	return wrap(op, p.sender.current().BeginTransaction())
+}
+
+// checkID returns an error only if the producer has lost its id for good. Call it after an abort, in which
+// franz-go gets a new one where the broker's protocol allows that.
+func (p *Producer[K, V]) checkID(ctx context.Context, op string) error {
+	switch _, _, err := p.sender.current().ProducerID(ctx); {
+	case kindOf(err) == ErrFenced:
+		p.fenced = wrap(op, err)
+	case errors.Is(err, kerr.InvalidProducerIDMapping):
+		p.fenced = failure(op, ErrFenced, "the broker no longer knows this producer, as after a recovery or a long idleness: make a new one: %w", err)
+	}
+	return p.fenced
 }
 
 func (p *Producer[K, V]) abort(ctx context.Context) error {

@@ -87,6 +87,7 @@ var loops = map[string]func(*fixture, *consumer, sdk.Handler[string, string]) er
 }
 
 func TestWorkersRunAtOnceAndKeepOrder(t *testing.T) {
+	t.Parallel()
 	for name, loop := range loops {
 		for order, partitions := range map[sdk.Ordering]int32{sdk.ByKey: 1, sdk.ByPartition: 3} {
 			t.Run(fmt.Sprint(name, order), func(t *testing.T) {
@@ -195,6 +196,7 @@ func TestWorkersHeedPauseAndSeek(t *testing.T) {
 }
 
 func TestStopFinishesWhatIsInHandAndCancelDoesNot(t *testing.T) {
+	t.Parallel()
 	for name, loop := range loops {
 		for _, workers := range []int{1, 4} {
 			t.Run(fmt.Sprint(name, workers), func(t *testing.T) {
@@ -236,6 +238,7 @@ func TestStopFinishesWhatIsInHandAndCancelDoesNot(t *testing.T) {
 }
 
 func TestARebalanceDoesNotWaitForAllThatWasFetched(t *testing.T) {
+	t.Parallel()
 	for _, workers := range []int{1, 4} {
 		t.Run(fmt.Sprint(workers), func(t *testing.T) {
 			f := setup(t, 2)
@@ -288,6 +291,7 @@ func TestWorkThatOutlastsARevocationIsCancelled(t *testing.T) {
 
 // Members come, and go in every way, while records flow. A record may come again, but never before its key's previous one.
 func TestWorkersUnderRandomKillsAndRebalances(t *testing.T) {
+	t.Parallel()
 	const keys, rounds, perRound = 40, 8, 400
 	for seed, joining := range []sdk.Option{sdk.Assignors(sdk.CooperativeSticky), sdk.Assignors(sdk.Range), sdk.GroupProtocol(sdk.ConsumerProtocol)} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
