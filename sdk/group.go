@@ -1,14 +1,16 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+const opCommit = "commit offsets"
 
 func (s *session) groupOptions() []kgo.Opt {
 	cfg := s.r.cfg
@@ -186,33 +188,19 @@ func (s *session) commit(ctx context.Context, offsets map[TopicPartition]kgo.Epo
 	case err := <-outcome:
 		return err
 	case <-ctx.Done():
-		return wrapMaybeWritten("commit offsets", ctx.Err())
+		return wrapMaybeWritten(opCommit, ctx.Err())
 	}
 }
 
 func (s *session) sendCommit(ctx context.Context, offsets map[TopicPartition]kgo.EpochOffset) (result error) {
-	const op = "commit offsets"
 	held, wanted := s.held(), len(offsets)
 	offsets = maps.Clone(offsets)
 	maps.DeleteFunc(offsets, func(tp TopicPartition, _ kgo.EpochOffset) bool { _, ok := held[tp]; return !ok })
 	if len(offsets) < wanted {
-		result = failure(op, ErrRebalanced, "some partitions have gone to another member")
+		result = failure(opCommit, ErrRebalanced, "some partitions have gone to another member")
 	}
 	if len(offsets) == 0 {
 		return result
 	}
-	s.client.CommitOffsetsSync(ctx, nest(offsets), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
-		if err != nil {
-			result = wrap(op, err)
-			return
-		}
-		for _, topic := range resp.Topics {
-			for _, partition := range topic.Partitions {
-				if partition.ErrorCode != 0 {
-					result = commitFailure(op, partition.ErrorCode)
-				}
-			}
-		}
-	})
-	return result
+	return cmp.Or(s.joins.commit(ctx, offsets, s.topics.ids()), result)
 }

@@ -1,8 +1,10 @@
 package sdk_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -77,4 +79,34 @@ func TestAStaticMemberComesBackWithoutARebalance(t *testing.T) {
 			is(t, err, sdk.ErrFenced)
 		})
 	}
+}
+
+// The broker answers no JoinGroup while it waits for a static member that is away, here for longer than the test may take.
+func TestStopCommitsAndLeavesDuringARebalanceThatWaits(t *testing.T) {
+	f := setup(t, 2)
+	var seen notes
+	wire := &tap{}
+	c := f.member(wire.option(), sdk.AutoCommitInterval(time.Hour), sdk.RequestTimeout(10*time.Second))
+	away, other := f.member(sdk.InstanceID("away"), sdk.SessionTimeout(10*time.Minute)), f.member()
+	ended := background(func() error { return c.AtLeastOnce(f.ctx, seen.handle) })
+	f.eventually("each has a partition", func() bool { f.pollBriefly(away); return len(away.Assigned()) == 1 && len(c.Assigned()) == 1 })
+	f.fill(numbers(0, 4)...)
+	f.eventually("it has handled its two", func() bool { return len(seen.all()) == 2 })
+	own := c.Assigned()[0]
+	rig.Must(t, away.Close())
+
+	joins := len(wire.sent(kmsg.JoinGroup))
+	f.eventually("it joins again", func() bool { f.pollBriefly(other); return len(wire.sent(kmsg.JoinGroup)) > joins })
+	c.Stop()
+	rig.Must(t, errors.Join(ended(), other.Close()))
+	group, err := f.admin.DescribeGroup(f.ctx, f.topic)
+	rig.Must(t, err)
+	rig.Same(t, 1, len(group.Members))
+	for _, offset := range group.Offsets {
+		if offset.TopicPartition == own {
+			rig.Same(t, 2, offset.Committed)
+			return
+		}
+	}
+	t.Fatalf("%v has no offset", own)
 }

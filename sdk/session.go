@@ -23,6 +23,7 @@ type session struct {
 	r       *reader
 	client  *kgo.Client
 	topics  *topicWatch
+	joins   *joinWatch
 	ended   chan struct{}
 	tasks   sync.WaitGroup
 	refusal atomic.Pointer[error] // a refused login that no poll has reported yet
@@ -64,7 +65,7 @@ func offsetOnly(offset int64) kgo.EpochOffset { return kgo.EpochOffset{Epoch: -1
 func (r *reader) beginSession(ctx context.Context, previous *session) (*session, error) {
 	cfg := r.cfg
 	s := &session{
-		r: r, ended: make(chan struct{}),
+		r: r, joins: newJoinWatch(cfg), ended: make(chan struct{}),
 		partitions: map[TopicPartition]*partition{}, nextCommit: time.Now().Add(cfg.autoCommitInterval),
 	}
 	var seen *topicWatch
@@ -83,7 +84,8 @@ func (r *reader) beginSession(ctx context.Context, previous *session) (*session,
 		kgo.BrokerMaxReadBytes(int32(cfg.fetchMaxBytes + fetchSlack)),
 		kgo.FetchMinBytes(int32(cfg.fetchMinBytes)),
 		kgo.FetchMaxWait(cfg.fetchMaxWait),
-		kgo.WithHooks(s),
+		kgo.WithHooks(s, s.joins),
+		kgo.WithContext(s.joins.life),
 		kgo.KeepControlRecords(), // so that positions pass transaction markers, and lag reaches 0
 	}
 	if cfg.isolation == ReadCommitted {
@@ -96,7 +98,7 @@ func (r *reader) beginSession(ctx context.Context, previous *session) (*session,
 	if s.client, err = cfg.newClient(options...); err != nil {
 		return nil, err
 	}
-	s.topics.client = s.client
+	s.topics.client, s.joins.client = s.client, s.client
 
 	// Either way a wrong address or password is reported now, and not waited out in silence.
 	if cfg.group == "" {
@@ -127,7 +129,7 @@ func (s *session) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.C
 func (s *session) end() {
 	s.client.AllowRebalance()
 	s.r.cfg.releaseInstance(s.client)
-	s.client.CloseAllowingRebalance()
+	s.joins.closeClient()
 	s.tasks.Wait()
 	close(s.ended)
 }
