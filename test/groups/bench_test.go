@@ -80,6 +80,38 @@ func BenchmarkCommits(b *testing.B) {
 	b.ReportMetric(all[len(all)*99/100].Seconds()*1000, "p99-ms")
 }
 
+// BenchmarkWorkers has clients that each commit again as soon as they are answered. An operation is one second.
+func BenchmarkWorkers(b *testing.B) {
+	for _, workers := range []int{1, 2, 6} {
+		b.Run(strconv.Itoa(workers), func(b *testing.B) {
+			a := startAgent(b)
+			_, ctx := withTopic(b, 1, a.Addr())
+			admins := make([]*kadm.Client, workers)
+			for i := range admins {
+				client, _ := connect(b, kgo.SeedBrokers(a.Addr()))
+				admins[i] = kadm.NewClient(client)
+			}
+			var commits atomic.Int64
+			for b.Loop() {
+				var running sync.WaitGroup
+				for i, admin := range admins {
+					running.Go(func() {
+						for began := time.Now(); time.Since(began) < time.Second; {
+							offsets := kadm.Offsets{}
+							offsets.AddOffset(topic, 0, commits.Add(1), -1)
+							if err := admin.CommitAllOffsets(ctx, strconv.Itoa(i), offsets); err != nil {
+								b.Error(err)
+							}
+						}
+					})
+				}
+				running.Wait()
+			}
+			b.ReportMetric(float64(commits.Load())/b.Elapsed().Seconds(), "commits/s")
+		})
+	}
+}
+
 // BenchmarkSettle times 500 franz-go clients with default settings from their start until each has its two
 // partitions of 1,000. They do not fetch.
 func BenchmarkSettle(b *testing.B) {

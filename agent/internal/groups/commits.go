@@ -2,11 +2,13 @@ package groups
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/metadata/state"
@@ -16,19 +18,23 @@ const (
 	// MaxOffsetMetadataBytes is Kafka's default. Past it, OFFSET_METADATA_TOO_LARGE.
 	MaxOffsetMetadataBytes = 4096
 
-	// commitInterval is the least time between two appends of commits, unless both come from one client
-	// alone, which has nobody to share with. It holds an agent to 50 such appends a second.
-	commitInterval = 20 * time.Millisecond
+	// A client that commits again within briskGap of an answer, or in a transaction, is taken to stand still until
+	// the next, so its commit goes as soon as the append before has returned. One that commits on a timer loses nothing
+	// by waiting for company: appends of only such commits are held to one each leisurelyInterval, after a burst.
+	briskGap          = 100 * time.Millisecond
+	leisurelyInterval = 20 * time.Millisecond
+	leisurelyBurst    = 10
 	// offsetBytes is the most that an offset takes in a command, besides its metadata.
 	offsetBytes = 48
 )
 
 // commit is one request's offsets, on their way to the journal.
 type commit struct {
-	ctx    context.Context
-	pieces []state.Command
-	from   committer
-	done   reply
+	ctx           context.Context
+	pieces        []state.Command
+	from          committer
+	inTransaction bool
+	done          reply
 }
 
 type committer struct{ group, member string }
@@ -53,7 +59,7 @@ func (c *Coordinator) Commit(ctx context.Context, offsets *state.CommitOffsets) 
 	c.countAsHeartbeat(offsets)
 	ctx, cancel := context.WithTimeout(ctx, journalTimeout)
 	defer cancel()
-	waiter := &commit{ctx, split(offsets), committer{offsets.Group, offsets.MemberID}, make(reply, 1)}
+	waiter := &commit{ctx, split(offsets), committer{offsets.Group, offsets.MemberID}, offsets.In != nil, make(reply, 1)}
 	c.commits.mu.Lock()
 	c.commits.commits = append(c.commits.commits, waiter)
 	c.commits.mu.Unlock()
@@ -102,25 +108,52 @@ func (q *commitQueue) take() []*commit {
 	return taken
 }
 
+// pace tells the commits that hold their senders up from the others.
+type pace struct {
+	answered map[committer]time.Time
+	swept    time.Time
+}
+
+func (p *pace) pressing(w *commit) bool {
+	return w.inTransaction || time.Since(p.answered[w.from]) < briskGap
+}
+
+func (p *pace) note(batch []*commit) {
+	now := time.Now()
+	if now.Sub(p.swept) >= briskGap {
+		maps.DeleteFunc(p.answered, func(_ committer, at time.Time) bool { return now.Sub(at) >= briskGap })
+		p.swept = now
+	}
+	for _, w := range batch {
+		p.answered[w.from] = now
+	}
+}
+
 func (c *Coordinator) appendCommits() {
-	var last []*commit
-	var lastAt time.Time
+	clients := pace{answered: map[committer]time.Time{}}
+	turns := rate.NewLimiter(rate.Every(leisurelyInterval), leisurelyBurst)
+	var batch []*commit
+	var turn <-chan time.Time // set while the batch waits for company
 	for {
 		select {
 		case <-c.commits.waiting:
+			arrived := c.commits.take()
+			if batch = append(batch, arrived...); !slices.ContainsFunc(arrived, clients.pressing) {
+				if len(batch) > 0 && turn == nil {
+					turn = time.After(turns.Reserve().Delay())
+				}
+				continue
+			}
+		case <-turn:
+			turn = nil
 		case <-c.ctx.Done():
 			return
 		}
-		batch := c.commits.take()
-		if len(batch) == 0 {
-			continue
+		if len(batch) > 0 { // or a pressing commit took it along
+			c.appendBatch(batch)
+			clients.note(batch)
+			batch = nil
 		}
-		if alone := len(batch) == 1 && len(last) == 1 && batch[0].from == last[0].from; !alone {
-			time.Sleep(time.Until(lastAt.Add(commitInterval)))
-			batch = append(batch, c.commits.take()...)
-		}
-		last, lastAt = batch, time.Now()
-		c.appendBatch(batch)
 	}
 }
 

@@ -35,21 +35,21 @@ func commitTo(t *testing.T, c *Coordinator, group string, partitions int32, offs
 	}
 }
 
-func TestCommitsShareEntriesAndWaitAtMostTheInterval(t *testing.T) {
+func TestCommitsOnATimerShareEntriesAndWaitAtMostTheInterval(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, c *Coordinator, log *sharedLog) {
 		var clients sync.WaitGroup
 		for i := range 1000 {
 			clients.Go(func() {
 				began := time.Now()
 				commitTo(t, c, strconv.Itoa(i), 1, state.GroupOffset{Offset: int64(i)})
-				if waited := time.Since(began); waited > commitInterval {
+				if waited := time.Since(began); waited > leisurelyInterval {
 					t.Errorf("a commit waited %v", waited)
 				}
 			})
 			time.Sleep(time.Millisecond)
 		}
 		clients.Wait()
-		if entries := log.count() - 1; entries > 51 {
+		if entries := log.count() - 1; entries > 51+leisurelyBurst {
 			t.Errorf("1,000 commits in a second took %d entries", entries)
 		}
 		for i := range 1000 {
@@ -60,15 +60,47 @@ func TestCommitsShareEntriesAndWaitAtMostTheInterval(t *testing.T) {
 	})
 }
 
-func TestLoneCommitterNeverWaits(t *testing.T) {
+func TestWorkersThatCommitAfterEachRecordNeverWait(t *testing.T) {
+	for _, workers := range []int{1, 2, 6} {
+		onFakeClock(t, func(t *testing.T, c *Coordinator, _ *sharedLog) {
+			var clients sync.WaitGroup
+			for i := range workers {
+				clients.Go(func() {
+					began, work := time.Now(), time.Duration(1+i)*time.Millisecond
+					for range 100 {
+						time.Sleep(work)
+						commitTo(t, c, strconv.Itoa(i), 1, state.GroupOffset{})
+					}
+					if waited := time.Since(began) - 100*work; waited != 0 {
+						t.Errorf("one of %d workers waited %v", workers, waited)
+					}
+				})
+			}
+			clients.Wait()
+		})
+	}
+}
+
+func TestPressingCommitsDoNotWaitAmongThoseOnATimer(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, c *Coordinator, _ *sharedLog) {
-		began := time.Now()
-		for range 100 {
-			commitTo(t, c, "g", 1, state.GroupOffset{})
+		commitTo(t, c, "worker", 1, state.GroupOffset{})
+		var clients sync.WaitGroup
+		for i := range 1000 {
+			clients.Go(func() { commitTo(t, c, strconv.Itoa(i), 1, state.GroupOffset{}) })
+			time.Sleep(time.Millisecond)
+			began := time.Now()
+			switch i % 90 {
+			case 33:
+				commitTo(t, c, "worker", 1, state.GroupOffset{})
+			case 77: // refused, but only by the state
+				c.Commit(t.Context(), &state.CommitOffsets{Group: "app" + strconv.Itoa(i), In: &state.CommitTransaction{ID: "app"},
+					Offsets: map[state.PartitionID]state.GroupOffset{{Topic: 1}: {}}})
+			}
+			if waited := time.Since(began); waited != 0 {
+				t.Errorf("after %d ms a commit waited %v", i, waited)
+			}
 		}
-		if waited := time.Since(began); waited != 0 {
-			t.Errorf("it waited %v", waited)
-		}
+		clients.Wait()
 	})
 }
 

@@ -177,7 +177,7 @@ func (s *script) request(name string) {
 		s.say("%s %s: %s", name, verb, cmp.Or(detail, "ok"))
 	}()
 	if verb == "commit" {
-		time.Sleep(commitInterval)
+		time.Sleep(leisurelyInterval)
 	}
 }
 
