@@ -31,7 +31,7 @@ func TestRecordsLeaveRoomOnDevsDiskToDeleteThem(t *testing.T) {
 		})
 		return free
 	}
-	n := (&fleet{TB: t}).start(func(c *agent.Config) { c.DataDir, c.Store, c.Etcd.URLs = t.TempDir(), "", nil })
+	n := (&fleet{TB: t}).startDev()
 	n.createTopic("orders", 1)
 	w, value := n.dial(), make([]byte, 900<<10)
 	_, _ = rand.Read(value)

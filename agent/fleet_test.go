@@ -96,6 +96,11 @@ func (f *fleet) start(adjust ...func(*agent.Config)) *node {
 	return n
 }
 
+// startDev starts an agent that has stores of its own, and not the fleet's.
+func (f *fleet) startDev() *node {
+	return f.start(func(c *agent.Config) { c.DataDir, c.Store, c.Etcd.URLs = f.TempDir(), "", nil })
+}
+
 func (n *node) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(n.Addr()), kgo.MetadataMinAge(50 * time.Millisecond)}, options...)...)
 	rig.Must(n, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -95,4 +96,25 @@ func TestMetricsNameNobodyAndCountNoStoredBytesWithoutALogin(t *testing.T) {
 	b.expect("/metrics", 200, append(public, private...)...)
 	b.password = "mistyped"
 	b.expect("/metrics", 401, "!millrace_")
+}
+
+func TestAPartitionThatCannotBeSealedIsNamedInTheLogAndAMetric(t *testing.T) {
+	t.Parallel()
+	n := (&fleet{TB: t}).startDev()
+	n.bucket.Inject(func(r objectstore.Request) objectstore.Fault {
+		return objectstore.Fault{Fail: strings.HasPrefix(r.Name, "topics/bad")}
+	})
+	_, err := kadm.NewClient(n.client()).CreateTopics(rig.Patiently(t), 1, 1, map[string]*string{"segment.ms": new("1000")}, "bad", "good")
+	rig.Must(t, err)
+	for _, topic := range []string{"bad", "good"} {
+		_, err := n.dial().produce(topic, record.Anonymous, "v")
+		rig.Must(t, err)
+	}
+	rig.Eventually(t, "one seal and one failure", func() error {
+		return rig.Differs([]float64{1, 1}, []float64{n.metric("millrace_seals_total"), n.metric("millrace_stuck_partitions")})
+	})
+	rig.Same(t, 1, n.metric(`millrace_stuck_partition_info{partition="0",step="seal",topic="bad"}`))
+	rig.Eventually(t, "the log", func() error {
+		return rig.Differs(true, strings.Contains(n.log.String(), "topic=bad partition=0 step=seal"))
+	})
 }

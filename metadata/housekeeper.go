@@ -86,21 +86,24 @@ func (h *Housekeeper) journalSize() (size journalSize, checkpointAt int64) {
 
 func (h *Housekeeper) keepCheckpoints() {
 	j := h.journal
-	var partitionsThen int
+	var mostPartitions int // since this agent last wrote one
 	j.every(checkpointInterval, func() {
 		size, at := h.journalSize()
 		used, quota := h.Space()
 		var partitions int
 		j.View(func(s *state.State) { partitions = s.PartitionCount() })
 		// Only a checkpoint gives back the room of the journal, and of what has been deleted. One that does not fit sets off the alarm.
-		early := j.crowded.Load() && size.sinceCheckpoint > 0 && (used+size.checkpointBytes < quota || partitions < partitionsThen)
-		if partitionsThen = partitions; size.sinceCheckpoint < at && !early || !h.slots.Holds(0) {
+		pays := used+size.checkpointBytes < quota && (j.crowded.Load() || size.sinceCheckpoint > max(size.checkpointBytes, quota/100))
+		early := h.past(slowAtQuotaPercent) && size.sinceCheckpoint > 0 && (pays || partitions < mostPartitions)
+		if mostPartitions = max(mostPartitions, partitions); size.sinceCheckpoint < at && !early || !h.slots.Holds(0) {
 			return
 		}
 		if early {
 			defer wait.For(j.ctx, spaceInterval)
 		}
-		if err := j.etcd.checkpoint(j.ctx); err != nil && j.ctx.Err() == nil {
+		if err := j.etcd.checkpoint(j.ctx); err == nil {
+			mostPartitions = partitions
+		} else if j.ctx.Err() == nil {
 			j.noteError(err)
 			j.log.Warn("cannot write a checkpoint, and will try again", "cause", err)
 			wait.For(j.ctx, spaceInterval)
@@ -116,7 +119,7 @@ func (h *Housekeeper) keepSpace() {
 	for {
 		h.checkRoom()
 		interval := spaceInterval
-		if j.refused.Load() || j.crowded.Load() || !j.Healthy() {
+		if j.isFull() || !j.Healthy() {
 			interval = urgentInterval
 		} else {
 			h.keepReserve()
@@ -145,7 +148,7 @@ func (h *Housekeeper) keepSpace() {
 // again, and it counts its free pages only then.
 func (h *Housekeeper) checkRoom() {
 	j, takesWrites := h.journal, false
-	if j.refused.Load() || j.crowded.Load() {
+	if j.isFull() {
 		_, err := j.etcd.do(j.ctx, requestTimeout, clientv3.OpPut(j.etcd.keys.probe(), ""))
 		j.noteError(err)
 		takesWrites = err == nil
@@ -181,7 +184,8 @@ func (h *Housekeeper) readStatus() {
 func (h *Housekeeper) rescue() {
 	j := h.journal
 	wait.For(j.ctx, rand.N(time.Second)) // so that one agent is likely to do it for all
-	switch freed, err := j.etcd.makeRoom(j.ctx, h.config.SharedEtcd); {
+	tight := func() bool { h.readStatus(); return h.past(tightAtQuotaPercent) }
+	switch freed, err := j.etcd.makeRoom(j.ctx, h.config.SharedEtcd, tight); {
 	case j.ctx.Err() != nil:
 	case err != nil:
 		j.log.Error("etcd is full, and nothing can be written: free space in it or raise its quota, then run `etcdctl alarm disarm`", "cause", err)

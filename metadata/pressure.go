@@ -29,11 +29,13 @@ var (
 	errUnmerged = errors.New("merging is falling behind producers")
 )
 
-// takesRoom reports whether a command is refused near etcd's quota. Records are held before they are uploaded,
-// and consumers and open transactions may go on.
+func (j *Journal) isFull() bool { return j.refused.Load() || j.crowded.Load() }
+
+// takesRoom reports whether a command is refused while etcd is full. Records are held before they are uploaded.
+// Groups must be able to empty and transactions to end, or neither could be deleted.
 func takesRoom(command state.Command) bool {
 	switch command.(type) {
-	case *state.CreateTopic, *state.GrowTopic:
+	case *state.CreateTopic, *state.GrowTopic, *state.CommitOffsets, *state.InitTransactions, *state.CreateACL:
 		return true
 	}
 	return false
@@ -46,7 +48,7 @@ func (h *Housekeeper) past(quotaPercent int64) bool {
 
 // Full says why there is no room for records, or is nil.
 func (h *Housekeeper) Full() error {
-	if h.journal.refused.Load() || h.journal.crowded.Load() {
+	if h.journal.isFull() {
 		return ErrEtcdFull
 	}
 	if h.config.DiskFull != nil {

@@ -47,7 +47,7 @@ func (j *Journal) AppendAll(ctx context.Context, commands ...state.Command) []Ou
 	cluster := j.Format()
 	for _, command := range commands {
 		t, err := newTicket(cluster, command)
-		if takesRoom(command) && j.crowded.Load() {
+		if takesRoom(command) && j.isFull() {
 			err = fmt.Errorf("%w: %w", ErrNotAppended, ErrEtcdFull)
 		}
 		if err != nil {

@@ -13,10 +13,11 @@ import (
 // The reserve is keys that hold nothing. A full etcd takes deletions, so giving them up makes room for the
 // changes that free more, even where nothing else can be compacted away.
 const (
-	// reserveShare is the part of the quota that it takes: less than lies past fullAtQuotaPercent, so that producers do not get it.
-	reserveShare     = 16
-	maxReserveBytes  = 8 << 20
-	reservePageBytes = 64 << 10
+	// It takes a reserveShare of the quota, and is given up past tightAtQuotaPercent. That leaves etcd past
+	// fullAtQuotaPercent, so only what frees space gets the room.
+	reserveShare, tightAtQuotaPercent = 16, 97
+	maxReserveBytes                   = 8 << 20
+	reservePageBytes                  = 64 << 10
 	// reserveWithinBytes is how close to its quota etcd must be for one to be kept.
 	reserveWithinBytes = 1 << 30
 )
@@ -42,8 +43,9 @@ func (e *Etcd) compact(ctx context.Context, revision int64, options ...clientv3.
 	return nil
 }
 
-// makeRoom gives up the reserve, and trims, compacts and defragments a full etcd, and reports whether it then took the alarm down.
-func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
+// makeRoom trims, compacts and defragments a full etcd, and reports whether it then took the alarm down.
+// It gives up the reserve only if that has left etcd tight.
+func (e *Etcd) makeRoom(ctx context.Context, shared bool, tight func() bool) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*bulkTimeout)
 	defer cancel()
 	if _, err := e.trim(ctx); err != nil && !errors.Is(err, rpctypes.ErrNoSpace) {
@@ -56,25 +58,17 @@ func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
 	if shared {
 		return false, errors.New("its upkeep is left to its owner")
 	}
-	if _, err := e.do(ctx, bulkTimeout, clientv3.OpDelete(e.keys.reserve(), clientv3.WithPrefix())); err != nil {
+	if err := e.shrink(ctx); err != nil {
 		return false, err
 	}
-	t, err := e.readTop(ctx)
-	if err != nil {
-		return false, err
-	}
-	if err := e.compact(ctx, t.revision, clientv3.WithCompactPhysical()); err != nil {
-		return false, err
-	}
-	// A member that is down must not keep the others full. If it is still full later, it raises the alarm again.
-	var failures []error
-	for _, endpoint := range e.endpoints() {
-		if err := e.defragment(ctx, endpoint); err != nil {
-			failures = append(failures, fmt.Errorf("defragmenting %s: %w", endpoint, err))
+	if tight() {
+		given, err := e.do(ctx, bulkTimeout, clientv3.OpDelete(e.keys.reserve(), clientv3.WithPrefix()))
+		if err == nil && given.Del().Deleted > 0 {
+			err = e.shrink(ctx)
 		}
-	}
-	if len(failures) == len(e.endpoints()) {
-		return false, errors.Join(failures...)
+		if err != nil {
+			return false, err
+		}
 	}
 	if _, err := e.trim(ctx); err != nil {
 		return false, err
@@ -88,6 +82,28 @@ func (e *Etcd) makeRoom(ctx context.Context, shared bool) (bool, error) {
 		}
 	}
 	return true, nil
+}
+
+// shrink gives back the room of all that has been deleted or overwritten.
+func (e *Etcd) shrink(ctx context.Context) error {
+	t, err := e.readTop(ctx)
+	if err != nil {
+		return err
+	}
+	if err := e.compact(ctx, t.revision, clientv3.WithCompactPhysical()); err != nil {
+		return err
+	}
+	// A member that is down must not keep the others full. If it is still full later, it raises the alarm again.
+	var failures []error
+	for _, endpoint := range e.endpoints() {
+		if err := e.defragment(ctx, endpoint); err != nil {
+			failures = append(failures, fmt.Errorf("defragmenting %s: %w", endpoint, err))
+		}
+	}
+	if len(failures) == len(e.endpoints()) {
+		return errors.Join(failures...)
+	}
+	return nil
 }
 
 func (e *Etcd) defragment(ctx context.Context, endpoint string) error {

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -25,7 +26,10 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-const smallQuota = "16777216"
+const (
+	smallQuota     = "33554432"
+	widePartitions = 200
+)
 
 func etcdClient(t *testing.T, etcd *rig.Etcd) *clientv3.Client {
 	client, err := clientv3.New(clientv3.Config{Endpoints: etcd.Endpoints(), Logger: zap.NewNop()})
@@ -88,6 +92,25 @@ func awaitLog(t *testing.T, a *rig.Agent, want string) {
 	rig.Eventually(t, "the log to say "+want, func() error { return rig.Differs(true, strings.Contains(a.Log(), want)) })
 }
 
+func awaitReserve(t *testing.T, etcd *clientv3.Client) {
+	rig.Eventually(t, "the reserve", func() error {
+		reserve, err := etcd.Get(rig.Patiently(t), "/millrace/reserve/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+		rig.Must(t, err)
+		return rig.Differs(32, reserve.Count)
+	})
+}
+
+// commitMuch adds 800 KB to the state, which hardly compresses.
+func commitMuch(t *testing.T, admin *kadm.Client, group string) error {
+	var offsets kadm.Offsets
+	for partition := range int32(widePartitions) {
+		noise := make([]byte, 3000)
+		_, _ = rand.Read(noise)
+		offsets.Add(kadm.Offset{Topic: "wide", Partition: partition, Metadata: base64.StdEncoding.EncodeToString(noise)})
+	}
+	return admin.CommitAllOffsets(rig.Patiently(t), group, offsets)
+}
+
 // fill is another tenant, who writes values of a size until etcd refuses, and reports whether any fitted.
 func fill(t *testing.T, etcd *clientv3.Client, bytes int) (some bool) {
 	for ; ; some = true {
@@ -120,11 +143,7 @@ func TestAFullEtcdSaysSoAndTakesDeletions(t *testing.T) {
 			etcd := start(t, 1, "--quota-backend-bytes", smallQuota, "--backend-batch-limit", "1")
 			a, tenant := rig.StartAgent(t, etcd.URLs(), "file://"+t.TempDir(), "--etcd-quota", smallQuota), etcdClient(t, etcd)
 			writeAndRead(t, a)
-			rig.Eventually(t, "the reserve", func() error {
-				reserve, err := tenant.Get(rig.Patiently(t), "/millrace/reserve/", clientv3.WithPrefix(), clientv3.WithCountOnly())
-				rig.Must(t, err)
-				return rig.Differs(16, reserve.Count)
-			})
+			awaitReserve(t, tenant)
 			if warning := "this etcd can serve a stale read"; name == "old" {
 				awaitLog(t, a, warning)
 			} else if strings.Contains(a.Log(), warning) {
@@ -149,6 +168,31 @@ func TestAFullEtcdSaysSoAndTakesDeletions(t *testing.T) {
 			writeAndRead(t, a)
 		})
 	}
+}
+
+func TestDeletingATopicMendsAnEtcdThatTheStateHasFilled(t *testing.T) {
+	t.Parallel()
+	etcd := rig.StartEtcd(t, 1, "--quota-backend-bytes", smallQuota, "--backend-batch-limit", "1")
+	a := rig.StartAgent(t, etcd.URLs(), "file://"+t.TempDir())
+	admin := kadm.NewClient(kafkaClient(t, a, kgo.RequestRetries(0)))
+	_, err := admin.CreateTopic(rig.Patiently(t), widePartitions, 1, nil, "wide")
+	rig.Must(t, err)
+	awaitReserve(t, etcdClient(t, etcd))
+	groups := 0
+	rig.Eventually(t, "offsets to fill etcd", func() error {
+		groups++
+		_ = commitMuch(t, admin, fmt.Sprint(groups)) // it fails now and then, while etcd is rescued
+		return rig.Differs(true, metric(t, a.HTTP, "millrace_etcd_used_bytes") > 0.9*metric(t, a.HTTP, "millrace_etcd_quota_bytes"))
+	})
+	rig.Eventually(t, "the deletion", func() error {
+		if _, err := admin.DeleteTopic(rig.Patiently(t), "wide"); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+			return err
+		}
+		return nil // an earlier try has landed
+	})
+	rig.Eventually(t, "room", func() error { return rig.Differs(0, metric(t, a.HTTP, "millrace_producers_slowed")) })
+	awaitReadiness(t, a, http.StatusOK, "ready")
+	writeAndRead(t, a)
 }
 
 func TestAnAgentThatCannotJoinAFullEtcdSaysWhy(t *testing.T) {
@@ -183,13 +227,9 @@ func TestAnEtcdUserWhoHasOnlyOurPrefix(t *testing.T) {
 
 	// This etcd tells any user its size, and lets only root compact.
 	admin := kadm.NewClient(kafkaClient(t, a))
-	must(admin.CreateTopic(ctx, 200, 1, nil, "wide"))
+	must(admin.CreateTopic(ctx, widePartitions, 1, nil, "wide"))
 	for i := range 6 { // history enough for a compaction to be due
-		var offsets kadm.Offsets
-		for partition := range int32(200) {
-			offsets.Add(kadm.Offset{Topic: "wide", Partition: partition, At: int64(i), Metadata: strings.Repeat("x", 4000)})
-		}
-		rig.Must(t, admin.CommitAllOffsets(ctx, "g", offsets))
+		rig.Must(t, commitMuch(t, admin, fmt.Sprint(i)))
 	}
 	awaitLog(t, a, "etcd does not let this agent compact its history")
 	rig.Same(t, 1, metric(t, a.HTTP, "millrace_etcd_guards_off"))
