@@ -109,7 +109,7 @@ func TestALoneRequest(t *testing.T) {
 			rig.Must(t, client.ProduceSync(t.Context(), &kgo.Record{Value: make([]byte, 1024)}).FirstErr())
 		}
 		spent := func() (put, commit float64) {
-			return s.metric(`millrace_write_stage_seconds_sum{stage="upload"}`), s.metric(`millrace_write_stage_seconds_sum{stage="commit"}`)
+			return s.agent.Metric(`millrace_write_stage_seconds_sum{stage="upload"}`), s.agent.Metric(`millrace_write_stage_seconds_sum{stage="commit"}`)
 		}
 		send()
 		m := medians(func() []float64 {

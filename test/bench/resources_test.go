@@ -26,12 +26,12 @@ func (s *system) profile(work func()) (all, besidesZstd float64) {
 	profiler.Go(func() {
 		for dir := s.TempDir(); working.Err() == nil; {
 			files = append(files, filepath.Join(dir, fmt.Sprint(len(files), ".pprof")))
-			rig.Must(s.T, os.WriteFile(files[len(files)-1], []byte(s.get("/debug/pprof/profile?seconds=4")), 0o600))
+			rig.Must(s.T, os.WriteFile(files[len(files)-1], []byte(s.agent.Get("/debug/pprof/profile?seconds=4")), 0o600))
 		}
 	})
-	before := s.metric("process_cpu_seconds_total")
+	before := s.agent.Metric("process_cpu_seconds_total")
 	work()
-	all = s.metric("process_cpu_seconds_total") - before
+	all = s.agent.Metric("process_cpu_seconds_total") - before
 	done()
 	profiler.Wait()
 	top := rig.Run(s, rig.Command(s, "go", append([]string{"tool", "pprof", "-top", "-unit=s", "-nodefraction=0", "-ignore=compress/(zstd|huff0)"}, files...)...))
@@ -54,7 +54,7 @@ func TestResources(t *testing.T) {
 					in = s.bench("--topic", topic, "--records", count, "--read", "none").Produce.MiB
 					s.consume(topic, count)
 				})
-				figures = []float64{in, all / gib, besides / gib, s.peakMiB()}
+				figures = []float64{in, all / gib, besides / gib, peakMiB(t, s.agent.Process)}
 			})
 			return figures
 		})
@@ -72,7 +72,7 @@ func TestManyPartitions(t *testing.T) {
 				m := medians(func() []float64 {
 					began := time.Now()
 					s.agent.Restart()
-					return []float64{time.Since(began).Seconds(), s.peakMiB()}
+					return []float64{time.Since(began).Seconds(), peakMiB(t, s.agent.Process)}
 				})
 				tb.row("%d | %.2f | %.0f", partitions, m[0], m[1])
 			})

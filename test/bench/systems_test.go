@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -30,16 +28,22 @@ type system struct {
 	replicas int16
 	agent    *rig.Agent
 	// another starts one more agent of the same cluster.
-	another func() *rig.Agent
+	another func(flags ...string) *rig.Agent
+	// settings are those of its topics.
+	settings map[string]*string
 }
 
 func millrace(t *testing.T, simulated bool, flags ...string) *system {
-	etcd, store := rig.StartEtcd(t, 1), rig.StartMinIO(t).Addr
+	return millraceOn(t, rig.StartEtcd(t, 1), simulated, flags...)
+}
+
+func millraceOn(t *testing.T, etcd *rig.Etcd, simulated bool, flags ...string) *system {
+	store := rig.StartMinIO(t).Addr
 	if simulated {
 		store = likeS3(t, store)
 	}
-	s := &system{T: t, replicas: 1, another: func() *rig.Agent {
-		return rig.StartAgent(t, etcd.URLs(), rig.MinIOURL(store, "bench"), append(flags, "--pprof")...)
+	s := &system{T: t, replicas: 1, another: func(more ...string) *rig.Agent {
+		return rig.StartAgent(t, etcd.URLs(), rig.MinIOURL(store, "bench"), slices.Concat(flags, more, []string{"--pprof"})...)
 	}}
 	s.agent = s.another()
 	s.addr = s.agent.Addr
@@ -68,7 +72,7 @@ func (s *system) withTopic(partitions int, use func(topic string)) {
 	name, admin := fmt.Sprint("bench-", topics), kadm.NewClient(s.client())
 	defer admin.Close()
 	rig.Eventually(s, "a topic", func() error {
-		_, err := admin.CreateTopic(s.Context(), int32(partitions), s.replicas, nil, name)
+		_, err := admin.CreateTopic(s.Context(), int32(partitions), s.replicas, s.settings, name)
 		return err
 	})
 	rig.Eventually(s, "its leaders", func() error {
@@ -110,25 +114,14 @@ func numberAfter(text, label string) float64 {
 	return n
 }
 
-func (s *system) get(path string) string {
-	response, err := http.Get("http://" + s.agent.HTTP + path)
-	rig.Must(s.T, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	rig.Must(s.T, err)
-	return string(text)
-}
+const putsSeries = `millrace_bucket_requests_total{operation="put"}`
 
-func (s *system) metric(series string) float64 {
-	return numberAfter(s.get("/metrics"), "\n"+series+" ")
-}
+func (s *system) puts() float64 { return s.agent.Metric(putsSeries) }
 
-func (s *system) puts() float64 { return s.metric(`millrace_bucket_requests_total{operation="put"}`) }
-
-// peakMiB is the most memory that the agent has had resident since it started.
-func (s *system) peakMiB() float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.agent.PID()))
-	rig.Must(s.T, err)
+// peakMiB is the most memory that a process has had resident since it started.
+func peakMiB(t *testing.T, p *rig.Process) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	rig.Must(t, err)
 	return numberAfter(string(status), "VmHWM:") / 1024
 }
 

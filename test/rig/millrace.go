@@ -64,13 +64,16 @@ func (b Build) start(t T, addr string, args []string) *Agent {
 func (a *Agent) Ready() bool { return a.ready() == nil }
 
 // Get returns one of the agent's pages.
-func (a *Agent) Get(path string) string {
-	a.t.Helper()
-	response, err := http.Get("http://" + a.HTTP + path)
-	Must(a.t, err)
+func (a *Agent) Get(path string) string { return Get(a.t, "http://"+a.HTTP+path) }
+
+// Get returns a page, whatever its status.
+func Get(t T, url string) string {
+	t.Helper()
+	response, err := http.Get(url)
+	Must(t, err)
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	Must(a.t, err)
+	Must(t, err)
 	return string(page)
 }
 
