@@ -98,6 +98,10 @@ func (c *Clock) Read() Reading {
 	switch {
 	case c.held.IsZero():
 		c.held, c.steadySince = c.first(machine), run
+		// Nothing tells a long rest from a machine, with the store on it, that has come up with a wrong date.
+		if rest := c.held.Sub(c.former); !c.former.IsZero() && rest > Tolerance {
+			c.waryUntil = run + min(rest, maxWariness)
+		}
 	case c.store.IsZero():
 		c.hold(c.withoutStore(machine, run), run)
 	default:

@@ -50,7 +50,7 @@ func TestWithAStoresClock(t *testing.T) {
 			w.journalIs(-weeks)
 			w.expect(Doubted, 0, wrong)
 			SetSkew(0)
-			w.expect(Confirmed, 0, 0)
+			w.expect(Alone, 0, 0)
 		})
 		run(t, "the store's jumps", func(w *world) {
 			w.storeIs(0)
@@ -66,9 +66,11 @@ func TestWithAStoresClock(t *testing.T) {
 		w.journalIs(-time.Hour)
 		w.expect(Doubted, 0, -weeks)
 	})
-	run(t, "the machine was off for weeks", func(w *world) {
+	run(t, "the machine was off for weeks, or it and the store are that far ahead", func(w *world) {
 		w.storeIs(0)
 		w.journalIs(-weeks)
+		w.expect(Alone, 0, 0)
+		time.Sleep(weeks + time.Second)
 		w.expect(Confirmed, 0, 0)
 	})
 	run(t, "both jump, as one machine's would, or after a sleep", func(w *world) {
