@@ -199,7 +199,7 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 				s.CreateTopic("keyed", 1, "segment.ms=1", "cleanup.policy=compact", "delete.retention.ms=600000", "min.cleanable.dirty.ratio=0")[0],
 				s.CreateTopic("brief", 1, "retention.ms=1800000")[0])
 			if s.quick = seed%8 >= 6; s.quick {
-				s.Apply(&state.AllowQuick{Topics: slices.Collect(maps.Keys(s.State.Topics))})
+				s.Apply(&state.AllowQuick{Topics: slices.Collect(maps.Keys(s.State.Topics)), Seen: s.State.Count})
 			}
 			for range 3 {
 				s.hire()

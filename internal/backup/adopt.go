@@ -34,6 +34,11 @@ func Adopt(ctx context.Context, etcd *metadata.Etcd, nameplate Nameplate) error 
 	if err := a.knockIfNeeded(ctx); err != nil {
 		return err
 	}
+	var quick bool
+	if journal.View(func(s *state.State) { quick = len(s.Quick) > 0 }); quick && !a.Door.AllLeft() {
+		return errors.New("agents had not all stopped when this etcd was copied, so it may lack records of quick topics: " +
+			"stop them with SIGTERM and copy it again, or run `millrace recover` on an empty etcd")
+	}
 	switch uncommitted, err := lastUncommitted(ctx, a.Journal, nameplate.Bucket); {
 	case err != nil:
 		return err

@@ -1,3 +1,5 @@
 package backup
 
 const MaxChainObjects = maxChainObjects
+
+var CheckNoLaterSpool = checkNoLaterSpool

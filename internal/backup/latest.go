@@ -33,7 +33,28 @@ func checkLatestObjects(ctx context.Context, journal Journal, nameplate Nameplat
 			return err
 		}
 	}
+	if err := checkNoLaterSpool(ctx, journal, nameplate.Bucket); err != nil {
+		return err
+	}
 	return checkBucketKeptUp(ctx, journal, nameplate)
+}
+
+// checkNoLaterSpool refuses an etcd that has yet to close a spool which the bucket holds.
+func checkNoLaterSpool(ctx context.Context, journal Journal, bucket objectstore.Bucket) error {
+	var last state.ObjectID
+	journal.View(func(s *state.State) {
+		last = state.ObjectID{Kind: state.Spool, Incarnation: s.Incarnation, Session: s.Count}
+		if n := len(s.Resting); n > 0 && !s.Resting[n-1].Closed {
+			last.Session = s.Resting[n-1].ID.Session - 1
+		}
+	})
+	later, _, err := bucket.ListPage(ctx, segment.Spool.Prefix(), extent.PackName(last))
+	for _, object := range later {
+		if _, _, ours := segment.ParseName(object.Name); ours {
+			return fmt.Errorf("%w: object %s was %w: run `millrace recover` on an empty etcd", metadata.ErrEtcdBehind, object.Name, ErrForeign)
+		}
+	}
+	return err
 }
 
 // checkBucketKeptUp passes over an object that the bucket's own backup knows: if that is missing, it was lost.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
@@ -72,14 +73,13 @@ func (w *Writer) append(ctx context.Context, command state.Command) error {
 	return w.journal.AppendAll(ctx, command)[0].Err
 }
 
-// storeSpools returns a place up to which the bucket has every quick flush. That is at least the one applied before the call.
+// storeSpools returns a place up to which the bucket has every quick flush. That is at least the one applied before
+// the call, unless etcd takes no writes.
 func (w *Writer) storeSpools(ctx context.Context) (through uint64, err error) {
 	var spools []state.RestingSpool
 	look := func(s *state.State) { spools, through = restingSpools(s), s.Count }
 	if w.journal.View(look); len(spools) > 0 && !spools[len(spools)-1].Closed {
-		if err := w.append(ctx, &state.CloseSpool{Spool: spools[len(spools)-1].ID}); err != nil {
-			return 0, err
-		}
+		_ = w.append(ctx, &state.CloseSpool{Spool: spools[len(spools)-1].ID}) // what lies before it is backed up all the same
 		w.journal.View(look)
 	}
 	for _, r := range spools {
@@ -93,6 +93,21 @@ func (w *Writer) storeSpools(ctx context.Context) (through uint64, err error) {
 		}
 	}
 	return through, nil
+}
+
+// storeSpoolsOf returns once the bucket has every quick flush of a state that was read from etcd.
+func (w *Writer) storeSpoolsOf(ctx context.Context, s *state.State) error {
+	if len(s.Resting) == 0 {
+		return nil
+	}
+	if err := w.journal.Barrier(ctx); err != nil {
+		return err
+	}
+	through, err := w.storeSpools(ctx)
+	if err == nil && through < s.Count {
+		err = fmt.Errorf("%w: a spool cannot be closed", metadata.ErrUnavailable)
+	}
+	return err
 }
 
 // storeSpool never overwrites: another agent may have stored the spool, and deleted its luggage.

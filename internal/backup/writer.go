@@ -196,6 +196,8 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 		}
 	}
 	broken := w.audit.brokenThrough.Load()
+	var applied uint64
+	w.journal.View(func(s *state.State) { applied = s.Count })
 	stored, err := w.storeSpools(ctx)
 	if err != nil {
 		return err
@@ -215,7 +217,9 @@ func (w *Writer) copyJournal(ctx context.Context) (err error) {
 	w.through.Store(w.tip.Count)
 	w.journal.BackedUp(ctx, w.tip.Count)
 	w.audit.brokenThrough.CompareAndSwap(broken, 0)
-	w.currentMs.Store(began)
+	if w.tip.Count >= applied {
+		w.currentMs.Store(began)
+	}
 	return errors.Join(w.releaseSpools(ctx, w.tip.Count), w.trim(ctx, w.tip))
 }
 
@@ -233,13 +237,8 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch)
 		if s.Count < tip.Count || s.Incarnation != w.incarnation {
 			return fmt.Errorf("%w: its state is not the one being backed up", metadata.ErrEtcdBehind)
 		}
-		if len(s.Resting) > 0 {
-			if err = w.journal.Barrier(ctx); err == nil {
-				_, err = w.storeSpools(ctx)
-			}
-			if err != nil {
-				return err
-			}
+		if err := w.storeSpoolsOf(ctx, s); err != nil {
+			return err
 		}
 		tip.Header, payload = headerFor(s, Checkpoint, tip.number, tip.WrittenMs), s.Checkpoint()
 	} else {

@@ -50,7 +50,7 @@ func (a *AlterConfigs) code(c *codec) {
 func (a *AlterConfigs) apply(s *State) Result {
 	if a.Topic == 0 {
 		s.Defaults = a.Altered(s.Defaults)
-		clear(s.Quick)
+		s.reconfigure(0)
 		return Result{}
 	}
 	t := s.Topics[a.Topic]
@@ -58,7 +58,7 @@ func (a *AlterConfigs) apply(s *State) Result {
 		return refuse(UnknownPartition)
 	}
 	t.Configs = a.Altered(t.Configs)
-	delete(s.Quick, a.Topic)
+	s.reconfigure(a.Topic)
 	return Result{}
 }
 

@@ -2,7 +2,10 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // A quick flush's bytes, its luggage, go into etcd with its entry. The state lays them end to end in a spool, an
@@ -55,6 +58,8 @@ type quickState struct {
 	Resting []*RestingSpool
 	// Quick holds the topics that take quick flushes, with the place from which they do.
 	Quick map[uint32]uint64
+	// reconfigured is the place of the last change to settings or to a topic's partitions.
+	reconfigured uint64
 	// shortened holds the topics that may have lost their last records, with the place of that recovery.
 	shortened map[uint32]uint64
 }
@@ -65,6 +70,7 @@ func newQuickState() quickState {
 
 func (s *State) codeQuick(c *codec) {
 	table(c, &s.Quick, num, num)
+	num(c, &s.reconfigured)
 	table(c, &s.shortened, num, num)
 	list(c, &s.Resting, pointed(func(c *codec, r *RestingSpool) {
 		codeObjectID(c, &r.ID)
@@ -124,14 +130,33 @@ func (s *State) takesQuick(topic uint32) bool {
 	return allowed && since <= s.shownThrough
 }
 
-// AllowQuick lets topics take quick flushes, until their settings or the cluster's defaults next change.
-type AllowQuick struct{ Topics []uint32 }
+// reconfigure ends quick flushes for a topic, or for all if that is zero, until an agent asks again.
+func (s *State) reconfigure(topic uint32) {
+	if s.Format < format.V2 {
+		return
+	}
+	s.reconfigured = s.Count
+	maps.DeleteFunc(s.Quick, func(number uint32, _ uint64) bool { return topic == 0 || number == topic })
+}
+
+// AllowQuick lets topics take quick flushes, until their settings or partitions or the cluster's defaults next change.
+type AllowQuick struct {
+	Topics []uint32
+	// Seen is a place that the agent had applied when it found them to be quick.
+	Seen uint64
+}
 
 func (*AllowQuick) kind() commandKind { return kindAllowQuick }
 
-func (a *AllowQuick) code(c *codec) { list(c, &a.Topics, num) }
+func (a *AllowQuick) code(c *codec) {
+	list(c, &a.Topics, num)
+	num(c, &a.Seen)
+}
 
 func (a *AllowQuick) apply(s *State) Result {
+	if s.reconfigured > a.Seen {
+		return refuse(Outdated)
+	}
 	for _, topic := range a.Topics {
 		if s.Topics[topic] != nil && s.Quick[topic] == 0 {
 			s.Quick[topic] = s.Count

@@ -182,6 +182,7 @@ func (g *GrowTopic) apply(s *State) Result {
 		return refuse(r)
 	}
 	s.addPartitions(s.Topics[g.Topic], g.Partitions)
+	s.reconfigure(g.Topic)
 	return Result{}
 }
 

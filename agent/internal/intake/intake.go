@@ -104,8 +104,9 @@ type Write struct {
 	// TransactionalID is set for a transactional batch, and AddsPartition under transaction version 2.
 	TransactionalID string
 	AddsPartition   bool
-	// Quick is set if its topic is acknowledged from etcd.
+	// Quick is set if its topic is acknowledged from etcd. Seen is a place that had been applied when that was looked up.
 	Quick bool
+	Seen  uint64
 
 	// Outcome is set before the write's group is done. An Err that is not metadata.ErrOutcomeUnknown
 	// means that the batch will never be given an offset.

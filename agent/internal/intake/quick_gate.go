@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -61,7 +62,7 @@ type gate struct {
 	// The rest belongs to flushQuickly.
 	refreshed, slowUntil time.Time
 	overdue              uint64
-	unknown              []uint32
+	ask                  state.AllowQuick
 }
 
 func (g *gate) refresh() {
@@ -114,8 +115,8 @@ func (g *gate) judge(writes []*Write) {
 			case closed != "":
 				w.detour = closed
 			case since == 0 || !inBucket.Reached(since):
-				if w.detour = starting; since == 0 && !slices.Contains(g.unknown, w.Partition.Topic) {
-					g.unknown = append(g.unknown, w.Partition.Topic)
+				if w.detour = starting; since == 0 && !slices.Contains(g.ask.Topics, w.Partition.Topic) {
+					g.ask.Topics, g.ask.Seen = append(g.ask.Topics, w.Partition.Topic), min(cmp.Or(g.ask.Seen, w.Seen), w.Seen)
 				}
 			case !s.HasRoomToRest(int64(w.Batch.Count())):
 				w.detour = overBudget
@@ -126,10 +127,10 @@ func (g *gate) judge(writes []*Write) {
 
 // askForTopics has the state allow those that judge found it not to. If that fails, the next write asks again.
 func (g *gate) askForTopics(ctx context.Context) {
-	if len(g.unknown) > 0 {
+	if len(g.ask.Topics) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 		defer cancel()
-		g.in.Journal.AppendAll(ctx, &state.AllowQuick{Topics: g.unknown})
-		g.unknown = nil
+		g.in.Journal.AppendAll(ctx, &g.ask)
+		g.ask = state.AllowQuick{}
 	}
 }

@@ -33,6 +33,9 @@ type production struct {
 	request  *kmsg.ProduceRequest
 	response *kmsg.ProduceResponse
 
+	// seen is the place before its topics were looked up.
+	seen uint64
+
 	writes  []*intake.Write
 	answers []pendingAnswer
 	// bytes is the size of the batches as they came, and largest that of the largest.
@@ -64,6 +67,7 @@ func serveProduce(ctx context.Context, c *Call) Answer {
 		}
 	}
 	c.route()
+	p.seen = c.Journal.Count()
 	p.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
 	for i, topic := range c.viewTopics(ctx, asks, opWrite, p.storageError()) {
 		p.addTopic(ctx, &request.Topics[i], &topic, &p.response.Topics[i])
@@ -96,7 +100,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 			out.ErrorCode, out.ErrorMessage = why.fields()
 			continue
 		}
-		write.Topic, write.Quick = described, settings.Quick
+		write.Topic, write.Seen, write.Quick = described, p.seen, settings.Quick
 		p.writes, p.answers = append(p.writes, write), append(p.answers, pendingAnswer{out, rules.LogAppendTime})
 		p.call.countCrossZone(len(partition.Records))
 		p.bytes, p.largest = p.bytes+len(partition.Records), max(p.largest, len(partition.Records))
