@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/topicconfig"
@@ -51,6 +52,9 @@ type Config struct {
 
 	AutoCreateTopics  bool
 	DefaultPartitions int32
+	// AckAfter is the default of the topic setting millrace.ack.after: "bucket", which empty means too, or "etcd".
+	// It is a cluster setting, which one agent cannot weaken.
+	AckAfter string
 	// InitialRebalanceDelay is how long a new group waits for more members.
 	InitialRebalanceDelay time.Duration
 	// OffsetRetention is how long a group's offsets outlive their use. It, ProducerExpiry and TransactionalIDExpiry
@@ -90,7 +94,7 @@ func DefaultConfig() Config {
 		Etcd:   EtcdConfig{Prefix: metadata.DefaultPrefix, QuotaBytes: metadata.DefaultQuotaBytes},
 		Listen: []string{"127.0.0.1:9092"}, HTTP: "127.0.0.1:8080",
 		Linger: 100 * time.Millisecond, BatchSize: 8 << 20, BufferMemory: 128 << 20, CacheSize: 256 << 20,
-		AutoCreateTopics: true, DefaultPartitions: 1,
+		AutoCreateTopics: true, DefaultPartitions: 1, AckAfter: topicconfig.AfterBucket,
 		InitialRebalanceDelay: 3 * time.Second, OffsetRetention: topicconfig.OffsetRetention.DefaultDuration(), MaxTransactionTimeout: 15 * time.Minute,
 		ProducerExpiry: topicconfig.ProducerExpiry.DefaultDuration(), TransactionalIDExpiry: topicconfig.TransactionalIDExpiry.DefaultDuration(),
 		MaxIdle: 9 * time.Minute, MaxConnections: 20_000, MaxConnectionsPerAddress: 10_000,
@@ -127,6 +131,8 @@ func (c *Config) check() error {
 		within("--connections-max-idle-ms", c.MaxIdle, time.Millisecond, math.MaxInt64),
 		within("--max-connections", c.MaxConnections, 1, math.MaxInt),
 		within("--max-connections-per-address", c.MaxConnectionsPerAddress, 1, math.MaxInt),
+		unless(slices.Contains([]string{"", topicconfig.AfterBucket, topicconfig.AfterEtcd}, c.AckAfter), fmt.Sprintf("--ack-after is %q: make it bucket or etcd", c.AckAfter)),
+		unless(c.AckAfter != topicconfig.AfterEtcd || !c.Etcd.Shared, "--ack-after etcd would put records in an etcd that others use too: give the cluster its own, and drop --etcd-shared"),
 		unless(len(c.Listen) > 0, "no listener: pass --listen HOST:PORT"),
 		unless(len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), "--advertise needs one address for each of --listen, in the same order"),
 		unless(c.DataDir == "" || len(c.Etcd.URLs) == 0, "a data directory has its own etcd: give either that or etcd's URLs"),

@@ -83,13 +83,14 @@ func TestMetricsNameNobodyAndCountNoStoredBytesWithoutALogin(t *testing.T) {
 	n.addACLs(kadm.NewACLs().Allow("User:prometheus").Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpDescribe))
 	public := []string{"millrace_session_healthy 1", `millrace_requests_total{api="Metadata"}`, "millrace_agent_info", "millrace_etcd_used_bytes", "go_goroutines"}
 	private := []string{"layoffs", "millrace_stored_bytes", "millrace_bucket_bytes_total", "millrace_cache_bytes", "millrace_produced_bytes_total",
-		"millrace_compaction_written_bytes_total", "millrace_journal_appended_bytes_total"}
+		"millrace_compaction_written_bytes_total", "millrace_journal_appended_bytes_total", "millrace_quick_bytes_total", "millrace_quick_resting_bytes"}
 	hidden := append(slices.Clone(public), "!process_network")
 	for _, word := range private {
 		hidden = append(hidden, "!"+word)
 	}
 	b := n.browser()
 	b.expect("/metrics", 200, hidden...)
+	rig.Same(t, float64(8<<20), n.metric("millrace_etcd_used_bytes"))
 	b.user, b.password = "ada", userPassword
 	b.expect("/metrics", 200, hidden...)
 	b.user = "prometheus"

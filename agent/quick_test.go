@@ -30,6 +30,11 @@ func (n *node) setAckAfter(topic, value string) {
 func (n *node) makeQuick(topic string) (records int) {
 	n.Helper()
 	n.setAckAfter(topic, "etcd")
+	return n.writeUntilQuick(topic)
+}
+
+func (n *node) writeUntilQuick(topic string) (records int) {
+	n.Helper()
 	client, before := n.client(), n.metric(throughEtcd)
 	rig.Eventually(n, "a quick flush", func() error {
 		records++
@@ -82,6 +87,7 @@ func TestQuickRecordsAreReadFromEtcdAndThenFromTheBucket(t *testing.T) {
 		rig.Same(t, want, got)
 		rig.Same(t, true, bytes.Contains(through.dial().fetch("orders", 0, int64(earlier), 1000).RecordBatches, []byte(want[0])))
 	}
+	rig.Same(t, true, writer.metric("millrace_quick_resting_bytes") > 0)
 	read(writer)
 	read(other)
 

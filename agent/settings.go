@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/internal/topicconfig"
@@ -10,7 +11,10 @@ import (
 // clusterFlags returns the fields that act for the whole cluster.
 func (c *Config) clusterFlags() settings.Flags {
 	return settings.Flags{
-		topicconfig.OffsetRetention: c.OffsetRetention, topicconfig.ProducerExpiry: c.ProducerExpiry, topicconfig.TransactionalIDExpiry: c.TransactionalIDExpiry,
+		Times: map[*topicconfig.Setting]time.Duration{
+			topicconfig.OffsetRetention: c.OffsetRetention, topicconfig.ProducerExpiry: c.ProducerExpiry, topicconfig.TransactionalIDExpiry: c.TransactionalIDExpiry,
+		},
+		Quick: c.AckAfter == topicconfig.AfterEtcd, Sole: c.DataDir != "",
 	}
 }
 

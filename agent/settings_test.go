@@ -83,3 +83,46 @@ func TestClusterSettingsAreDescribedWithTheirSources(t *testing.T) {
 	rig.Same(t, want, chain(self))
 	rig.Same(t, want, chain(""))
 }
+
+func TestAckAfterFlagHoldsWhileAllAgentsHaveIt(t *testing.T) {
+	f := newFleet(t)
+	n := f.start(func(c *agent.Config) { c.AckAfter = "etcd" })
+	n.createTopic("orders", 1)
+	n.createTopic("ledger", 1)
+	n.setAckAfter("ledger", "bucket")
+	w := n.dial()
+	described := func(kind kmsg.ConfigResourceType, name string) (said string) {
+		response := w.call(&kmsg.DescribeConfigsRequest{Version: 1, Resources: []kmsg.DescribeConfigsRequestResource{
+			{ResourceType: kind, ResourceName: name, ConfigNames: []string{"millrace.ack.after"}},
+		}})
+		for _, config := range response.(*kmsg.DescribeConfigsResponse).Resources[0].Configs {
+			said += fmt.Sprint(*config.Value, " ", config.Source)
+		}
+		return said
+	}
+	rig.Same(t, "etcd STATIC_BROKER_CONFIG", described(kmsg.ConfigResourceTypeTopic, "orders"))
+	rig.Same(t, "bucket DYNAMIC_TOPIC_CONFIG", described(kmsg.ConfigResourceTypeTopic, "ledger"))
+	rig.Same(t, "etcd STATIC_BROKER_CONFIG", described(kmsg.ConfigResourceTypeBroker, fmt.Sprint(w.metadata().Brokers[0].NodeID)))
+	rig.Same(t, "", described(kmsg.ConfigResourceTypeBroker, ""))
+	n.browser().expect("/api/topics?search=orders", 200, `"quick":true`)
+	n.browser().expect("/api/topics?search=ledger", 200, `"quick":false`)
+	n.browser().expect("/api/topic?name=orders", 200, `"name":"millrace.ack.after","value":"etcd"`)
+	n.writeUntilQuick("orders")
+
+	f.start()
+	rig.Same(t, "bucket DEFAULT_CONFIG", described(kmsg.ConfigResourceTypeTopic, "orders"))
+	before := n.metric(throughEtcd)
+	rig.Must(t, n.client().ProduceSync(rig.Patiently(t), &kgo.Record{Topic: "orders"}).FirstErr())
+	rig.Same(t, before, n.metric(throughEtcd))
+	n.browser().expect("/api/overview", 200, "--ack-after is not in force")
+}
+
+func TestAckAfterFlagIsChecked(t *testing.T) {
+	for value, want := range map[string]string{"disk": "make it bucket or etcd", "etcd": "drop --etcd-shared"} {
+		config := agent.DevConfig(t.TempDir())
+		config.AckAfter, config.Etcd.Shared = value, true
+		if _, err := agent.Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", value, err)
+		}
+	}
+}

@@ -26,7 +26,7 @@ type Member struct {
 	Version   string   `json:"version"`
 	// Reads is the newest format that the agent knows.
 	Reads format.Version `json:"reads"`
-	// Flags holds, by setting, the milliseconds of its flags that act for the whole cluster. The first release shows none.
+	// Flags holds, by setting, its flags that act for the whole cluster: milliseconds, or 1 for quick topics. The first release shows none.
 	Flags map[string]int64 `json:"flags,omitempty"`
 	// Draining is set once it has been asked to stop.
 	Draining bool `json:"draining,omitempty"`

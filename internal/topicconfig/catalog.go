@@ -40,8 +40,8 @@ type Setting struct {
 	choices  []string
 }
 
-// AckAfter is the setting that makes a topic quick.
-const AckAfter = "millrace.ack.after"
+// AckAfter is the setting that makes a topic quick, and the others are its values.
+const AckAfter, AfterBucket, AfterEtcd = "millrace.ack.after", "bucket", "etcd"
 
 var never = strconv.FormatInt(math.MaxInt64, 10)
 
@@ -83,7 +83,7 @@ var All = []Setting{
 		Effect: "Stands in for either of the two settings above that the topic does not set."},
 	{Name: "message.timestamp.type", ClusterName: "log.message.timestamp.type", Type: String, Default: "CreateTime",
 		choices: []string{"CreateTime", "LogAppendTime"}, Effect: "Whether records keep the producer's time or get the agent's."},
-	{Name: AckAfter, ClusterName: AckAfter, Type: String, Default: "bucket", choices: []string{"bucket", "etcd"},
+	{Name: AckAfter, ClusterName: AckAfter, Type: String, Default: AfterBucket, choices: []string{AfterBucket, AfterEtcd},
 		Effect: "Where a record must be before it is acknowledged. `etcd` makes a [quick topic](guarantees.md#quick-topics)."},
 	{Name: "min.cleanable.dirty.ratio", ClusterName: "log.cleaner.min.cleanable.ratio", Type: Double, Default: "0.5",
 		Effect: "The share of a partition that must be new before it is compacted again."},

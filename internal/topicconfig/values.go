@@ -1,6 +1,7 @@
 package topicconfig
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -23,8 +24,6 @@ type Values struct {
 	LogAppendTime                             bool
 	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 	DownConversion                            bool
-	// Quick is set if records are acknowledged from etcd.
-	Quick bool
 }
 
 var defaults = resolve(nil, nil)
@@ -35,6 +34,12 @@ func Resolve(topic, cluster map[string]string) Values {
 		return defaults
 	}
 	return resolve(topic, cluster)
+}
+
+// Quick reports whether a topic's records are acknowledged from etcd. The agents' flags count only if nothing is set.
+func Quick(topic, cluster map[string]string, byFlags bool) bool {
+	value := cmp.Or(topic[AckAfter], cluster[AckAfter])
+	return value == AfterEtcd || value == "" && byFlags
 }
 
 func resolve(topic, cluster map[string]string) Values {
@@ -66,7 +71,6 @@ func resolve(topic, cluster map[string]string) Values {
 		LogAppendTime:          text("message.timestamp.type") == "LogAppendTime",
 		TimestampBeforeMaxMs:   timestampLimit("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:    timestampLimit("message.timestamp.after.max.ms"),
-		Quick:                  text(AckAfter) == "etcd",
 		DownConversion:         text("message.downconversion.enable") == "true",
 	}
 }

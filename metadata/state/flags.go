@@ -3,6 +3,12 @@ package state
 // MaxFlags bounds State.Flags.
 const MaxFlags = 256
 
+// QuickFlag is in State.Flags, and not zero, while the agents' flags make topics quick by default.
+const QuickFlag = "millrace.ack.after"
+
+// QuickByFlags reports whether topics are quick where no setting says otherwise.
+func (s *State) QuickByFlags() bool { return s.Flags[QuickFlag] != 0 }
+
 func (s *State) codeFlags(c *codec) { table(c, &s.Flags, text, num) }
 
 // RememberFlag notes the value that the agents' flags have come to give a cluster setting.
@@ -27,6 +33,8 @@ func (r *RememberFlag) apply(s *State) Result {
 	case !known && len(s.Flags) >= MaxFlags:
 		return refuse(OverCap)
 	}
-	s.Flags[r.Setting] = r.Ms
+	if s.Flags[r.Setting] = r.Ms; r.Setting == QuickFlag {
+		s.reconfigure(0)
+	}
 	return Result{}
 }

@@ -112,6 +112,26 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 	}
 }
 
+func TestQuickTopicsAndTheirWays(t *testing.T) {
+	dev := rig.StartDev(t, t.TempDir(), "--ack-after", "etcd")
+	b := openTab(t, dev.HTTP)
+	client, err := kgo.NewClient(kgo.SeedBrokers(dev.Addr), kgo.DefaultProduceTopic("orders"), kgo.AllowAutoTopicCreation(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	rig.Must(t, err)
+	defer client.Close()
+	b.visit("overview", "Monthly S3 bill")
+	rig.Eventually(t, "both ways to be shown", func() error {
+		for _, size := range []int{100, 200 << 10} {
+			rig.Must(t, client.ProduceSync(t.Context(), kgo.SliceRecord(make([]byte, size))).FirstErr())
+		}
+		time.Sleep(time.Second / 4)
+		text := b.eval("document.body.innerText")
+		return rig.Differs(true, strings.Contains(text, "\netcd\t") && strings.Contains(text, "the bucket\tThe batch, or the queue before it, is large"))
+	})
+	b.picture("quick")
+	b.visit("topics", "orders", "quick")
+	b.visit("topic?name=orders", "quick", "millrace.ack.after")
+}
+
 func TestLoggingInAndOut(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "password")
 	rig.Must(t, os.WriteFile(file, []byte("sesame\n"), 0o600))

@@ -28,6 +28,8 @@ type point struct {
 	Gets float64 `json:"gets"`
 	P50  float64 `json:"p50"`
 	P99  float64 `json:"p99"`
+	// Quick is as in metrics.Load.
+	Quick map[string]float64 `json:"quick,omitempty"`
 }
 
 type history struct {
@@ -94,6 +96,7 @@ func (h *history) add(now time.Time, loads map[int32]metrics.Load) {
 	h.byAgent = loads
 	h.points = append(h.points[max(len(h.points)-maxSamples+1, 0):], point{
 		Ms: now.UnixMilli(), In: total.BytesIn, Out: total.BytesOut, Puts: total.Puts, Gets: total.Gets, P50: total.Latency(0.5), P99: total.Latency(0.99),
+		Quick: total.Quick,
 	})
 }
 
@@ -116,13 +119,14 @@ type notice struct {
 
 // figures is the part of the overview that needs DESCRIBE on the cluster.
 type figures struct {
-	Topics      int     `json:"topics"`
-	Partitions  int     `json:"partitions"`
-	Groups      int     `json:"groups"`
-	StoredBytes int64   `json:"storedBytes"`
-	EtcdBytes   int64   `json:"etcdBytes"`
-	EtcdQuota   int64   `json:"etcdQuota"`
-	History     []point `json:"history"`
+	Topics       int     `json:"topics"`
+	Partitions   int     `json:"partitions"`
+	Groups       int     `json:"groups"`
+	StoredBytes  int64   `json:"storedBytes"`
+	EtcdBytes    int64   `json:"etcdBytes"`
+	EtcdQuota    int64   `json:"etcdQuota"`
+	RestingBytes int64   `json:"restingBytes"`
+	History      []point `json:"history"`
 }
 
 func (c *Console) overview(call *call) (any, error) {
@@ -144,6 +148,7 @@ func (c *Console) overview(call *call) (any, error) {
 		c.history.mu.Unlock()
 		c.Journal.View(func(s *state.State) {
 			f.Topics, f.Partitions, f.Groups, f.StoredBytes = len(s.Topics), s.PartitionCount(), len(s.Groups), metrics.StoredBytes(s)
+			_, _, f.RestingBytes = s.RestingTotals()
 		})
 		answer.Figures = f
 		for title, text := range c.Notices {

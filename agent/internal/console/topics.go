@@ -19,10 +19,13 @@ type topicRow struct {
 	Partitions int    `json:"partitions"`
 	Offsets    int64  `json:"offsets"`
 	Bytes      int64  `json:"bytes"`
+	// Quick is a setting, so it is false for a caller who may not see those.
+	Quick bool `json:"quick"`
 }
 
-func summarize(t *state.Topic) topicRow {
+func summarize(call *call, s *state.State, t *state.Topic) topicRow {
 	row := topicRow{Name: t.Name, Partitions: len(t.Partitions)}
+	row.Quick = topicconfig.Quick(t.Configs, s.Defaults, s.QuickByFlags()) && call.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, t.Name)
 	for _, p := range t.Partitions {
 		row.Offsets, row.Bytes = row.Offsets+p.End-p.Start, row.Bytes+p.Bytes()
 	}
@@ -44,7 +47,7 @@ func (c *Console) topics(call *call) (answer any, err error) {
 			}
 		}
 		slices.SortFunc(found, func(a, b *state.Topic) int { return strings.Compare(a.Name, b.Name) })
-		answer = pageOf(call, found, summarize)
+		answer = pageOf(call, found, func(t *state.Topic) topicRow { return summarize(call, s, t) })
 	})
 	return answer, nil
 }
@@ -94,7 +97,7 @@ func (c *Console) topic(call *call) (any, error) {
 		if t, err = namedTopic(call, s); err != nil {
 			return
 		}
-		answer.topicRow = summarize(t)
+		answer.topicRow = summarize(call, s, t)
 		answer.Page = pageOf(call, t.Partitions, func(p *state.Partition) partitionRow {
 			return partitionRow{Start: p.Start, Stable: p.Stable(), End: p.End, Bytes: p.Bytes(), Stretches: stretches(p)}
 		})
@@ -106,7 +109,11 @@ func (c *Console) topic(call *call) (any, error) {
 		}
 		for _, setting := range topicconfig.All {
 			if _, own := t.Configs[setting.Name]; own || slices.Contains(keySettings, setting.Name) {
-				answer.Settings = append(answer.Settings, settingRow{setting.Name, setting.Value(t.Configs, s.Defaults), own})
+				value := setting.Value(t.Configs, s.Defaults)
+				if setting.Name == topicconfig.AckAfter && answer.Quick {
+					value = topicconfig.AfterEtcd // which may come from the flags
+				}
+				answer.Settings = append(answer.Settings, settingRow{setting.Name, value, own})
 			}
 		}
 	})
@@ -114,7 +121,7 @@ func (c *Console) topic(call *call) (any, error) {
 }
 
 // keySettings are shown even where they are defaults.
-var keySettings = []string{"cleanup.policy", "compression.type", "max.message.bytes", "retention.bytes", "retention.ms", "segment.bytes", "segment.ms"}
+var keySettings = []string{"cleanup.policy", "compression.type", "max.message.bytes", topicconfig.AckAfter, "retention.bytes", "retention.ms", "segment.bytes", "segment.ms"}
 
 // stretches shows each segment and pack by itself while there are few. Markers wait for a merge, as intake does.
 func stretches(p *state.Partition) []stretch {

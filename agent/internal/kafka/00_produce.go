@@ -38,8 +38,7 @@ type production struct {
 
 	writes  []*intake.Write
 	answers []pendingAnswer
-	// bytes is the size of the batches as they came, and largest that of the largest.
-	bytes, largest int
+	size    requestSize
 	// submitted counts the writes that intake has, and rewritten the bytes of the others that lie outside the request.
 	submitted int
 	rewritten int64
@@ -79,7 +78,7 @@ func serveProduce(ctx context.Context, c *Call) Answer {
 
 func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTopic, topic *topicView, answer *kmsg.ProduceResponseTopic) {
 	*answer = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))}
-	settings, clock := topic.settings(), p.call.Journal.ReadClock()
+	settings, quick, clock := topic.settings(), topic.quick(), p.call.Journal.ReadClock()
 	rules := record.Rules{
 		ProduceVersion: p.request.Version, NowMs: clock.Now.UnixMilli(), RivalMs: clock.Rival.Milliseconds(), MaxMessageBytes: settings.MaxMessageBytes,
 		Compression: settings.Compression, Levels: record.Levels{Gzip: settings.GzipLevel, LZ4: settings.LZ4Level, Zstd: settings.ZstdLevel},
@@ -100,10 +99,10 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 			out.ErrorCode, out.ErrorMessage = why.fields()
 			continue
 		}
-		write.Topic, write.Seen, write.Quick = described, p.seen, settings.Quick
+		write.Topic, write.Seen, write.Quick = described, p.seen, quick
 		p.writes, p.answers = append(p.writes, write), append(p.answers, pendingAnswer{out, rules.LogAppendTime})
 		p.call.countCrossZone(len(partition.Records))
-		p.bytes, p.largest = p.bytes+len(partition.Records), max(p.largest, len(partition.Records))
+		p.size.add(topic.name, quick, len(partition.Records))
 		if &write.Batch[0] != &partition.Records[0] {
 			if p.rewritten += int64(len(write.Batch)); p.rewritten >= rewrittenStepBytes {
 				p.submit(ctx)

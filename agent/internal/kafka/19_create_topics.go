@@ -94,8 +94,8 @@ func reportCreated(c *Call, out *kmsg.CreateTopicsResponseTopic, command *state.
 		return
 	}
 	out.NumPartitions, out.ReplicationFactor = command.Partitions, 1
-	var defaults map[string]string
-	c.Journal.View(func(s *state.State) { defaults = s.Defaults })
+	var defaults inherited
+	c.Journal.View(func(s *state.State) { defaults = inheritedFrom(s) })
 	out.Configs = slices.Grow(out.Configs, len(topicconfig.All))
 	for i := range topicconfig.All {
 		if config, shown := describeTopicSetting(&topicconfig.All[i], command.Configs, defaults); shown {

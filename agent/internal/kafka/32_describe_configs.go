@@ -55,9 +55,9 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 	}
 	for i := range topicconfig.All {
 		setting := &topicconfig.All[i]
-		config, shown := describeTopicSetting(setting, topic.configs, topic.defaults)
+		config, shown := describeTopicSetting(setting, topic.configs, topic.inherited)
 		if kind == kmsg.ConfigResourceTypeBroker {
-			config.Name, shown = setting.ClusterName, setting.ClusterName != "" && (name != "" || !config.IsDefault)
+			config.Name, shown = setting.ClusterName, setting.ClusterName != "" && (name != "" || config.Source == kmsg.ConfigSourceDynamicDefaultBrokerConfig)
 		}
 		if shown {
 			configs = append(configs, config)
@@ -67,7 +67,7 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 		return configs, problem{}
 	}
 	for _, setting := range topicconfig.Cluster {
-		if config := describeClusterSetting(c, setting, topic.defaults); name != "" || config.Source == kmsg.ConfigSourceDynamicDefaultBrokerConfig {
+		if config := describeClusterSetting(c, setting, topic.inherited); name != "" || config.Source == kmsg.ConfigSourceDynamicDefaultBrokerConfig {
 			configs = append(configs, config)
 		}
 	}
@@ -78,7 +78,7 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 }
 
 // describeClusterSetting shows what the agents' flags come to where Kafka shows a broker's file.
-func describeClusterSetting(c *Call, setting *topicconfig.Setting, cluster map[string]string) describedConfig {
+func describeClusterSetting(c *Call, setting *topicconfig.Setting, cluster inherited) describedConfig {
 	config, _ := describeTopicSetting(setting, nil, cluster)
 	config.Name = setting.ClusterName
 	if setting.Flag == "" {
@@ -109,11 +109,11 @@ func configResource(c *Call, kind kmsg.ConfigResourceType, name string, op kmsg.
 	case name != "" && name != self:
 		return topic, fail(kerr.InvalidRequest, "this is broker %s: name it, or nothing for the cluster's defaults", self)
 	}
-	c.Journal.View(func(s *state.State) { topic.defaults = s.Defaults })
+	c.Journal.View(func(s *state.State) { topic.inherited = inheritedFrom(s) })
 	return topic, problem{}
 }
 
-func describeTopicSetting(setting *topicconfig.Setting, topic, cluster map[string]string) (config describedConfig, shown bool) {
+func describeTopicSetting(setting *topicconfig.Setting, topic map[string]string, cluster inherited) (config describedConfig, shown bool) {
 	var chain []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 	link := func(name, value string, source kmsg.ConfigSource) {
 		chain = append(chain, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: name, Value: &value, Source: source})
@@ -121,15 +121,18 @@ func describeTopicSetting(setting *topicconfig.Setting, topic, cluster map[strin
 	if value, ok := topic[setting.Name]; ok {
 		link(setting.Name, value, kmsg.ConfigSourceDynamicTopicConfig)
 	}
-	if value, ok := cluster[setting.ClusterName]; ok {
+	if value, ok := cluster.defaults[setting.ClusterName]; ok {
 		link(setting.ClusterName, value, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
 	}
+	if setting.Name == topicconfig.AckAfter && cluster.quickByFlags {
+		link(setting.ClusterName, topicconfig.AfterEtcd, kmsg.ConfigSourceStaticBrokerConfig)
+	}
 	config = describedConfig{
-		Name: setting.Name, Value: new(setting.Value(topic, cluster)), Source: kmsg.ConfigSourceDefaultConfig, IsDefault: len(chain) == 0,
+		Name: setting.Name, Value: new(setting.Value(topic, cluster.defaults)), Source: kmsg.ConfigSourceDefaultConfig, IsDefault: len(chain) == 0,
 		ConfigType: kmsg.ConfigType(setting.Type), Documentation: &setting.Effect,
 	}
 	if len(chain) > 0 {
-		config.Source = chain[0].Source
+		config.Value, config.Source = chain[0].Value, chain[0].Source
 	}
 	if setting.Effect == "" {
 		config.Documentation = new("Accepted and kept, but without effect in Millrace.")

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +19,8 @@ const (
 	smallRequestBytes = 400 << 10
 	// minFullBatchBytes keeps a producer of a few tiny, equal records from being taken for a full one.
 	minFullBatchBytes = 8 << 10
+	// uploadTime is less than a wait for the bucket takes, and more than one for etcd.
+	uploadTime = 25 * time.Millisecond
 
 	// maxHeldBack bounds the producers that are reported, and heldBackMemory how long each is.
 	maxHeldBack    = 20
@@ -34,16 +35,37 @@ type heldBack struct {
 	at               time.Time
 }
 
+// requestSize describes a request's batches as they came.
+type requestSize struct {
+	bytes, largest int
+	// slowTopic has the largest batch among the topics that are not quick, and slowLargest is its size.
+	slowTopic   string
+	slowLargest int
+}
+
+func (r *requestSize) add(topic string, quick bool, bytes int) {
+	r.bytes, r.largest = r.bytes+bytes, max(r.largest, bytes)
+	if !quick && bytes > r.slowLargest {
+		r.slowTopic, r.slowLargest = topic, bytes
+	}
+}
+
 // window watches how one connection uses its requests in flight.
 type window struct {
 	inFlight     atomic.Int32
 	lastAnswerNs atomic.Int64
 
-	// Since began. These belong to the reading goroutine.
-	began                    time.Time
-	requests, waited         int
-	peak                     int32
-	bytes, largestSum, limit int
+	span // belongs to the reading goroutine
+}
+
+// span is what a connection has sent since it was last judged.
+type span struct {
+	began            time.Time
+	took             time.Duration
+	requests, waited int
+	peak             int32
+	largestSum       int
+	requestSize
 }
 
 func (w *window) answered(now time.Time) {
@@ -51,8 +73,8 @@ func (w *window) answered(now time.Time) {
 	w.lastAnswerNs.Store(now.UnixNano())
 }
 
-// arrived notes a request. At the end of each span it returns advice, if the producer is held back.
-func (w *window) arrived(now time.Time, bytes, largestBatch int) (advice string) {
+// arrived notes a request. It returns a span that has ended, if the producer was held back in it.
+func (w *window) arrived(now time.Time, size requestSize) (s span, held bool) {
 	inFlight := w.inFlight.Add(1)
 	if w.requests == 0 {
 		w.began = now
@@ -61,24 +83,23 @@ func (w *window) arrived(now time.Time, bytes, largestBatch int) (advice string)
 		w.waited++
 	}
 	w.requests, w.peak = w.requests+1, max(w.peak, inFlight)
-	w.bytes, w.largestSum, w.limit = w.bytes+bytes, w.largestSum+largestBatch, max(w.limit, largestBatch)
-	span := now.Sub(w.began)
-	if span < windowSpan {
-		return ""
+	w.bytes, w.largestSum, w.largest = w.bytes+size.bytes, w.largestSum+size.largest, max(w.largest, size.largest)
+	if size.slowLargest > w.slowLargest {
+		w.slowTopic, w.slowLargest = size.slowTopic, size.slowLargest
 	}
-	full := w.limit >= minFullBatchBytes && w.largestSum/w.requests >= w.limit*3/4
-	if full && w.peak <= clientWindow && w.waited >= w.requests*3/4 && w.bytes/w.requests < smallRequestBytes {
-		advice = fmt.Sprintf("It sends %.1f MiB/s in full batches of %d KiB, with %d requests in flight that each wait for an upload. "+
-			"Raise its batch.size to 1048576 and its max.request.size to 8388608, or spread it over more partitions.",
-			float64(w.bytes)/(1<<20)/span.Seconds(), (w.limit+512)>>10, w.peak)
+	if w.took = now.Sub(w.began); w.took < windowSpan {
+		return span{}, false
 	}
-	w.requests, w.waited, w.peak, w.bytes, w.largestSum, w.limit = 0, 0, 0, 0, 0, 0
-	return advice
+	s, w.span = w.span, span{}
+	full := s.largest >= minFullBatchBytes && s.largestSum/s.requests >= s.largest*3/4
+	uploads := s.slowTopic != "" || s.took*time.Duration(s.peak)/time.Duration(s.requests) >= uploadTime
+	return s, full && uploads && s.peak <= clientWindow && s.waited >= s.requests*3/4 && s.bytes/s.requests < smallRequestBytes
 }
 
 func (p *production) watchWindow() {
 	c := p.call
-	if advice := c.Client.window.arrived(c.Arrived, p.bytes, p.largest); advice != "" {
+	if s, held := c.Client.window.arrived(c.Arrived, p.size); held {
+		advice := s.advice(c.Client.ID, c.Journal.Format(), c.SharedEtcd)
 		id := strings.Clone(c.Client.ID[:min(len(c.Client.ID), maxReportedIDBytes)])
 		if c.heldBack.add(heldBack{clientID: id, advice: advice, at: time.Now()}) {
 			c.Logger.Warn("a producer is held back by its own settings", "client", id, "from", c.Client.Address, "advice", advice)

@@ -32,9 +32,19 @@ type topicView struct {
 	name       string
 	partitions int32
 	configs    map[string]string
-	defaults   map[string]string
 	epoch      int32
+	inherited
 }
+
+// inherited is what a topic's settings fall back on.
+type inherited struct {
+	defaults     map[string]string
+	quickByFlags bool
+}
+
+func inheritedFrom(s *state.State) inherited { return inherited{s.Defaults, s.QuickByFlags()} }
+
+func (t *topicView) quick() bool { return topicconfig.Quick(t.configs, t.defaults, t.quickByFlags) }
 
 func (t *topicView) settings() topicconfig.Values { return topicconfig.Resolve(t.configs, t.defaults) }
 
@@ -71,7 +81,7 @@ func (a access) viewTopic(s *state.State, ref topicRef, op kmsg.ACLOperation) to
 	}
 	return topicView{
 		number: t.Number, id: t.ID, name: t.Name, partitions: int32(len(t.Partitions)),
-		configs: t.Configs, defaults: s.Defaults, epoch: s.LeaderEpoch(),
+		configs: t.Configs, inherited: inheritedFrom(s), epoch: s.LeaderEpoch(),
 	}
 }
 

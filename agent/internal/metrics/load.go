@@ -1,6 +1,9 @@
 package metrics
 
 import (
+	"cmp"
+	"maps"
+
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
@@ -16,6 +19,8 @@ type Load struct {
 	Gets float64 `json:"gets"`
 	// Acknowledged counts the writes that took up to each of the latency bounds, and last all of them.
 	Acknowledged [len(latencyBounds) + 1]float64 `json:"acknowledged"`
+	// Quick holds the bytes for quick topics: under "etcd" those that went there, and the others by their reason. It has no zeros.
+	Quick map[string]float64 `json:"quick,omitempty"`
 }
 
 func read(metric any) *dto.Metric {
@@ -37,7 +42,23 @@ func (m *Metrics) Load() Load {
 		l.Acknowledged[i] = float64(bucket.GetCumulativeCount())
 	}
 	l.Acknowledged[len(latencyBounds)] = float64(histogram.GetSampleCount())
-	return l
+	return l.Plus(Load{Quick: m.quickBytes()}, 1)
+}
+
+func (m *Metrics) quickBytes() map[string]float64 {
+	series, bytes := make(chan prometheus.Metric), map[string]float64{}
+	go func() {
+		m.QuickBytes.Collect(series)
+		close(series)
+	}()
+	for one := range series {
+		counter, labels := read(one), map[string]string{}
+		for _, label := range counter.GetLabel() {
+			labels[label.GetName()] = label.GetValue()
+		}
+		bytes[cmp.Or(labels["reason"], labels["way"])] = counter.GetCounter().GetValue()
+	}
+	return bytes
 }
 
 // Plus returns l with factor times other added to it.
@@ -47,6 +68,14 @@ func (l Load) Plus(other Load, factor float64) Load {
 	for i := range l.Acknowledged {
 		l.Acknowledged[i] += factor * other.Acknowledged[i]
 	}
+	quick := map[string]float64{}
+	maps.Copy(quick, l.Quick)
+	for way, bytes := range other.Quick {
+		if quick[way] += factor * bytes; quick[way] == 0 {
+			delete(quick, way)
+		}
+	}
+	l.Quick = quick
 	return l
 }
 

@@ -73,6 +73,8 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("millrace_transactional_ids", "Transactional ids that are remembered.", int64(len(s.Transactions)))
 		gauge("millrace_objects", "Intake objects, packs and segments that hold the cluster's records.", int64(len(s.Objects)))
 		gauge("millrace_stored_bytes", "Bytes of those objects, and of garbage that waits to be deleted.", StoredBytes(s))
+		_, _, resting := s.RestingTotals()
+		gauge("millrace_quick_resting_bytes", "Bytes of quick flushes, in the whole cluster, that etcd holds until the backup has stored them.", resting)
 		var open, oldestMs int64
 		for _, t := range s.OpenTransactions() {
 			open, oldestMs = open+1, max(oldestMs, j.Now().UnixMilli()-t.Open.StartedMs)

@@ -1,5 +1,5 @@
-// Package settings decides the cluster settings that agents also have flags for. Each is a time for which
-// something is kept, so on any doubt the longer one holds.
+// Package settings decides the cluster settings that agents also have flags for. On any doubt the one that promises
+// more holds: the longer of two times for which something is kept, and the bucket rather than etcd.
 package settings
 
 import (
@@ -32,13 +32,23 @@ type Journal interface {
 	Holds(slot int) bool
 }
 
-// Flags holds one agent's value for each setting that has a flag.
-type Flags map[*topicconfig.Setting]time.Duration
+// Flags is one agent's.
+type Flags struct {
+	// Times has a value for each setting with a Flag.
+	Times map[*topicconfig.Setting]time.Duration
+	// Quick is set by --ack-after etcd.
+	Quick bool
+	// Sole is set if the cluster can have no other agent.
+	Sole bool
+}
 
 // Shown returns the flags as the roster has them.
 func (f Flags) Shown() map[string]int64 {
 	shown := map[string]int64{}
-	for setting, value := range f {
+	if f.Quick {
+		shown[state.QuickFlag] = 1
+	}
+	for setting, value := range f.Times {
 		shown[setting.ClusterName] = value.Milliseconds()
 	}
 	return shown
@@ -52,6 +62,8 @@ type Keeper struct {
 
 	mu    sync.Mutex
 	votes map[*topicconfig.Setting]standingVote
+	// allQuickSince is when two or more agents began to agree on --ack-after etcd, or zero if they do not.
+	allQuickSince time.Time
 }
 
 type standingVote struct {
@@ -87,7 +99,7 @@ func (s standing) value() time.Duration {
 
 func (k *Keeper) look(setting *topicconfig.Setting) standing {
 	members := k.journal.Roster().Members
-	s := standing{vote: vote{longest: k.own[setting].Truncate(time.Millisecond), several: len(members) > 1}, standard: setting.DefaultDuration()}
+	s := standing{vote: vote{longest: k.own.Times[setting].Truncate(time.Millisecond), several: len(members) > 1}, standard: setting.DefaultDuration()}
 	for _, m := range members {
 		ms, shown := m.Flags[setting.ClusterName]
 		s.longest, s.partial = max(s.longest, time.Duration(ms)*time.Millisecond), s.partial || !shown
@@ -119,18 +131,25 @@ func (k *Keeper) ByFlags(setting *topicconfig.Setting) time.Duration {
 	return max(s.longest, s.had())
 }
 
-// Found gives a new cluster its first agent's flags. Call it once the agent is in the roster.
+// Found gives a new cluster its first agent's flags, and any cluster this one's --ack-after bucket. Call it once the agent is in the roster.
 func (k *Keeper) Found(ctx context.Context) error {
+	if err := k.rememberAckAfter(ctx, true); err != nil {
+		return err
+	}
 	return k.remember(ctx, func(s standing) bool { return s.unused && !s.several && s.remembered == 0 })
 }
 
 func (k *Keeper) remember(ctx context.Context, due func(standing) bool) error {
 	var commands []state.Command
-	for setting := range k.own {
+	for setting := range k.own.Times {
 		if s := k.look(setting); s.canRemember && !s.partial && s.longest != s.had() && due(s) {
 			commands = append(commands, &state.RememberFlag{Setting: setting.ClusterName, Was: s.remembered.Milliseconds(), Ms: s.longest.Milliseconds()})
 		}
 	}
+	return k.append(ctx, commands...)
+}
+
+func (k *Keeper) append(ctx context.Context, commands ...state.Command) error {
 	ctx, cancel := context.WithTimeout(ctx, appendTimeout)
 	defer cancel()
 	for _, outcome := range k.journal.AppendAll(ctx, commands...) {
@@ -144,6 +163,7 @@ func (k *Keeper) remember(ctx context.Context, due func(standing) bool) error {
 // Run works until ctx ends, and logs each change in what Overruled says.
 func (k *Keeper) Run(ctx context.Context) {
 	for said, more := map[string]string{}, true; more; more = wait.For(ctx, lookInterval) {
+		_ = k.rememberAckAfter(ctx, false)
 		if k.journal.Holds(0) {
 			_ = k.remember(ctx, func(s standing) bool { return s.stood >= s.wait(s.had()) })
 		}
@@ -160,10 +180,13 @@ func (k *Keeper) Run(ctx context.Context) {
 // Overruled says, by flag, why those of this agent that are not in force are not, and what to do.
 func (k *Keeper) Overruled() map[string]string {
 	overruled := map[string]string{}
-	for setting, own := range k.own {
+	for setting, own := range k.own.Times {
 		if why := k.look(setting).overrules(setting.ClusterName, own.Truncate(time.Millisecond)); why != "" {
 			overruled[setting.Flag] = why
 		}
+	}
+	if why := k.lookAtAckAfter().overrules(); k.own.Quick && why != "" {
+		overruled[ackAfterFlag] = why
 	}
 	return overruled
 }

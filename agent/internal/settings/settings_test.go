@@ -24,6 +24,10 @@ const (
 
 var setting = topicconfig.ProducerExpiry
 
+func times(flag time.Duration) Flags {
+	return Flags{Times: map[*topicconfig.Setting]time.Duration{setting: flag}}
+}
+
 // cluster is a real state, and the agent that holds slot 0.
 type cluster struct {
 	*testing.T
@@ -79,7 +83,7 @@ func (c *cluster) beside(others ...time.Duration) {
 	for _, flag := range append(others, c.own) {
 		m := &metadata.Member{}
 		if flag != released {
-			m.Flags = Flags{setting: flag}.Shown()
+			m.Flags = times(flag).Shown()
 		}
 		r.Members = append(r.Members, m)
 	}
@@ -89,8 +93,13 @@ func (c *cluster) beside(others ...time.Duration) {
 // restart starts the agent, and then a client makes a topic.
 func (c *cluster) restart(own time.Duration, others ...time.Duration) {
 	c.stop()
-	c.own, c.Keeper = own, New(c, Flags{setting: own}, slog.New(slog.DiscardHandler))
+	c.own = own
 	c.beside(others...)
+	c.start(times(own))
+}
+
+func (c *cluster) start(own Flags) {
+	c.Keeper = New(c, own, slog.New(slog.DiscardHandler))
 	rig.Must(c, c.Found(c.Context()))
 	ctx, cancel := context.WithCancel(c.Context())
 	c.stop = func() { cancel(); synctest.Wait() }
@@ -103,7 +112,12 @@ func (c *cluster) after(d, want time.Duration, says string) {
 	time.Sleep(d)
 	synctest.Wait()
 	rig.Same(c, want, c.InForce(setting)())
-	if said := c.Overruled()[setting.Flag]; !strings.Contains(said, says) || says == "" && said != "" {
+	c.says(setting.Flag, says)
+}
+
+func (c *cluster) says(flag, says string) {
+	c.Helper()
+	if said := c.Overruled()[flag]; !strings.Contains(said, says) || says == "" && said != "" {
 		c.Fatalf("it says %q, and should say %q", said, says)
 	}
 }

@@ -43,7 +43,34 @@ function load(f) {
       chart('Throughput', f.history, [['in', 'in'], ['out', 'out']], rate, { base: 1024, least: 2048 }),
       chart('Acknowledgement latency', f.history, [['median', 'p50'], ['p99', 'p99']], s => duration(s * 1000), { base: 10, least: 0.01, gaps: true }),
       chart('Bucket requests', f.history, [['PUT', 'puts'], ['GET', 'gets']], n => `${count(n)}/s`, { base: 10, least: 2 })),
+    ...quickWays(f),
   ];
+}
+
+/** @type {Record<string, string>} */
+const detours = {
+  over_budget: 'The budget for quick topics is spent',
+  large: 'The batch, or the queue before it, is large',
+  etcd_slow: 'etcd is slow',
+  etcd_filling: 'etcd is filling',
+  backup_behind: 'The backup is behind',
+  starting: 'The topic is only just quick',
+};
+
+/** Nothing, unless quick topics were written to in the time of the charts. @param {any} f @returns {HTMLElement[]} */
+function quickWays(f) {
+  /** @type {Record<string, number>} */
+  const sums = {};
+  for (const p of f.history) for (const way in p.quick) sums[way] = (sums[way] ?? 0) + p.quick[way];
+  const ways = Object.keys(sums).sort((a, b) => sums[b] - sums[a]), total = ways.reduce((sum, way) => sum + sums[way], 0);
+  if (ways.length === 0) return [];
+  return [card('Writes to quick topics', table(ways, [
+    ['Acknowledged from', way => way === 'etcd' ? 'etcd' : 'the bucket'],
+    ['Why', way => way === 'etcd' ? '' : detours[way] ?? way],
+    ['Now', way => rate(f.history.at(-1).quick?.[way] ?? 0), 'number'],
+    ['Mean, up to 5 minutes', way => rate(sums[way] / f.history.length), 'number'],
+    ['Share', way => `${(100 * sums[way] / total).toFixed(1)}%`, 'number'],
+  ], ''), h('small.dim', {}, `${bytes(f.restingBytes)} rest in etcd until the backup has stored them.`))];
 }
 
 /** The prices start as those of S3 Standard in us-east-1, and the browser remembers changes to them. */

@@ -6,11 +6,16 @@ import { searchableList } from './list.js';
 /** @param {import('./api.js').Visit} visit */
 export function topics(visit) {
   searchableList(visit, 'topics', 'Topics', [
-    ['Name', t => link(t.name, 'topic', { name: t.name })],
+    ['Name', t => [link(t.name, 'topic', { name: t.name }), ' ', quickTag(t)]],
     ['Partitions', t => count(t.partitions), 'number'],
     ['Offsets', t => count(t.offsets), 'number'],
     ['Size', t => bytes(t.bytes), 'number'],
   ], ['No topics yet. Make one with ', h('code', {}, 'millrace topic create NAME')]);
+}
+
+/** @param {any} t */
+function quickTag(t) {
+  return t.quick && h('span.tag', { title: 'Records are acknowledged from etcd' }, 'quick');
 }
 
 const kinds = { segment: 'sealed segments', pack: 'packs', intake: 'intake' };
@@ -18,7 +23,7 @@ const kinds = { segment: 'sealed segments', pack: 'packs', intake: 'intake' };
 /** @param {import('./api.js').Visit} visit */
 export function topic(visit) {
   follow(visit, 'topic', t => fill(visit.main,
-    h('div.row', {}, h('h1', {}, t.name), h('a.button.primary.end', { href: href('records', { name: t.name }) }, 'Browse records')),
+    h('div.row', {}, h('h1', {}, t.name), quickTag(t), h('a.button.primary.end', { href: href('records', { name: t.name }) }, 'Browse records')),
     h('div.columns.narrow', {}, figure('Partitions', count(t.partitions)), figure('Offsets', count(t.offsets)), figure('Size, as consumers get it', bytes(t.bytes))),
     h('section.card', {},
       h('div.row', {}, h('h2', {}, 'Partitions'), h('span.row.end.dim', {}, Object.entries(kinds).map(([kind, label]) => h(`span.key.${kind}`, {}, label)))),

@@ -61,6 +61,7 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 
 	f.BoolVar(&c.AutoCreateTopics, "auto-create-topics", c.AutoCreateTopics, "create a topic on first use")
 	f.Int32Var(&c.DefaultPartitions, "default-partitions", c.DefaultPartitions, "`number` of partitions of a topic that does not say")
+	f.StringVar(&c.AckAfter, "ack-after", c.AckAfter, "`place` where a record must be before it is acknowledged, if its topic does not say: bucket or etcd; a cluster setting")
 	f.Var((*millis)(&c.InitialRebalanceDelay), "group-initial-rebalance-delay-ms", "time that a new group waits for more members")
 	f.Var((*millis)(&c.MaxTransactionTimeout), "transaction-max-timeout-ms", "highest transaction.timeout.ms that a producer may ask for")
 	f.Var((*millis)(&c.ProducerExpiry), "producer-id-expiration-ms", "time for which an idle producer's sequences are remembered; a cluster setting")
