@@ -5,6 +5,7 @@
 #   CLUSTER_KAFKA_PORTS the agents' Kafka ports      (default "9092 9093 9094")
 #   CLUSTER_HTTP_PORTS  the agents' HTTP ports       (default "8080 8081 8082")
 #   CLUSTER_STORE_PORTS MinIO's, etcd's and its peer port (default "9000 2379 2380")
+#   MILLRACE_ACK_AFTER  etcd makes topics quick by default (default bucket)
 set -euo pipefail
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/millrace-tools
@@ -85,7 +86,7 @@ store="minio://127.0.0.1:$minio_port/millrace?tls=false"
 mkdir -p "$data/minio/millrace" # MinIO takes a top-level folder for a bucket
 start minio minio server --address "127.0.0.1:$minio_port" --certs-dir "$data/minio-certs" "$data/minio"
 start etcd etcd --data-dir "$data/etcd" --listen-client-urls "$etcd_url" --advertise-client-urls "$etcd_url" \
-  --listen-peer-urls "http://127.0.0.1:$peer_port"
+  --listen-peer-urls "http://127.0.0.1:$peer_port" --snapshot-count 2000
 await healthy "$minio_port" /minio/health/cluster
 await healthy "$etcd_port" /health
 for n in 0 1 2; do

@@ -3,6 +3,7 @@
 #   docker compose up --wait                         MinIO, the profile that .env chooses
 #   docker compose --profile localstack up --wait    LocalStack's S3, with a bucket from infra/modules/storage
 #
+# MILLRACE_ACK_AFTER=etcd, in the environment or in .env, makes topics quick by default.
 # Clients on the host use 127.0.0.1:9092. Containers on the network "millrace" use agent-a:19092.
 name: millrace
 
@@ -16,6 +17,7 @@ x-agent: &agent
     start_period: 60s
 
 x-environment: &environment
+  MILLRACE_ACK_AFTER: ${MILLRACE_ACK_AFTER:-bucket}
   MILLRACE_ETCD: http://etcd:2379
   MILLRACE_LISTEN: 0.0.0.0:9092,0.0.0.0:19092
   MILLRACE_STORE: s3://millrace/records?region=us-east-1&endpoint=http://store:9000
@@ -52,7 +54,7 @@ services:
       dockerfile_inline: |
         FROM debian:13-slim
         RUN apt-get update && apt-get install --yes --no-install-recommends etcd-server etcd-client
-    command: [etcd, --data-dir, /data/etcd, --listen-client-urls, "http://0.0.0.0:2379", --advertise-client-urls, "http://etcd:2379"]
+    command: [etcd, --data-dir, /data/etcd, --snapshot-count, "2000", --listen-client-urls, "http://0.0.0.0:2379", --advertise-client-urls, "http://etcd:2379"]
     volumes: [etcd:/data]
     healthcheck:
       test: [CMD, etcdctl, endpoint, health]

@@ -31,5 +31,6 @@ module "agents" {
   etcd          = module.etcd.connection
   image_tag     = var.image_tag
   max_agents    = var.max_agents
+  ack_after     = var.ack_after
   alarm_actions = var.alarm_actions
 }

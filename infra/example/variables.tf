@@ -36,6 +36,12 @@ variable "max_agents" {
   default     = 9
 }
 
+variable "ack_after" {
+  description = "Where a record must be before it is acknowledged, if its topic does not say: bucket, or etcd for quick topics."
+  type        = string
+  default     = "bucket"
+}
+
 variable "alarm_actions" {
   description = "ARNs, such as those of SNS topics, to tell about alarms."
   type        = list(string)

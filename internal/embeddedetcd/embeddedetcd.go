@@ -43,6 +43,9 @@ func Start(ctx context.Context, dir string, options Options) (*Server, error) {
 	}
 	// A lone member has nobody to wait for, so it may elect itself at once.
 	config.TickMs, config.ElectionMs = 10, 100
+	// Nor has it followers, for whom etcd would keep its last 5,000 writes in memory, with the records of quick flushes.
+	// Those since the last snapshot are read into memory at a start.
+	config.SnapshotCatchUpEntries, config.SnapshotCount = 100, 2000
 	config.EnableGRPCGateway = false
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop().WithOptions(zap.WithFatalHook(lastWords{dir}), zap.WithPanicHook(lastWords{dir})))
 	etcd, err := embed.StartEtcd(config)

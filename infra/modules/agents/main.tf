@@ -11,6 +11,7 @@ locals {
   superuser  = "admin"
 
   environment = merge({
+    MILLRACE_ACK_AFTER  = var.ack_after
     MILLRACE_CACHE_SIZE = "${512 * var.vcpus}MiB"
     MILLRACE_LOG_FORMAT = "json"
     }, var.environment, {

@@ -128,6 +128,20 @@ variable "client_zone_subnets" {
   }
 }
 
+variable "ack_after" {
+  description = "Where a record must be before it is acknowledged, if its topic does not say: bucket, or etcd for quick topics."
+  type        = string
+  default     = "bucket"
+  validation {
+    condition     = contains(["bucket", "etcd"], var.ack_after)
+    error_message = "It must be bucket or etcd."
+  }
+  validation {
+    condition     = var.ack_after != "etcd" || !var.etcd.shared
+    error_message = "Quick topics need an etcd that is the cluster's own."
+  }
+}
+
 variable "environment" {
   description = "More settings for the agents, such as MILLRACE_LINGER_MS. Put no secret here."
   type        = map(string)

@@ -50,7 +50,8 @@ start() {
   local state=new cluster=''
   [[ -d $DIR/data/member/wal ]] || prepare_empty
   for i in "${!peer_urls[@]}"; do cluster+=,member-$i=${peer_urls[i]}; done
-  exec etcd --name "$name" --data-dir "$DIR/data" --quota-backend-bytes "$QUOTA_BYTES" \
+  # Quick flushes make writes large, and those since the last snapshot stay in the log: before 3.6, in memory too.
+  exec etcd --name "$name" --data-dir "$DIR/data" --quota-backend-bytes "$QUOTA_BYTES" --snapshot-count 2000 \
     --initial-cluster "${cluster#,}" --initial-cluster-state "$state" --initial-cluster-token "$CLUSTER" \
     --listen-client-urls "https://$BIND:${client_url##*:}" --advertise-client-urls "$client_url" \
     --listen-peer-urls "https://$BIND:${peer_url##*:}" --initial-advertise-peer-urls "$peer_url" \

@@ -71,3 +71,23 @@ run "the_internet_and_plain_etcd_are_refused" {
   }
   expect_failures = [var.client_cidrs, var.etcd]
 }
+
+run "topics_can_be_quick_by_default" {
+  variables {
+    ack_after = "etcd"
+  }
+  assert {
+    condition = alltrue([for t in aws_ecs_task_definition.agent :
+    contains(jsondecode(t.container_definitions)[0].environment, { name = "MILLRACE_ACK_AFTER", value = "etcd" })])
+    error_message = "An agent is not told."
+  }
+}
+
+run "but_not_on_a_shared_etcd" {
+  command = plan
+  variables {
+    ack_after = "etcd"
+    etcd      = { urls = ["https://etcd.example.com:2379"], secret_arn = "arn", shared = true }
+  }
+  expect_failures = [var.ack_after]
+}
