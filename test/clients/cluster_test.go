@@ -53,6 +53,15 @@ func startCluster(t *testing.T, flags ...string) *cluster {
 	return reach(t, start(), start())
 }
 
+// startQuickCluster has an etcd of its own, as quick topics need.
+func startQuickCluster(t *testing.T) *cluster {
+	own, store := rig.StartEtcd(t, 1), minio.StoreURL(unique("quick"))
+	start := func() *rig.Agent {
+		return rig.StartAgent(t, own.URLs(), store, "--ack-after", "etcd", "--group-initial-rebalance-delay-ms", "0")
+	}
+	return reach(t, start(), start())
+}
+
 func reach(t *testing.T, agents ...*rig.Agent) *cluster {
 	c := &cluster{agents: agents, brokers: each(agents, func(a *rig.Agent) string { return a.Addr })}
 	c.client = c.connect(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.GzipCompression()))

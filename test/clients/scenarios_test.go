@@ -39,6 +39,7 @@ var scenarios = []struct {
 	{"seek by time", seeksByTime},
 	{"compacted topic", readsACompactedTopic},
 	{transactions, transacts},
+	{"quick topic", usesAQuickTopic},
 	{adminCalls, administers},
 	{"SASL over TLS", logsIn},
 	{"losing an agent", outlivesAnAgent},
@@ -280,6 +281,47 @@ func transacts(u user, w *world) {
 	offsetIs(3)
 	reader.awaitRounds("committed", "plain", "behind", "last")
 	late.awaitRounds("committed", "plain", "behind", "last")
+}
+
+// A topic's first writes go the bucket's way, and so do those that find etcd slow. So each step is repeated until one has not.
+func usesAQuickTopic(u user, _ *world) {
+	c := startQuickCluster(u.T)
+	s := c.topic(u.T, partitions)
+	s.Idempotent = !slices.Contains(u.lacks, idempotence)
+	reading := s
+	reading.Group, reading.Committed = unique("group"), !slices.Contains(u.lacks, transactions)
+	reader := u.consumer(reading)
+	var keys []string
+	throughEtcd := func(what string, write func(key string)) {
+		rig.Eventually(u, what+" through etcd", func() error {
+			before := rig.BytesThroughEtcd(c.agents...)
+			keys = append(keys, unique("key"))
+			write(keys[len(keys)-1])
+			reader.awaitRounds(keys...)
+			return rig.Differs(true, rig.BytesThroughEtcd(c.agents...) > before)
+		})
+	}
+	p := u.producer(s)
+	throughEtcd("a send", func(key string) { p.send(round(key)) })
+	if !reading.Committed {
+		return
+	}
+	c.create(u.T, s.Topic+"-in", 1)
+	c.write(u.T, s.Topic+"-in", make([]record, 1000))
+	s.Txn = unique("txn")
+	p = u.producer(s)
+	var consumed int64
+	throughEtcd("a transaction", func(key string) {
+		p.call("begin", 0)
+		p.send(round("aborted"))
+		p.call("abort", 0)
+		p.call("begin", 0)
+		consumed++
+		p.call("send-offset", consumed)
+		p.send(round(key))
+		p.call("commit", 0)
+		rig.Must(u, rig.Differs(consumed, c.commits(u.T, s.Group)))
+	})
 }
 
 func administers(u user, w *world) {

@@ -37,8 +37,12 @@ type cluster struct {
 
 // startMillrace starts two agents.
 func startMillrace(t *testing.T) *cluster {
+	return startAgents(t, etcd, "--etcd-prefix", "/"+t.Name()+"/", "--etcd-shared")
+}
+
+func startAgents(t *testing.T, on *rig.Etcd, flags ...string) *cluster {
 	start := func() *rig.Agent {
-		return rig.StartAgent(t, etcd.URLs(), minio.StoreURL(t.Name()), "--etcd-prefix", "/"+t.Name()+"/", "--etcd-shared", "--group-initial-rebalance-delay-ms", "0")
+		return rig.StartAgent(t, on.URLs(), minio.StoreURL(t.Name()), append(flags, "--group-initial-rebalance-delay-ms", "0")...)
 	}
 	a, b := start(), start()
 	c := reach(t, a.Addr+","+b.Addr)

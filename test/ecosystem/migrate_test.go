@@ -58,13 +58,16 @@ func (c *cluster) awaitOffset(want int64) {
 }
 
 func TestMirrorMakerMovesATopicAndItsGroup(t *testing.T) {
-	kafka, millrace := reach(t, rig.Kafka4.StartBroker(t).Addr), startMillrace(t)
+	kafka, millrace := reach(t, rig.Kafka4.StartBroker(t).Addr), startAgents(t, rig.StartEtcd(t, 1))
+	altered, err := millrace.admin.AlterBrokerConfigs(rig.Patiently(t), []kadm.AlterConfig{{Name: "millrace.ack.after", Value: new("etcd")}})
+	rig.Must(t, err)
+	rig.Must(t, altered[0].Err)
 	kafka.create("orders", 1, map[string]*string{"retention.ms": new("123456789")})
 	// Kafka's log starts at 100, so that offsets have to be translated.
 	kafka.order(0, 400)
 	var trim kadm.Offsets
 	trim.AddOffset("orders", 0, 100, -1)
-	_, err := kafka.admin.DeleteRecords(rig.Patiently(kafka), trim)
+	_, err = kafka.admin.DeleteRecords(rig.Patiently(kafka), trim)
 	rig.Must(t, err)
 	rig.Must(t, rig.Differs(numbers(100, 300), kafka.bill(200)))
 

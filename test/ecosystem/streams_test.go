@@ -16,7 +16,16 @@ import (
 )
 
 func TestStreamsCountsExactlyOnce(t *testing.T) {
-	c, state := startMillrace(t), t.TempDir()
+	for _, ackAfter := range []string{"bucket", "etcd"} {
+		t.Run(ackAfter, func(t *testing.T) {
+			t.Parallel() // both mostly wait
+			countExactlyOnce(t, ackAfter)
+		})
+	}
+}
+
+func countExactlyOnce(t *testing.T, ackAfter string) {
+	c, state := startAgents(t, rig.StartEtcd(t, 1), "--ack-after", ackAfter), t.TempDir()
 	c.create("words", 2, nil)
 	c.create("counts", 2, nil)
 	app := rig.Start(t, "Streams", rig.Kafka4.Java(t, "programs/Counter.java", c.brokers, state), func() error {
@@ -47,8 +56,12 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 			return rig.Differs(want, got)
 		})
 	}
-	round()
-	exact("at first")
+	rig.Eventually(t, "Streams' own writes to be acknowledged from "+ackAfter, func() error {
+		round()
+		before := rig.BytesThroughEtcd(c.agents...)
+		exact("at first")
+		return rig.Differs(ackAfter == "etcd", rig.BytesThroughEtcd(c.agents...) > before)
+	})
 
 	coordinator := c.admin.FindGroupCoordinators(rig.Patiently(c), "counter")["counter"]
 	rig.Must(t, coordinator.Err)

@@ -77,6 +77,14 @@ func Get(t T, url string) string {
 	return string(page)
 }
 
+// BytesThroughEtcd adds up what the agents have acknowledged from etcd.
+func BytesThroughEtcd(agents ...*Agent) (bytes float64) {
+	for _, a := range agents {
+		bytes += a.Metric(`millrace_quick_bytes_total{reason="",way="etcd"}`)
+	}
+	return bytes
+}
+
 // Metric returns the value of a series, or zero if the agent has none.
 func (a *Agent) Metric(series string) (value float64) {
 	a.t.Helper()
