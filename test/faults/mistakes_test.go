@@ -53,7 +53,9 @@ func startOnCopyOfBucket(r *run, s step) {
 		return err
 	})
 	prefix := fmt.Sprint("copy-", s.variant)
-	r.minio.Copy(storePrefix, prefix)
+	for _, part := range []string{backup.NameplateName, backup.Prefix} { // all of it would outlast the schedule
+		r.minio.Copy(storePrefix+"/"+part, prefix+"/"+part)
+	}
 	r.expectRefusal("a copy of the bucket", strings.Join(r.etcdURLs, ","), prefix)
 }
 

@@ -64,9 +64,9 @@ func (m *MinIO) Objects(prefix string) map[string]string {
 
 // Copy copies what lies under one prefix to another, as `aws s3 sync` does, except what is deleted meanwhile.
 func (m *MinIO) Copy(from, to string) {
-	for name := range m.Objects(from + "/") {
+	for name := range m.Objects(from) {
 		_, err := m.Client.CopyObject(context.Background(),
-			minio.CopyDestOptions{Bucket: Bucket, Object: to + "/" + name}, minio.CopySrcOptions{Bucket: Bucket, Object: from + "/" + name})
+			minio.CopyDestOptions{Bucket: Bucket, Object: to + name}, minio.CopySrcOptions{Bucket: Bucket, Object: from + name})
 		if minio.ToErrorResponse(err).Code != minio.NoSuchKey {
 			Must(m.t, err)
 		}

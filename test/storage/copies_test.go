@@ -161,7 +161,7 @@ func TestAnAgentThatSleptThroughARestoreStops(t *testing.T) {
 func TestACopyOfTheBucketIsRefused(t *testing.T) {
 	inBothFormats(t, func(s *site, live *rig.Agent) {
 		s.awaitBackup(live)
-		s.minio.Copy("c", "copy")
+		s.minio.Copy("c/", "copy/")
 		before := s.minio.Objects("copy/")
 		s.refusesAgent(s.etcd.URLs(), s.minio.StoreURL("copy"), "it is a copy")
 		rig.Same(s, before, s.minio.Objects("copy/"))
@@ -180,7 +180,7 @@ func TestACopyOfTheBucketIsRefusedBesideReleasedAgents(t *testing.T) {
 	s, agent := newSite(t, false)
 	agent.Terminate()
 	agent = s.start(rig.Build{Commit: rig.Format1})
-	s.minio.Copy("c", "copy")
+	s.minio.Copy("c/", "copy/")
 	s.refusesAgent(s.etcd.URLs(), s.minio.StoreURL("copy"), "it is a copy")
 	s.check(agent)
 }
@@ -197,7 +197,7 @@ func TestAnAgentThatWasAwayDoesNotRejoinInAnotherBucket(t *testing.T) {
 
 	s.awaitBackup(away)
 	away.Pause()
-	s.minio.Copy("c", "moved")
+	s.minio.Copy("c/", "moved/")
 	moved := rig.StartAgent(t, s.etcd.URLs(), s.minio.StoreURL("moved"))
 	away.Resume()
 	if code := away.Wait(); code != 1 || !strings.Contains(away.Log(), "another bucket") {
@@ -223,7 +223,7 @@ func TestBothStoresCanBeMoved(t *testing.T) {
 	s.check(agent)
 
 	agent.Terminate()
-	s.minio.Copy("c", "moved")
+	s.minio.Copy("c/", "moved/")
 	rig.Run(t, rig.Millrace(t, "adopt", "--etcd", s.etcd.URLs(), "--store", s.minio.StoreURL("moved")))
 	rig.Same(t, s.acked, readAll(t, rig.StartAgent(t, s.etcd.URLs(), s.minio.StoreURL("moved")).Addr, "t", 0))
 }

@@ -120,7 +120,7 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			c.Front.Take(c.Front.Backup.Write)
 			lost, lose := context.WithTimeout(t.Context(), time.Duration(50+d.roll(600))*time.Millisecond)
 			defer lose()
-			var clients sync.WaitGroup
+			var work []func()
 			var committed sync.Map
 			for agent := range 1 + int(seed%2) {
 				u := unreliable{c.Join(), d, []int{never, 12, 4}[seed%3], lost}
@@ -130,14 +130,18 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 				for client := range 3 {
 					p := producer{u: u, in: in, name: fmt.Sprint(agent, "-", client), by: record.Anonymous, to: ids[d.roll(len(ids))], quick: quick}
 					if client == 2 && seed%4 == 1 && seed%10 != 0 {
-						clients.Go(func() { p.transact(&committed) })
+						work = append(work, func() { p.transact(&committed) })
 						continue
 					}
 					if client == 1 {
 						p.by = record.Producer{ID: sim.Ask(c, &state.NewProducer{}).ID}
 					}
-					clients.Go(p.pipeline)
+					work = append(work, p.pipeline)
 				}
+			}
+			var clients sync.WaitGroup
+			for _, client := range work {
+				clients.Go(client)
 			}
 			clients.Wait()
 			for _, id := range ids {
