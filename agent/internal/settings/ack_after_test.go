@@ -53,9 +53,9 @@ func TestAckAfter(t *testing.T) {
 	})
 	story(t, "one agent never weakens, even when it is left alone", format.V2, func(c *cluster) {
 		c.restartAmong(etcd, bucket)
-		c.quickAfter(day, false, "bucket on another agent")
+		c.quickAfter(time.Hour, false, "bucket on another agent")
 		c.restartAmong(etcd)
-		c.quickAfter(day, false, "one agent cannot")
+		c.quickAfter(time.Hour, false, "one agent cannot")
 	})
 	story(t, "a rolling restart changes it once it is over", format.V2, func(c *cluster) {
 		c.restartAmong(bucket)
@@ -67,7 +67,7 @@ func TestAckAfter(t *testing.T) {
 		c.quickAfter(almost, false, "for 10m")
 		c.quickAfter(rest, true, "")
 		c.restartAmong(etcd)
-		c.quickAfter(day, true, "")
+		c.quickAfter(time.Hour, true, "")
 	})
 	story(t, "an agent with its own etcd is the cluster", format.V2, func(c *cluster) {
 		c.restartAmong(bucket)
@@ -83,11 +83,11 @@ func TestAckAfter(t *testing.T) {
 		c.quickAfter(0, false, "cluster config unset")
 		set("etcd")
 		c.restartAmong(bucket)
-		c.quickAfter(day, true, "")
+		c.quickAfter(time.Hour, true, "")
 	})
 	story(t, "before the upgrade is finalized", format.V1, func(c *cluster) {
 		c.restartAmong(etcd, etcd)
-		c.quickAfter(day, false, "upgrade finalize")
+		c.quickAfter(time.Hour, false, "upgrade finalize")
 		c.View(func(s *state.State) { s.Format = format.V2 })
 		c.quickAfter(lookInterval, true, "")
 	})
