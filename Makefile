@@ -47,7 +47,7 @@ test-clients:
 test-ecosystem:
 	$(TEST_ENV) go test -count=1 -timeout 20m -tags ecosystem ./test/ecosystem/
 
-# Clients against a cluster that is being broken. FAULTS_SEEDS=1-50 is the long run.
+# Clients against a cluster that is being broken. FAULTS_SEEDS=1-100 is the long run.
 test-faults:
 	$(TEST_ENV) go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
 
@@ -55,9 +55,9 @@ test-faults:
 test-infra:
 	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra ./test/infra/
 
-# Millrace and Apache Kafka side by side, for about half an hour. REWRITE_DOCS=1 puts the figures in the manual.
+# Millrace and Apache Kafka side by side, for about 50 minutes. REWRITE_DOCS=1 puts the figures in the manual.
 bench:
-	$(TEST_ENV) go test -count=1 -timeout 1h -v -tags bench ./test/bench/
+	$(TEST_ENV) go test -count=1 -timeout 2h -v -tags bench ./test/bench/
 
 lint:
 	$(GOLANGCI_LINT) run ./...
