@@ -125,6 +125,11 @@ func (c *checker) index() {
 			c.deletedAt[k] = max(c.deletedAt[k], c.latest(s.Record))
 		}
 	}
+	for _, r := range c.reads { // its producer may never have been answered
+		if k := (keyIn{r.Partition, r.Key}); r.Sum == 0 && (r.Committed || c.sends[r.identity()].Transaction == "") {
+			c.deletedAt[k] = max(c.deletedAt[k], c.latest(r.Record))
+		}
+	}
 }
 
 // latest is the highest offset that a record can have, once recoveries have moved it.

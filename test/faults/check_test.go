@@ -46,6 +46,8 @@ func sound() *History {
 	add(at("keyed", 2, "k2"), "", Done, true)
 	add(tombstone(3, "d2"), "", Done, false)
 	add(tombstone(4, "k3"), "aborted", Done, false)
+	add(at("keyed", 5, "e1"), "", Done, false)
+	add(tombstone(-1, "e2"), "", Unknown, false)
 	add(at("trimmed", 0, "t1"), "", Done, false)
 	add(at("trimmed", 1, "t2"), "", Done, true)
 	add(at("moved", 0, "m1"), "", Done, false)
@@ -63,6 +65,7 @@ func sound() *History {
 		{at("in", 0, "a"), "group", 1, true}, {at("in", 1, "b"), "group", 1, true},
 		{at("in", 1, "b"), "group", 2, true}, {at("in", 2, "c"), "group", 2, true},
 		{at("log", 3, "a1"), "dirty", 1, false}, {at("out", 0, "a"), "dirty", 1, false}, {at("keyed", 0, "k1"), "dirty", 1, false},
+		{tombstone(6, "e2"), "dirty", 2, false},
 	}
 	in := Partition{Topic: "in"}
 	h.Sightings = []Sighting{
