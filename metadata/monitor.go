@@ -13,14 +13,16 @@ const monitorInterval = time.Second
 // monitor finds what a watch cannot report: that it hangs, or that etcd has lost its data.
 func (j *Journal) monitor() {
 	var owed, appliedThen uint64
-	var wasAway bool
+	wasAway, answered := false, time.Now()
 	j.every(monitorInterval, func() {
 		applied := j.Count()
 		if applied < owed && applied == appliedThen {
 			j.follower.doubt(errWatchBroken)
 		}
 		owed, appliedThen = j.refreshCheckpoint(), j.Count()
-		wasAway = owed == 0 || wasAway && !j.confirmIdentity()
+		// A read may wait a restore out, and an agent may sleep through one.
+		wasAway = owed == 0 || (wasAway || time.Since(answered) > monitorInterval+monitorInterval/4) && !j.confirmIdentity()
+		answered = time.Now()
 	})
 }
 
