@@ -75,6 +75,7 @@ run "the_internet_and_plain_etcd_are_refused" {
 run "topics_can_be_quick_by_default" {
   variables {
     ack_after = "etcd"
+    etcd      = { urls = ["https://etcd.example.com:2379"], secret_arn = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:etcd", shared = false }
   }
   assert {
     condition = alltrue([for t in aws_ecs_task_definition.agent :
