@@ -69,3 +69,21 @@ func TestAnEtcdFromBeforeASpoolWasStoredIsRefused(t *testing.T) {
 		t.Fatal("it would give the offset of b to another record")
 	}
 }
+
+func TestAfterARecoveryOnlyAProducersOldestBatchMaySkipSequences(t *testing.T) {
+	c, id := quickCluster(t)
+	known, unknown := &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}, &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}
+	c.Flush(c.Batch(id, known, "b"))
+	c.Front.Take(c.Front.Backup.Write)
+	c.Front.FlushQuickly(c.Batch(id, known, "lost"), c.Batch(id, unknown, "lost"))
+	c.Recover()
+	for _, producer := range []*sim.Transaction{known, unknown} {
+		end, first, second := c.State.Partition(id).End, c.Batch(id, producer, "first"), c.Batch(id, producer, "second")
+		for _, overtaken := range []sim.Sent{second, first, second} {
+			c.Flush(overtaken)
+			rig.Same(t, end, c.State.Partition(id).End)
+		}
+		c.Flush(first, second)
+		rig.Same(t, end+2, c.State.Partition(id).End)
+	}
+}

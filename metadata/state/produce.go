@@ -167,7 +167,13 @@ func (p *Produce) admitBatch(s *State, id PartitionID, partition *Partition, b *
 			return Written{Refusal: r}
 		}
 	}
-	if result := s.checkSequence(id, partition, b); result.Refusal != "" || result.Duplicate {
+	result := s.checkSequence(partition, b)
+	if len(s.shortened) > 0 && !result.Duplicate && (result.Refusal == "" || result.Refusal == OutOfOrderSequence) {
+		if r, explained := s.checkSkip(id, partition, b); explained {
+			result.Refusal = r
+		}
+	}
+	if result.Refusal != "" || result.Duplicate {
 		return result
 	}
 	s.rememberBatch(partition, b)

@@ -78,7 +78,7 @@ func (l *ProducerLog) note(epoch int16, place uint64, timestamp int64) {
 }
 
 // checkSequence refuses a batch, finds it to be a duplicate, or returns the zero Written.
-func (s *State) checkSequence(id PartitionID, p *Partition, b *Batch) Written {
+func (s *State) checkSequence(p *Partition, b *Batch) Written {
 	l := p.Producers[b.Producer.ID]
 	switch {
 	case l == nil && b.Sequence != 0 && (p.End == 0 || b.AddsPartition):
@@ -104,8 +104,7 @@ func (s *State) checkSequence(id PartitionID, p *Partition, b *Batch) Written {
 		}
 		next = (l.LastSequence() + 1) & math.MaxInt32
 	}
-	// After a recovery, a quick topic may lack the batches in between.
-	if _, ahead := p.SequenceAhead(b.Producer, b.Sequence); b.Sequence != next && (!ahead || l.Active > s.shortened[id.Topic]) {
+	if b.Sequence != next {
 		return Written{Refusal: OutOfOrderSequence}
 	}
 	if _, open := p.Unstable[b.Producer.ID]; open && b.Transaction == 0 {
@@ -163,6 +162,7 @@ func (e *ExpireProducers) Due(s *State) (due bool) {
 }
 
 func (e *ExpireProducers) apply(s *State) Result {
+	clear(s.skips) // a producer that is still there asks again
 	e.each(s, func(p *Partition, id int64) {
 		delete(p.Producers, id)
 		s.producerCount--

@@ -60,18 +60,17 @@ type quickState struct {
 	Quick map[uint32]uint64
 	// reconfigured is the place of the last change to settings or to a topic's partitions.
 	reconfigured uint64
-	// shortened holds the topics that may have lost their last records, with the place of that recovery.
-	shortened map[uint32]uint64
+	shortenedState
 }
 
 func newQuickState() quickState {
-	return quickState{Quick: map[uint32]uint64{}, shortened: map[uint32]uint64{}}
+	return quickState{Quick: map[uint32]uint64{}, shortenedState: newShortenedState()}
 }
 
 func (s *State) codeQuick(c *codec) {
 	table(c, &s.Quick, num, num)
 	num(c, &s.reconfigured)
-	table(c, &s.shortened, num, num)
+	s.codeShortened(c)
 	list(c, &s.Resting, pointed(func(c *codec, r *RestingSpool) {
 		codeObjectID(c, &r.ID)
 		flag(c, &r.Closed)

@@ -19,6 +19,7 @@ const (
 	TopicNameCollides       Refusal = "a topic's name differs only in '.' and '_'"
 	InvalidPartitions       Refusal = "the topic cannot have that number of partitions"
 	OutOfOrderSequence      Refusal = "the batch is out of sequence"
+	SequenceInDoubt         Refusal = "the batch skips sequences that a recovery may have lost, and is taken if it comes again"
 	StaleProducerEpoch      Refusal = "the batch's epoch is stale"
 	InvalidTransactionState Refusal = "the transaction is not in a state for that"
 	UnknownTransactionalID  Refusal = "the producer does not have that transactional id"

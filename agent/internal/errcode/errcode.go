@@ -19,6 +19,7 @@ var codes = map[state.Refusal]*kerr.Error{
 	state.TopicNameCollides:       kerr.InvalidTopicException,
 	state.InvalidPartitions:       kerr.InvalidPartitions,
 	state.OutOfOrderSequence:      kerr.OutOfOrderSequenceNumber,
+	state.SequenceInDoubt:         kerr.NotEnoughReplicas,
 	state.StaleProducerEpoch:      kerr.InvalidProducerEpoch,
 	state.InvalidTransactionState: kerr.InvalidTxnState,
 	state.UnknownTransactionalID:  kerr.InvalidProducerIDMapping,
