@@ -54,7 +54,7 @@ func startEtcd(t T, command func(T, ...string) *exec.Cmd, members int, flags []s
 			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
 			"--initial-cluster", strings.Join(peers, ","),
 		}, flags...)...)
-		cluster.Members = append(cluster.Members, &EtcdMember{launch(t, name, cmd, answers200("http://"+addr+"/health")), addr})
+		cluster.Members = append(cluster.Members, &EtcdMember{launch(t, name, cmd, answers200("http://"+addr+"/health?exclude=NOSPACE")), addr})
 	}
 	for _, member := range cluster.Members { // none is healthy before a majority runs
 		member.WaitReady()
