@@ -59,8 +59,9 @@ test-infra:
 bench:
 	$(TEST_ENV) go test -count=1 -timeout 2h -v -tags bench ./test/bench/
 
+# The cache holds findings by path, so one that is shared with another checkout reports that one's files.
 lint:
-	$(GOLANGCI_LINT) run ./...
+	GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/lint-cache $(GOLANGCI_LINT) run ./...
 
 tools:
 	bash .ci/install
