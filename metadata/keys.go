@@ -35,6 +35,7 @@ func (k keys) journal() string     { return k.live() + "journal/" }
 func (k keys) roster() string      { return k.live() + "roster/" }
 func (k keys) agents() string      { return k.roster() + "agents/" }
 func (k keys) slots() string       { return k.roster() + "slots/" }
+func (k keys) deal() string        { return k.slots() + "deal" }
 
 func (k keys) reports() string { return string(k) + "reports/" }
 func (k keys) reserve() string { return string(k) + "reserve/" }

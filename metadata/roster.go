@@ -52,16 +52,23 @@ type Roster struct {
 	// sessions also holds those that Members leaves out.
 	sessions []*Member
 	holders  [state.Slots]uint64
+	// tenures holds the revision at which each holder took its slot.
+	tenures [state.Slots]int64
+	// deal fits Serving. It follows from dealt, which is the one in etcd.
+	deal  deal
+	dealt *mvccpb.KeyValue
 	// values holds each session's key as it was read, also of those that Members leaves out.
 	values map[uint64]string
 }
 
 func parseRoster(k keys, kvs []*mvccpb.KeyValue) *Roster {
-	r := &Roster{values: map[uint64]string{}}
+	r := &Roster{values: map[uint64]string{}, dealt: &mvccpb.KeyValue{}}
 	for _, kv := range kvs {
 		if name, ok := strings.CutPrefix(string(kv.Key), k.slots()); ok {
 			if slot, err := strconv.Atoi(name); err == nil && slot >= 0 && slot < state.Slots {
-				r.holders[slot] = uint64(kv.Lease)
+				r.holders[slot], r.tenures[slot] = uint64(kv.Lease), kv.ModRevision
+			} else if string(kv.Key) == k.deal() {
+				r.dealt = kv
 			}
 			continue
 		}
@@ -81,6 +88,7 @@ func parseRoster(k keys, kvs []*mvccpb.KeyValue) *Roster {
 	if len(r.Serving) == 0 {
 		r.Serving = r.Members
 	}
+	r.deal = redeal(r.dealt.Value, r.Serving)
 	return r
 }
 
@@ -95,12 +103,27 @@ func (r *Roster) Holder(slot int) *Member {
 	return r.due(slot)
 }
 
-// due returns the agent that should hold a slot. Dealing slots in turn spreads a topic's partitions evenly.
-func (r *Roster) due(slot int) *Member {
-	if len(r.Serving) == 0 {
+// due returns the agent that should hold a slot.
+func (r *Roster) due(slot int) *Member { return r.serving(r.deal.All[slot]) }
+
+// InZone returns, by slot, the agents that a zone's clients are sent to. It is nil if the zone has no agent, or every one.
+func (r *Roster) InZone(zone string) []*Member {
+	h, ok := r.deal.Zones[zone]
+	if !ok || !slices.ContainsFunc(r.Serving, func(m *Member) bool { return m.Zone != zone }) {
 		return nil
 	}
-	return r.Serving[slot%len(r.Serving)]
+	leaders := make([]*Member, len(h))
+	for slot, node := range h {
+		leaders[slot] = r.serving(node)
+	}
+	return leaders
+}
+
+func (r *Roster) serving(node int32) *Member {
+	if i, ok := slices.BinarySearchFunc(r.Serving, node, func(m *Member, node int32) int { return cmp.Compare(m.NodeID, node) }); ok {
+		return r.Serving[i]
+	}
+	return nil
 }
 
 // Leases counts the slots that a member holds.

@@ -58,6 +58,29 @@ func (s *Slots) Holds(slot int) bool {
 	return s.journal.Healthy() && s.Roster().holders[slot] == s.journal.writer()
 }
 
+// ErrNotHolder means that a slot is another agent's.
+var ErrNotHolder = errors.New("this agent does not hold the slot")
+
+// Own returns the epoch of this agent's hold on a slot, for state.Fenced. Once it has, no fenced command of an
+// earlier holder applies, and this agent's state shows all that did. It costs one append for each change of holder.
+func (s *Slots) Own(ctx context.Context, slot int) (epoch uint64, err error) {
+	j, r := s.journal, s.Roster()
+	writer := j.writer()
+	if writer == 0 || r.holders[slot] != writer {
+		return 0, ErrNotHolder
+	}
+	var owner state.Owner
+	if j.View(func(st *state.State) { owner = st.Owners[slot] }); owner.Writer == writer && owner.Tenure == r.tenures[slot] {
+		return owner.Epoch, nil
+	}
+	claim := &state.ClaimSlot{Slot: slot, Tenure: r.tenures[slot]}
+	result, err := j.Append(ctx, claim)
+	if result.Refusal != "" {
+		return 0, ErrNotHolder
+	}
+	return claim.Answer(result), err
+}
+
 // Drain hands this agent's leases over, and returns when others hold them all or there are no others.
 func (s *Slots) Drain(ctx context.Context) error {
 	j, self := s.journal, *s.Self()
@@ -112,8 +135,12 @@ func (s *Slots) refresh() error {
 	}
 	// A lease is taken from its holder rather than waited for, so a slot is never without one.
 	var ops []clientv3.Op
+	var conditions []clientv3.Cmp
 	if self := toJSON(s.Self()); r.values[session.writer] != self {
 		ops = append(ops, clientv3.OpPut(j.etcd.keys.agent(session.writer), self, clientv3.WithLease(session.lease())))
+	} else if deal := toJSON(r.deal); j.Format() >= format.V2 && deal != string(r.dealt.Value) {
+		conditions = append(conditions, unchanged(j.etcd.keys.deal(), r.dealt.ModRevision))
+		ops = append(ops, clientv3.OpPut(j.etcd.keys.deal(), deal))
 	} else {
 		for _, slot := range r.owed(session.writer) {
 			ops = append(ops, clientv3.OpPut(j.etcd.keys.slot(slot), "", clientv3.WithLease(session.lease())))
@@ -122,7 +149,7 @@ func (s *Slots) refresh() error {
 	if len(ops) == 0 {
 		return nil
 	}
-	switch _, err = j.etcd.when(j.ctx, requestTimeout, nil, ops[:min(len(ops), s.claimsAtOnce)]...); {
+	switch _, err = j.etcd.when(j.ctx, requestTimeout, conditions, ops[:min(len(ops), s.claimsAtOnce)]...); {
 	case err == nil:
 		signal(j.rosterStale)
 	case errors.Is(err, rpctypes.ErrTooManyOps) || tooLarge(err):

@@ -35,6 +35,7 @@ var sections = []section{
 	{12, format.V2, (*State).codeHistory},
 	{13, format.V2, (*State).codeHidden},
 	{14, format.V2, (*State).codeQuick},
+	{30, format.V2, (*State).codeOwners},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

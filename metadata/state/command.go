@@ -16,7 +16,7 @@ type Command interface {
 }
 
 // commandKind names a command in the journal. A number is never reused. Each subject has a range:
-// 1 to 29 here, 30 to 59 groups, 60 to 79 storage, 80 to 99 access.
+// 1 to 29 here, 30 to 59 groups, 60 to 79 storage, 80 to 99 access, 120 to 129 slots.
 type commandKind uint8
 
 const (
@@ -82,5 +82,6 @@ var commands = func() commandTable {
 	maps.Copy(all, groupCommands())
 	maps.Copy(all, storageCommands())
 	maps.Copy(all, accessCommands())
+	maps.Copy(all, ownershipCommands())
 	return all
 }()

@@ -30,6 +30,8 @@ func populate(v reflect.Value, next *int64) {
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		populate(v.Elem(), next)
+	case reflect.Interface:
+		v.Set(reflect.ValueOf(&Replace{}))
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		populate(v.Index(0), next)
@@ -97,7 +99,7 @@ func raisedState(t testing.TB, to format.Version) *State {
 			t.Fatal(err)
 		}
 		if err := applySample(s, 3, &NoteDamage{Object: ObjectID{Intake, 1, 1, 1}}, &NoteStuck{Chore{PartitionID{1, 1}, "seal"}, "why"},
-			&RememberFlag{Setting: "s", Ms: 5}); err != nil {
+			&RememberFlag{Setting: "s", Ms: 5}, &ClaimSlot{Slot: 7, Tenure: 9}); err != nil {
 			t.Fatal(err)
 		}
 	}

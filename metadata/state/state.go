@@ -27,6 +27,7 @@ type State struct {
 
 	historyState
 	hiddenState
+	ownershipState
 	quickState
 	objectState
 	troubleState
@@ -63,6 +64,7 @@ func New() *State {
 		Topics:           map[uint32]*Topic{},
 		Transactions:     map[string]*Transaction{},
 		hiddenState:      hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
+		ownershipState:   ownershipState{Owners: map[int]Owner{}},
 		quickState:       newQuickState(),
 		objectState:      newObjectState(),
 		troubleState:     newTroubleState(),

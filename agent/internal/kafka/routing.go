@@ -26,7 +26,7 @@ type routes struct {
 	// roster is the one that zone and local were worked out from.
 	roster *metadata.Roster
 	zone   string
-	// local holds the agents in the client's zone, unless that is all of them.
+	// local holds each slot's leader in the client's zone, unless that has no agent or all of them.
 	local []*metadata.Member
 	// spreads is set once the client has named its software, or asked for metadata in a newer form than
 	// KafkaJS knows. Until then sole leads all its partitions, and none is a stray: when a send spans two
@@ -46,22 +46,12 @@ func (r *routes) update(roster *metadata.Roster, clientID string, address netip.
 	if r.roster == roster {
 		return
 	}
-	r.roster, r.zone, r.local = roster, zoneInClientID(clientID, roster.Members), nil
+	r.roster, r.zone = roster, zoneInClientID(clientID, roster.Members)
 	if r.zone == "" {
 		r.zone = zoneOfAddress(address, subnets)
 	}
-	for _, m := range roster.Serving {
-		if r.zone != "" && m.Zone == r.zone {
-			r.local = append(r.local, m)
-		}
-	}
-	if len(r.local) == len(roster.Serving) {
-		r.local = nil
-	}
-	if candidates := r.local; !r.spreads {
-		if len(candidates) == 0 {
-			candidates = roster.Serving
-		}
+	if r.local = roster.InZone(r.zone); !r.spreads {
+		candidates := slices.DeleteFunc(slices.Clone(roster.Serving), func(m *metadata.Member) bool { return r.local != nil && m.Zone != r.zone })
 		r.sole = favourite(address.String()+" "+clientID, candidates)
 	}
 }
@@ -113,7 +103,7 @@ func (r *routes) leader(slot int) *metadata.Member {
 	case !r.spreads:
 		return r.sole
 	case len(r.local) > 0:
-		return r.local[slot%len(r.local)]
+		return r.local[slot]
 	}
 	return r.roster.Holder(slot)
 }
