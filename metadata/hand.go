@@ -62,11 +62,11 @@ func (h hand) shares(nodes []int32) map[int32]int {
 	return shares
 }
 
-// thinned frees the slots that nodes have beyond their shares.
+// thinned frees the slots that nodes have beyond their shares. Slot 0 stays, since the cluster's housekeeping goes with it.
 func (h hand) thinned(shares map[int32]int, surplus, first int) hand {
 	for step := range surplus {
 		slot := (first + step*state.Slots/surplus) % state.Slots
-		for h[slot] == 0 || h.count(h[slot]) <= shares[h[slot]] {
+		for slot == 0 || h[slot] == 0 || h.count(h[slot]) <= shares[h[slot]] {
 			slot = (slot + 1) % state.Slots
 		}
 		h[slot] = 0
