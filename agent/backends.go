@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -27,12 +28,20 @@ func (a *Agent) lockDataDir() error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data directory (%w): choose another with --data", err)
 	}
-	a.disk = &datadir.Disk{Free: func() int64 { return freeBytes(dir) }}
+	a.disk = &datadir.Disk{Free: func() int64 { return freeBytes(dir) - a.restingBytes() }}
 	unlock, err := datadir.Lock(dir)
 	if err == nil {
 		a.onClose(unlock)
 	}
 	return err
+}
+
+// restingBytes is the room that spools will take. They cannot be refused it: the backup waits for them, and deleting for the backup.
+func (a *Agent) restingBytes() (bytes int64) {
+	if a.journal != nil {
+		a.journal.View(func(s *state.State) { _, _, bytes = s.RestingTotals() })
+	}
+	return bytes
 }
 
 func (a *Agent) openBucket(ctx context.Context) (err error) {

@@ -17,8 +17,10 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-func TestRecordsLeaveRoomOnDevsDiskToDeleteThem(t *testing.T) {
-	const diskBytes = 50 << 20
+const diskBytes = 50 << 20
+
+// shrinkDisk puts the bucket of a dev broker on a disk of diskBytes.
+func shrinkDisk(t *testing.T) {
 	real := *agent.FreeBytes
 	t.Cleanup(func() { *agent.FreeBytes = real })
 	*agent.FreeBytes = func(dir string) int64 {
@@ -31,6 +33,30 @@ func TestRecordsLeaveRoomOnDevsDiskToDeleteThem(t *testing.T) {
 		})
 		return free
 	}
+}
+
+func TestSpoolsLeaveThatRoomToo(t *testing.T) {
+	shrinkDisk(t)
+	dir := t.TempDir()
+	n := (&fleet{TB: t}).start(func(c *agent.Config) { c.DataDir, c.Store, c.Etcd.URLs = dir, "", nil })
+	n.createTopic("orders", 1)
+	n.makeQuick("orders")
+	resume := n.failPuts("spools/")
+	w, value := n.dial(), make([]byte, 100<<10)
+	var err error
+	for written := 0; err == nil && written < diskBytes/2; written += len(value) {
+		_, _ = rand.Read(value)
+		_, err = w.produce("orders", record.Anonymous, string(value))
+	}
+	resume()
+	rig.Eventually(t, "the spools", func() error { return rig.Differs(0, n.metric("millrace_quick_resting_bytes")) })
+	if free := (*agent.FreeBytes)(dir); free < 32<<20 {
+		t.Errorf("%d MiB are free, and the last write got %v", free>>20, err)
+	}
+}
+
+func TestRecordsLeaveRoomOnDevsDiskToDeleteThem(t *testing.T) {
+	shrinkDisk(t)
 	n := (&fleet{TB: t}).startDev()
 	n.createTopic("orders", 1)
 	w, value := n.dial(), make([]byte, 900<<10)

@@ -48,7 +48,8 @@ func (d *Disk) Full() error {
 	return nil
 }
 
-// Guard makes a bucket on the disk refuse records that would take what is kept.
+// Guard makes a bucket on the disk refuse records that would take what is kept. PutIfAbsent, by which the
+// backup and its spools are written, is never refused, so Free must leave out the room that spools will need.
 func (d *Disk) Guard(bucket objectstore.Bucket) objectstore.Bucket { return guarded{bucket, d} }
 
 func (d *Disk) write(bytes int, write func() error) error {
