@@ -232,6 +232,22 @@ type oldBucket struct{ objectstore.Bucket }
 
 func (oldBucket) PutIfAbsent(context.Context, string, []byte) error { return objectstore.ErrRejected }
 
+// jumbledBucket lists out of order, and forgetfulBucket always from the start.
+type (
+	jumbledBucket   struct{ objectstore.Bucket }
+	forgetfulBucket struct{ objectstore.Bucket }
+)
+
+func (b jumbledBucket) ListPage(ctx context.Context, prefix, after string) ([]objectstore.Object, bool, error) {
+	page, more, err := b.Bucket.ListPage(ctx, prefix, after)
+	slices.Reverse(page)
+	return page, more, err
+}
+
+func (b forgetfulBucket) ListPage(ctx context.Context, prefix, _ string) ([]objectstore.Object, bool, error) {
+	return b.Bucket.ListPage(ctx, prefix, "")
+}
+
 func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 	f := newFleet(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
@@ -259,6 +275,14 @@ func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/third"
 			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return oldBucket{b} }
 		}, []string{"If-None-Match"}},
+		{func(c *agent.Config) {
+			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/jumbled"
+			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return jumbledBucket{b} }
+		}, []string{"list in order"}},
+		{func(c *agent.Config) {
+			c.Store, c.Etcd.Prefix = "file://"+t.TempDir(), "/forgetful"
+			c.WrapBucket = func(b objectstore.Bucket) objectstore.Bucket { return forgetfulBucket{b} }
+		}, []string{"list in order"}},
 		{func(c *agent.Config) { c.BatchSize = 0 }, []string{"--batch-size", "at least"}},
 		{func(c *agent.Config) { c.Security.SASL = true }, []string{"--superuser"}},
 		{func(c *agent.Config) { c.Security = agent.SecurityConfig{SASL: true, Superusers: []string{"root"}} }, []string{"MILLRACE_SUPERUSER_PASSWORD"}},

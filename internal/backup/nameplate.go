@@ -1,9 +1,7 @@
 package backup
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,8 +14,6 @@ import (
 const (
 	// NameplateName is the object that ties a bucket to its cluster.
 	NameplateName = "cluster.json"
-	// probePrefix begins the name of an object of one byte, which is there for a moment to try something out.
-	probePrefix = "probe-"
 	// maxNameplateBytes bounds the read of whatever lies under that name.
 	maxNameplateBytes = 64 << 10
 )
@@ -62,32 +58,14 @@ func (n Nameplate) Require(ctx context.Context) (metadata.Nameplate, error) {
 
 // CreateNameplate does nothing if there is one.
 func (n Nameplate) CreateNameplate(ctx context.Context, m metadata.Nameplate) error {
-	if err := n.checkStore(ctx); err != nil {
+	if err := n.CheckListing(ctx); err != nil {
+		return err
+	}
+	if err := n.CheckConditionalWrites(ctx); err != nil {
 		return err
 	}
 	if err := n.write(ctx, m, n.Bucket.PutIfAbsent); !errors.Is(err, objectstore.ErrExists) {
 		return err
-	}
-	return nil
-}
-
-// checkStore refuses a store that ignores If-None-Match, on which recovery could not fence the backup, or
-// whose listings may have hidden another cluster's objects.
-func (n Nameplate) checkStore(ctx context.Context) error {
-	name := probePrefix + rand.Text()
-	if err := n.Bucket.Put(ctx, name, []byte{1}); err != nil {
-		return fmt.Errorf("writing to bucket %s: %w: check that this user may write there", n, err)
-	}
-	again := n.Bucket.PutIfAbsent(ctx, name, []byte{2})
-	listed, _, listErr := n.Bucket.ListPage(ctx, name, "")
-	if err := n.Bucket.Delete(ctx, name); err != nil {
-		return fmt.Errorf("deleting from bucket %s: %w: check that this user may delete there", n, err)
-	}
-	if len(listed) == 0 {
-		return fmt.Errorf("listing bucket %s: %w", n, cmp.Or(listErr, errNotListed))
-	}
-	if !errors.Is(again, objectstore.ErrExists) {
-		return fmt.Errorf("bucket %s does not honour If-None-Match on PUT (%w): use a store that does", n, cmp.Or(again, errors.New("it overwrote an object")))
 	}
 	return nil
 }
