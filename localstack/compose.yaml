@@ -63,7 +63,7 @@ services:
 
   minio:
     profiles: [minio]
-    image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    image: ${MINIO_IMAGE:-quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z}
     entrypoint: [sh, -c, mkdir -p /data/millrace && exec minio server /data] # a top-level folder is a bucket
     environment:
       MINIO_ROOT_USER: millrace
