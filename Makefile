@@ -9,7 +9,7 @@ TEST_ENV := AWS_EC2_METADATA_DISABLED=true MINIO_UPDATE=off CHECKPOINT_DISABLE=1
 # tagged lists the packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build.* $(1)( |$$)' --include='*_test.go' .)))
 
-.PHONY: run cluster build test test-race test-kafka test-servers test-clients test-ecosystem test-faults test-infra bench lint tools
+.PHONY: run cluster build test test-race test-kafka test-servers test-clients test-ecosystem test-faults test-faults-stores test-infra bench lint tools
 
 # A broker on 127.0.0.1:9092 with its own etcd and bucket.
 run:
@@ -50,6 +50,12 @@ test-ecosystem:
 # Clients against a cluster that is being broken. FAULTS_SEEDS=1-100 is the long run.
 test-faults:
 	$(TEST_ENV) go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
+
+# One short seed, with its loss of etcd and its recovery, on the emulators of Google's and Azure's stores.
+test-faults-stores:
+	for store in gs azblob; do \
+	  $(TEST_ENV) FAULTS_STORE=$$store FAULTS_SEEDS=4 FAULTS_SECONDS=24 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/ || exit; \
+	done
 
 # Terraform on mocks and on moto, etcd's script, and the local cluster. They mostly wait, so all run at once.
 test-infra:

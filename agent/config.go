@@ -22,7 +22,7 @@ type Config struct {
 	DataDir string
 	Etcd    EtcdConfig
 
-	// Store is the bucket's URL: s3://, minio:// or file://.
+	// Store is the bucket's URL: s3://, minio:// or file://; gs:// and azblob:// too, if the program imports their packages.
 	Store string
 	// StoreOptions holds the bucket's credentials, CA and encryption, if the defaults will not do.
 	StoreOptions objectstore.Options

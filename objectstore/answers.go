@@ -3,11 +3,11 @@ package objectstore
 import (
 	"bytes"
 	"encoding/xml"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 // maxDocumentBytes bounds an XML answer. A page of a listing has 1,000 names of up to 1 KiB, perhaps escaped.
@@ -19,7 +19,7 @@ func checkAnswer(request *http.Request, response *http.Response) error {
 	status, want := response.StatusCode, documentFor(request)
 	switch ok := status/100 == 2; {
 	case ok && want == "" && request.Method == http.MethodGet:
-		return checkObject(request, response)
+		return wire.CheckObject(response, request.Header.Get("Range"), "ETag")
 	case status != http.StatusNotFound && (!ok || want == ""):
 		return nil
 	}
@@ -38,7 +38,7 @@ func checkAnswer(request *http.Request, response *http.Response) error {
 			return fmt.Errorf("the store answered %d with the error %.50s %.200q", status, document.Code, document.Message)
 		}
 	case err != nil || document.XMLName.Local != want || status == http.StatusNotFound:
-		return notTheStore(status)
+		return wire.NotTheStore(status)
 	}
 	return nil
 }
@@ -56,28 +56,7 @@ func documentFor(request *http.Request) string {
 	return ""
 }
 
-func checkObject(request *http.Request, response *http.Response) error {
-	start, _, _ := strings.Cut(strings.TrimPrefix(request.Header.Get("Range"), "bytes="), "-")
-	fromStart := start == "" || start == "0"
-	if response.Header.Get("ETag") == "" || !fromStart && !strings.HasPrefix(response.Header.Get("Content-Range"), "bytes "+start+"-") {
-		return notTheStore(response.StatusCode)
-	}
-	return nil
-}
-
-var errNotTheStore = errors.New("the answer is not an S3 store's, but a proxy's or another server's")
-
-func notTheStore(status int) error {
-	return fmt.Errorf("%w (status %d)", errNotTheStore, status)
-}
-
-// roundTripper lets a function be an http.RoundTripper, and the AWS SDK's HTTP client.
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-func (f roundTripper) Do(r *http.Request) (*http.Response, error)        { return f(r) }
-
-func checkingAnswers(send roundTripper) roundTripper {
+func checkingAnswers(send wire.RoundTripper) wire.RoundTripper {
 	return func(request *http.Request) (*http.Response, error) {
 		response, err := send(request)
 		if err != nil {

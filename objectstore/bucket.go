@@ -1,4 +1,4 @@
-// Package objectstore gives Millrace one small interface to S3, MinIO and a local directory.
+// Package objectstore gives Millrace one small interface to object stores and a local directory.
 //
 // Open picks the back end by URL:
 //
@@ -6,36 +6,37 @@
 //	minio://host:port/bucket/prefix?tls=false&region=R
 //	file:///directory
 //
-// Retries, metrics and faults are wrappers around a Bucket.
+// Importing package gcs adds gs://, and package azure azblob://. Retries, metrics and faults are wrappers around a Bucket.
 package objectstore
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"time"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 var (
 	// ErrNotFound means that there is no such object or upload.
-	ErrNotFound = errors.New("no such object")
+	ErrNotFound = wire.ErrNotFound
 	// ErrExists means that PutIfAbsent found the name taken.
-	ErrExists = errors.New("object already exists")
+	ErrExists = wire.ErrExists
 	// ErrNoBucket means that the bucket or directory itself is missing.
-	ErrNoBucket = errors.New("no such bucket")
+	ErrNoBucket = wire.ErrNoBucket
 	// ErrDenied means that credentials are missing, wrong, or not allowed to do this.
-	ErrDenied = errors.New("access denied")
+	ErrDenied = wire.ErrDenied
 	// ErrRejected means that the store refused the request, and would do so again.
-	ErrRejected = errors.New("request rejected")
+	ErrRejected = wire.ErrRejected
 )
 
 const (
 	// ToEnd, as Get's length, reads the rest of the object.
-	ToEnd = -1
+	ToEnd = wire.ToEnd
 	// MinPartSize is the least that S3 takes as a part of an upload, but for the last.
 	MinPartSize = 5 << 20
 	// pageSize is the most names that S3 lists, or deletes, in one request.
-	pageSize = 1000
+	pageSize = wire.PageSize
 )
 
 // Object is an entry of a listing.
@@ -76,7 +77,7 @@ type Bucket interface {
 	CompleteUpload(ctx context.Context, upload Upload, tags []string) error
 	// AbortUpload frees an upload's parts. One that is already gone is no error.
 	AbortUpload(ctx context.Context, upload Upload) error
-	// Uploads lists the unfinished uploads.
+	// Uploads lists the unfinished uploads that AbortUpload can free. Azure frees them itself, and lists none.
 	Uploads(ctx context.Context) ([]Upload, error)
 }
 

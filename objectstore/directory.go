@@ -15,11 +15,11 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 const (
-	// stagingFolder holds files until they are whole, and the parts of uploads. It is never listed.
-	stagingFolder = ".staging"
 	// staleAfter is when a staged file can only be what a crash left behind.
 	staleAfter = time.Hour
 	// publishAttempts bounds the race with a Delete in another process, which removes empty folders.
@@ -33,7 +33,7 @@ type directory struct {
 	folders sync.Mutex
 }
 
-func openDirectory(u *url.URL, options Options) (Bucket, error) {
+func openDirectory(_ context.Context, u *url.URL, options Options) (Bucket, error) {
 	if u.Host != "" || u.Path == "" || u.RawQuery != "" || u.Fragment != "" {
 		return nil, errors.New("it is not an absolute path: write file:///directory, with three slashes, and ? and # as %3F and %23")
 	}
@@ -57,13 +57,6 @@ func openDirectory(u *url.URL, options Options) (Bucket, error) {
 }
 
 // checkName refuses a name that would lead out of the directory, or be read back as another.
-func checkName(name string) error {
-	if !fs.ValidPath(name) || name == "." || strings.ContainsAny(name, "\\\x00") || strings.HasPrefix(name, stagingFolder) {
-		return fmt.Errorf("%w: %q is not a valid object name", ErrRejected, name)
-	}
-	return nil
-}
-
 func (d *directory) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
 
 // fileError keeps a vanished directory, such as an unmounted disk, from looking like a missing object.
@@ -100,15 +93,15 @@ func writeAll(data []byte) func(*os.File) error {
 }
 
 func (d *directory) stagingPath() (string, error) {
-	if err := unless(os.Mkdir(d.path(stagingFolder), 0o750), fs.ErrExist); err != nil {
+	if err := wire.Unless(os.Mkdir(d.path(wire.StagingFolder), 0o750), fs.ErrExist); err != nil {
 		return "", d.fileError(err)
 	}
-	return filepath.Join(d.root, stagingFolder, rand.Text()), nil
+	return filepath.Join(d.root, wire.StagingFolder, rand.Text()), nil
 }
 
 // write fills a staged file, syncs it, and gives it its name with publish.
 func (d *directory) write(ctx context.Context, name string, publish func(from, to string) error, fill func(*os.File) error) error {
-	if err := errors.Join(ctx.Err(), checkName(name)); err != nil {
+	if err := errors.Join(ctx.Err(), wire.CheckName(name)); err != nil {
 		return err
 	}
 	staged, err := d.stagingPath()
@@ -150,7 +143,7 @@ func makeFolder(path string) error {
 	if err := makeFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := unless(os.Mkdir(path, 0o750), fs.ErrExist); err != nil {
+	if err := wire.Unless(os.Mkdir(path, 0o750), fs.ErrExist); err != nil {
 		return err
 	}
 	return syncFolder(filepath.Dir(path))
@@ -168,7 +161,7 @@ func syncFolder(path string) error {
 }
 
 func (d *directory) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
-	if err := errors.Join(ctx.Err(), checkName(name)); err != nil {
+	if err := errors.Join(ctx.Err(), wire.CheckName(name)); err != nil {
 		return nil, err
 	}
 	f, err := os.Open(d.path(name))
@@ -223,7 +216,7 @@ func (d *directory) list(page []Object, folder, prefix, after string) ([]Object,
 		}
 		name += "/"
 		overlaps := strings.HasPrefix(name, prefix) || strings.HasPrefix(prefix, name)
-		if overlaps && (name > after || strings.HasPrefix(after, name)) && name != stagingFolder+"/" {
+		if overlaps && (name > after || strings.HasPrefix(after, name)) && name != wire.StagingFolder+"/" {
 			names = append(names, name)
 		}
 	}
@@ -247,11 +240,11 @@ func (d *directory) list(page []Object, folder, prefix, after string) ([]Object,
 
 func (d *directory) Delete(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		if err := errors.Join(ctx.Err(), checkName(name)); err != nil {
+		if err := errors.Join(ctx.Err(), wire.CheckName(name)); err != nil {
 			return err
 		}
 		path := d.path(name)
-		if err := unless(d.fileError(os.Remove(path)), ErrNotFound); err != nil {
+		if err := wire.Unless(d.fileError(os.Remove(path)), ErrNotFound); err != nil {
 			return err
 		}
 		d.folders.Lock()

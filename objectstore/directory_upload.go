@@ -10,17 +10,19 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 // uploadNameFile holds the object's name, beside the numbered parts in an upload's staging folder.
 const uploadNameFile = "name"
 
 func (d *directory) uploadPath(id, file string) string {
-	return filepath.Join(d.root, stagingFolder, "upload-"+filepath.Base(id), file)
+	return filepath.Join(d.root, wire.StagingFolder, "upload-"+filepath.Base(id), file)
 }
 
 func (d *directory) StartUpload(ctx context.Context, name string) (Upload, error) {
-	if err := errors.Join(ctx.Err(), checkName(name)); err != nil {
+	if err := errors.Join(ctx.Err(), wire.CheckName(name)); err != nil {
 		return Upload{}, err
 	}
 	staged, err := d.stagingPath()
@@ -68,12 +70,12 @@ func (d *directory) AbortUpload(_ context.Context, u Upload) error {
 
 // Uploads also removes the half-written files that crashes left, as a store does with a cut PUT.
 func (d *directory) Uploads(context.Context) (uploads []Upload, err error) {
-	entries, err := os.ReadDir(d.path(stagingFolder))
+	entries, err := os.ReadDir(d.path(wire.StagingFolder))
 	if err != nil {
-		return nil, unless(err, fs.ErrNotExist)
+		return nil, wire.Unless(err, fs.ErrNotExist)
 	}
 	for _, entry := range entries {
-		path := filepath.Join(d.root, stagingFolder, entry.Name())
+		path := filepath.Join(d.root, wire.StagingFolder, entry.Name())
 		if name, err := os.ReadFile(filepath.Join(path, uploadNameFile)); err == nil && len(name) > 0 {
 			uploads = append(uploads, Upload{string(name), strings.TrimPrefix(entry.Name(), "upload-")})
 		} else if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > staleAfter {

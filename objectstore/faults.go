@@ -7,6 +7,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/millrace/millrace/internal/wait"
 )
 
 // ErrInjected is the error of every request that a Faulty bucket spoils.
@@ -76,8 +78,8 @@ func (f *Faulty) run(ctx context.Context, r *Request, send func(context.Context)
 		fault = decide(*r)
 	}
 	if fault.Delay > 0 {
-		if err := sleep(ctx, fault.Delay); err != nil {
-			return err
+		if !wait.For(ctx, fault.Delay) {
+			return ctx.Err()
 		}
 	}
 	switch {

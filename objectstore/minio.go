@@ -19,12 +19,14 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 type minioBucket struct {
 	core       *minio.Core
-	send       roundTripper
-	connect    func(roundTripper) (*minio.Core, error)
+	send       wire.RoundTripper
+	connect    func(wire.RoundTripper) (*minio.Core, error)
 	bucket     string
 	prefix     string
 	encryption encrypt.ServerSide
@@ -32,8 +34,8 @@ type minioBucket struct {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func openMinIO(u *url.URL, options Options) (Bucket, error) {
-	query, err := parameters(u, "tls", "region")
+func openMinIO(_ context.Context, u *url.URL, options Options) (Bucket, error) {
+	query, err := wire.Parameters(u, "tls", "region")
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +48,7 @@ func openMinIO(u *url.URL, options Options) (Bucket, error) {
 		return nil, errors.New("it lacks a host or a valid bucket name: write minio://host:port/bucket/prefix")
 	}
 	b := &minioBucket{bucket: bucket}
-	if b.prefix, err = keyPrefix(path); err != nil {
+	if b.prefix, err = wire.KeyPrefix(path); err != nil {
 		return nil, err
 	}
 	switch options.Encryption {
@@ -57,19 +59,17 @@ func openMinIO(u *url.URL, options Options) (Bucket, error) {
 			return nil, err
 		}
 	}
-	tune, err := tuneTransport(options.CAFile)
+	transport, err := wire.Transport(options.CAFile, options.DateObserver)
 	if err != nil {
 		return nil, err
 	}
-	transport := new(http.Transport)
-	tune(transport)
 	creds := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.EnvMinio{}})
 	if options.AccessKey != "" {
 		creds = credentials.NewStaticV4(options.AccessKey, options.SecretKey, "")
 	}
 	region := cmp.Or(query.Get("region"), defaultRegion)
-	b.send = checkingAnswers(byStoresClock(observingDates(transport.RoundTrip, options.DateObserver), creds, region))
-	b.connect = func(send roundTripper) (*minio.Core, error) {
+	b.send = checkingAnswers(byStoresClock(transport, creds, region))
+	b.connect = func(send wire.RoundTripper) (*minio.Core, error) {
 		return minio.NewCore(u.Host, &minio.Options{
 			Creds: creds, Secure: secure, Transport: send, BucketLookup: minio.BucketLookupPath, Region: region, MaxRetries: 1,
 		})
@@ -85,7 +85,7 @@ func minioError(err error) error {
 	)
 	switch {
 	case errors.As(err, &refusal):
-		return classify(refusal.StatusCode, refusal.Code, refusal.Message)
+		return wire.Classify(refusal.StatusCode, refusal.Code, refusal.Message)
 	case errors.As(err, &network):
 		return network.Err
 	}
@@ -116,14 +116,14 @@ func (b *minioBucket) PutIfAbsent(ctx context.Context, name string, data []byte)
 
 func (b *minioBucket) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
 	var options minio.GetObjectOptions
-	if header := rangeHeader(offset, length); header != "" {
+	if header := wire.RangeHeader(offset, length); header != "" {
 		options.Set("Range", header)
 	}
 	body, info, _, err := b.core.GetObject(ctx, b.bucket, b.prefix+name, options)
 	if err != nil {
-		return nil, unless(minioError(err), errPastEnd)
+		return nil, wire.Unless(minioError(err), wire.ErrPastEnd)
 	}
-	return readBody(body, info.Size, length)
+	return wire.ReadBody(body, info.Size, length)
 }
 
 func (b *minioBucket) ListPage(ctx context.Context, prefix, after string) (page []Object, more bool, err error) {
@@ -135,7 +135,7 @@ func (b *minioBucket) ListPage(ctx context.Context, prefix, after string) (page 
 	if after != "" {
 		after = b.prefix + after
 	}
-	return listPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
+	return wire.ListPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
 		out, err := core.ListObjectsV2(b.bucket, b.prefix+prefix, after, token, "", pageSize)
 		for _, o := range out.Contents {
 			page = append(page, Object{strings.TrimPrefix(o.Key, b.prefix), o.Size, o.LastModified})
@@ -154,7 +154,7 @@ func (b *minioBucket) Delete(ctx context.Context, names ...string) error {
 		return minioError(err)
 	}
 	for result := range results {
-		if err := unless(minioError(result.Err), ErrNotFound); err != nil {
+		if err := wire.Unless(minioError(result.Err), ErrNotFound); err != nil {
 			return fmt.Errorf("the store kept %q: %w", result.ObjectName, err)
 		}
 	}
@@ -168,7 +168,7 @@ func (b *minioBucket) StartUpload(ctx context.Context, name string) (Upload, err
 
 func (b *minioBucket) PutPart(ctx context.Context, u Upload, number int, data []byte) (string, error) {
 	part, err := b.core.PutObjectPart(ctx, b.bucket, b.prefix+u.Name, u.ID, number, bytes.NewReader(data), int64(len(data)),
-		minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true})
+		minio.PutObjectPartOptions{Md5Base64: wire.ContentMD5(data), DisableContentSha256: true})
 	return part.ETag, minioError(err)
 }
 
@@ -182,7 +182,7 @@ func (b *minioBucket) CompleteUpload(ctx context.Context, u Upload, tags []strin
 }
 
 func (b *minioBucket) AbortUpload(ctx context.Context, u Upload) error {
-	return unless(minioError(b.core.AbortMultipartUpload(ctx, b.bucket, b.prefix+u.Name, u.ID)), ErrNotFound)
+	return wire.Unless(minioError(b.core.AbortMultipartUpload(ctx, b.bucket, b.prefix+u.Name, u.ID)), ErrNotFound)
 }
 
 // Uploads filters by prefix itself, since MinIO takes a prefix for an exact name.
@@ -190,7 +190,7 @@ func (b *minioBucket) Uploads(ctx context.Context) (uploads []Upload, err error)
 	for key, id := "", ""; ; {
 		page, err := b.core.ListMultipartUploads(ctx, b.bucket, "", key, id, "", pageSize)
 		if err != nil {
-			return nil, unless(minioError(err), ErrNotFound)
+			return nil, wire.Unless(minioError(err), ErrNotFound)
 		}
 		for _, u := range page.Uploads {
 			if name, ours := strings.CutPrefix(u.Key, b.prefix); ours {

@@ -8,6 +8,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 // toleratedSkew is well within the 15 minutes by which a store lets a request's time differ from its own.
@@ -15,7 +17,7 @@ const toleratedSkew = 4 * time.Minute
 
 // byStoresClock signs requests afresh while this machine's clock is far from the store's, which shows in a
 // refusal's date. The AWS SDK does so by itself, and MinIO's client cannot.
-func byStoresClock(send roundTripper, creds *credentials.Credentials, region string) roundTripper {
+func byStoresClock(send wire.RoundTripper, creds *credentials.Credentials, region string) wire.RoundTripper {
 	var skew atomic.Int64
 	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
 	return func(request *http.Request) (*http.Response, error) {

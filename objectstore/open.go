@@ -1,22 +1,21 @@
 package objectstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 // probeTimeout bounds Open's first request, so that a wrong address is reported within seconds.
 const probeTimeout = 6 * time.Second
-
-const urlForms = "write s3://bucket/prefix, minio://host:port/bucket/prefix or file:///directory"
 
 // Encryption is how the store encrypts objects at rest.
 type Encryption string
@@ -29,7 +28,7 @@ const (
 
 // Options adjusts Open. The zero value is fine.
 type Options struct {
-	// AccessKey and SecretKey replace the credentials from the environment.
+	// AccessKey and SecretKey replace the credentials from the environment. For Azure they are an account and its key.
 	AccessKey, SecretKey string
 	// CAFile names a PEM file of authorities to trust besides the system's.
 	CAFile string
@@ -63,12 +62,13 @@ func (o Options) check() error {
 func Open(ctx context.Context, storeURL string, options Options) (Bucket, error) {
 	u, err := url.Parse(storeURL)
 	if err != nil {
-		return nil, fmt.Errorf("the store URL is malformed: %s", urlForms) // the parser's error would repeat any secret in it
+		return nil, fmt.Errorf("the store URL is malformed: %s", urlForms()) // the parser's error would repeat any secret in it
 	}
+	driver := drivers[u.Scheme]
 	if u.User != nil {
-		return nil, errors.New("the store URL holds credentials: remove them, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		return nil, fmt.Errorf("the store URL holds credentials: remove them, and set %s", cmp.Or(driver.Credentials, awsCredentials))
 	}
-	b, err := connect(ctx, u, options)
+	b, err := driver.connect(ctx, u, options)
 	if err != nil {
 		u.RawQuery = ""
 		return nil, fmt.Errorf("store %q: %w", u, err)
@@ -81,39 +81,13 @@ func Open(ctx context.Context, storeURL string, options Options) (Bucket, error)
 	if _, _, err := WithRetries(b, RetryPolicy{}).ListPage(probeCtx, "probe/", ""); err != nil {
 		return nil, fmt.Errorf("store %q: %w: %s", storeURL, errors.Unwrap(err), remedy(u.Scheme, err))
 	}
-	if b = WithRetries(b, options.Retry); u.Scheme != "file" {
+	if b = WithRetries(b, options.Retry); driver.DeletesSingly {
+		b = deletingSingly{b}
+	}
+	if u.Scheme != "file" {
 		b = newRemote(b)
 	}
 	return b, nil
-}
-
-func connect(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
-	if err := options.check(); err != nil {
-		return nil, err
-	}
-	switch u.Scheme {
-	case "s3":
-		return openS3(ctx, u, options)
-	case "minio":
-		return openMinIO(u, options)
-	case "file":
-		return openDirectory(u, options)
-	}
-	return nil, fmt.Errorf("unknown kind of store: %s", urlForms)
-}
-
-// parameters returns u's query, and refuses a mistyped name rather than ignore it.
-func parameters(u *url.URL, known ...string) (url.Values, error) {
-	query, err := url.ParseQuery(u.RawQuery)
-	if err != nil {
-		return nil, errors.New("its parameters are malformed: write ?name=value&name=value")
-	}
-	for _, name := range slices.Sorted(maps.Keys(query)) {
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("unknown parameter %q: %s:// takes only %q", name, u.Scheme, known)
-		}
-	}
-	return query, nil
 }
 
 func remedy(scheme string, err error) string {
@@ -121,18 +95,18 @@ func remedy(scheme string, err error) string {
 	switch {
 	case errors.Is(err, ErrNoBucket):
 		return "create the bucket, or correct its name"
-	case errors.Is(err, errClock):
+	case errors.Is(err, wire.ErrClock):
 		return "set this machine's clock, or the store's"
 	case errors.Is(err, ErrDenied) && scheme == "file":
 		return "give this user the right to read and write the directory"
 	case errors.Is(err, ErrDenied):
-		return "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the role, and that they may list, read, write and delete in the bucket"
+		return "check " + drivers[scheme].Credentials + ", or the role, and that they may list, read, write and delete in the bucket"
 	case errors.As(err, &certificate):
 		return "check the host name, or supply the certificate of the store's authority"
 	case scheme == "minio" && (errors.Is(err, http.ErrSchemeMismatch) || strings.Contains(err.Error(), "HTTP response to HTTPS")):
 		return "add ?tls=false to the URL"
-	case errors.Is(err, ErrRejected), errors.Is(err, ErrNotFound), errors.Is(err, errNotTheStore):
-		return "check the URL's region, and that it points at the store's S3 port"
+	case errors.Is(err, ErrRejected), errors.Is(err, ErrNotFound), errors.Is(err, wire.ErrNotTheStore):
+		return "check the URL's region or account, and that it points at the port of the store's API"
 	}
 	return "check the address, and that the store is running and reachable"
 }

@@ -29,9 +29,10 @@ func TestOpenNamesCauseAndRemedy(t *testing.T) {
 	hangsUp := serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	for url, want := range map[string]string{
 		"":                                    "write s3://",
-		"gs://bucket":                         "write s3://",
+		"ftp://bucket":                        "write s3://",
 		"s3://key:hunter2@bucket":             "AWS_ACCESS_KEY_ID",
 		"s3://key:hunter2@bucket/%zz":         "malformed",
+		"s3://records--use1-az4--x-s3/p":      "general purpose bucket",
 		"s3:///prefix":                        "names no bucket",
 		"s3://bucket?regoin=x":                `unknown parameter "regoin"`,
 		"s3://bucket?endpoint=" + addr:        "endpoint=https://",

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/millrace/millrace/internal/wait"
+	"github.com/millrace/millrace/objectstore/internal/wire"
 )
 
 const (
@@ -51,7 +54,7 @@ func (p RetryPolicy) run(ctx context.Context, r *Request, send func(context.Cont
 		if err == nil {
 			return nil
 		}
-		if attempt < p.attempts(err) && !permanent(err) && sleep(ctx, backoff/2+rand.N(backoff)) == nil {
+		if attempt < p.attempts(err) && !permanent(err) && wait.For(ctx, backoff/2+rand.N(backoff)) {
 			continue
 		}
 		return fmt.Errorf("%s %q: %w", r.Operation, r.Name, err)
@@ -59,7 +62,7 @@ func (p RetryPolicy) run(ctx context.Context, r *Request, send func(context.Cont
 }
 
 func (p RetryPolicy) attempts(err error) int {
-	if errors.Is(err, errThrottled) {
+	if errors.Is(err, wire.ErrThrottled) {
 		return cmp.Or(p.Attempts, throttledAttempts)
 	}
 	return cmp.Or(p.Attempts, defaultAttempts)
@@ -72,17 +75,6 @@ func permanent(err error) bool {
 		}
 	}
 	return false
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 type retrying struct {

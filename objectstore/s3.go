@@ -21,6 +21,14 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/millrace/millrace/objectstore/internal/wire"
+)
+
+const (
+	defaultRegion = "us-east-1"
+	// directoryBucketSuffix ends the name of every directory bucket, and of no other.
+	directoryBucketSuffix = "--x-s3"
 )
 
 type s3Bucket struct {
@@ -35,19 +43,22 @@ type s3Bucket struct {
 var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 
 func openS3(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
-	query, err := parameters(u, "region", "endpoint")
+	query, err := wire.Parameters(u, "region", "endpoint")
 	if err != nil {
 		return nil, err
 	}
 	if u.Host == "" || u.Port() != "" {
 		return nil, errors.New("it names no bucket: write s3://bucket/prefix, and ?endpoint=http://host:port for a store other than AWS")
 	}
-	endpoint := query.Get("endpoint")
-	if e, err := url.Parse(endpoint); endpoint != "" && (err != nil || e.Host == "" || e.User != nil || e.Scheme != "http" && e.Scheme != "https") {
-		return nil, errors.New("its endpoint is malformed: write endpoint=https://host:port")
+	if strings.HasSuffix(u.Host, directoryBucketSuffix) {
+		return nil, errors.New("it is an S3 Express directory bucket, which lists out of order: use a general purpose bucket")
+	}
+	endpoint, err := wire.Endpoint(query)
+	if err != nil {
+		return nil, err
 	}
 	b := &s3Bucket{bucket: &u.Host, kmsKeyID: optional(options.KMSKeyID)}
-	if b.prefix, err = keyPrefix(u.Path); err != nil {
+	if b.prefix, err = wire.KeyPrefix(u.Path); err != nil {
 		return nil, err
 	}
 	b.encryption = map[Encryption]types.ServerSideEncryption{
@@ -65,7 +76,7 @@ func openS3(ctx context.Context, u *url.URL, options Options) (Bucket, error) {
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.ContinueHeaderThresholdBytes = -1 // "Expect: 100-continue" costs a round trip
 		o.APIOptions = append(o.APIOptions, leaveAcceptEncodingUnsigned)
-		o.HTTPClient = checkingAnswers(observingDates(o.HTTPClient.Do, options.DateObserver))
+		o.HTTPClient = checkingAnswers(wire.ObservingDates(o.HTTPClient.Do, options.DateObserver))
 		if endpoint != "" {
 			o.BaseEndpoint = &endpoint
 		}
@@ -88,7 +99,7 @@ func checkByMD5Alone(stack *middleware.Stack) error {
 }
 
 func loadAWSConfig(ctx context.Context, region string, options Options) (aws.Config, error) {
-	tune, err := tuneTransport(options.CAFile)
+	tune, err := wire.TuneTransport(options.CAFile)
 	if err != nil {
 		return aws.Config{}, err
 	}
@@ -130,7 +141,7 @@ func s3Error(err error) error {
 	)
 	switch {
 	case errors.As(err, &refusal) && errors.As(err, &response):
-		return classify(response.HTTPStatusCode(), refusal.ErrorCode(), refusal.ErrorMessage())
+		return wire.Classify(response.HTTPStatusCode(), refusal.ErrorCode(), refusal.ErrorMessage())
 	case errors.As(err, &network):
 		return network.Err
 	case errors.As(err, &unsent):
@@ -143,7 +154,7 @@ func (b *s3Bucket) key(name string) *string { return aws.String(b.prefix + name)
 
 func (b *s3Bucket) put(ctx context.Context, name string, data []byte, ifNoneMatch string) error {
 	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
-		Bucket: b.bucket, Key: b.key(name), Body: bytes.NewReader(data), ContentMD5: aws.String(contentMD5(data)),
+		Bucket: b.bucket, Key: b.key(name), Body: bytes.NewReader(data), ContentMD5: aws.String(wire.ContentMD5(data)),
 		IfNoneMatch: optional(ifNoneMatch), ServerSideEncryption: b.encryption, SSEKMSKeyId: b.kmsKeyID,
 	}, unsignedPayload)
 	return s3Error(err)
@@ -159,16 +170,16 @@ func (b *s3Bucket) PutIfAbsent(ctx context.Context, name string, data []byte) er
 
 func (b *s3Bucket) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
 	out, err := b.client.GetObject(ctx, &s3.GetObjectInput{
-		Bucket: b.bucket, Key: b.key(name), Range: optional(rangeHeader(offset, length)),
+		Bucket: b.bucket, Key: b.key(name), Range: optional(wire.RangeHeader(offset, length)),
 	})
 	if err != nil {
-		return nil, unless(s3Error(err), errPastEnd)
+		return nil, wire.Unless(s3Error(err), wire.ErrPastEnd)
 	}
 	size := int64(-1)
 	if out.ContentLength != nil {
 		size = *out.ContentLength
 	}
-	return readBody(out.Body, size, length)
+	return wire.ReadBody(out.Body, size, length)
 }
 
 func (b *s3Bucket) ListPage(ctx context.Context, prefix, after string) (page []Object, more bool, err error) {
@@ -176,7 +187,7 @@ func (b *s3Bucket) ListPage(ctx context.Context, prefix, after string) (page []O
 	if after != "" {
 		in.StartAfter = b.key(after)
 	}
-	return listPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
+	return wire.ListPage(ctx, func(token string) (page []Object, more bool, next string, err error) {
 		in.ContinuationToken = optional(token)
 		out, err := b.client.ListObjectsV2(ctx, in)
 		if err != nil {
@@ -224,7 +235,7 @@ func (b *s3Bucket) StartUpload(ctx context.Context, name string) (Upload, error)
 func (b *s3Bucket) PutPart(ctx context.Context, u Upload, number int, data []byte) (string, error) {
 	out, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
 		Bucket: b.bucket, Key: b.key(u.Name), UploadId: &u.ID, PartNumber: aws.Int32(int32(number)),
-		Body: bytes.NewReader(data), ContentMD5: aws.String(contentMD5(data)),
+		Body: bytes.NewReader(data), ContentMD5: aws.String(wire.ContentMD5(data)),
 	}, unsignedPayload)
 	if err != nil {
 		return "", s3Error(err)
@@ -245,7 +256,7 @@ func (b *s3Bucket) CompleteUpload(ctx context.Context, u Upload, tags []string) 
 
 func (b *s3Bucket) AbortUpload(ctx context.Context, u Upload) error {
 	_, err := b.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: b.bucket, Key: b.key(u.Name), UploadId: &u.ID})
-	return unless(s3Error(err), ErrNotFound)
+	return wire.Unless(s3Error(err), ErrNotFound)
 }
 
 // Uploads filters by prefix itself, since MinIO takes a prefix for an exact name.
@@ -253,7 +264,7 @@ func (b *s3Bucket) Uploads(ctx context.Context) (uploads []Upload, err error) {
 	for in := (&s3.ListMultipartUploadsInput{Bucket: b.bucket}); ; {
 		out, err := b.client.ListMultipartUploads(ctx, in)
 		if err != nil {
-			return nil, unless(s3Error(err), ErrNotFound)
+			return nil, wire.Unless(s3Error(err), ErrNotFound)
 		}
 		for _, u := range out.Uploads {
 			if name, ours := strings.CutPrefix(aws.ToString(u.Key), b.prefix); ours {

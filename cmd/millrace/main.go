@@ -13,6 +13,8 @@ import (
 	"github.com/millrace/millrace/cmd/millrace/internal/client"
 	"github.com/millrace/millrace/cmd/millrace/internal/serve"
 	"github.com/millrace/millrace/cmd/millrace/internal/storage"
+	_ "github.com/millrace/millrace/objectstore/azure"
+	_ "github.com/millrace/millrace/objectstore/gcs"
 )
 
 func main() {
@@ -25,7 +27,7 @@ func root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "millrace",
 		Short: "A Kafka-compatible broker that keeps its records in a bucket",
-		Long: "Millrace is a Kafka-compatible broker with no disks of its own: records live in an S3-compatible\n" +
+		Long: "Millrace is a Kafka-compatible broker with no disks of its own: records live in a\n" +
 			"bucket, and their order in etcd. Every flag is also an environment variable: MILLRACE_ and its name.",
 	}
 	root.AddCommand(serve.Commands()...)

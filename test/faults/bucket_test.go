@@ -29,7 +29,7 @@ const (
 	bucketWritesLate
 )
 
-// bucketProxy stands between one agent and MinIO.
+// bucketProxy stands between one agent and the store.
 type bucketProxy struct {
 	addr, target string
 	transport    http.Transport

@@ -37,7 +37,7 @@ func millrace(t *testing.T, args ...string) *exec.Cmd {
 // cluster is the servers, and a proxy on every link between them.
 type cluster struct {
 	t       *testing.T
-	minio   *rig.MinIO
+	store   *store
 	members []*member
 	agents  []*agent
 	// etcd reaches the members directly.
@@ -64,7 +64,7 @@ type agent struct {
 }
 
 func startCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, minio: rig.StartMinIO(t), logs: map[string]*rig.Process{}}
+	c := &cluster{t: t, store: startStore(t), logs: map[string]*rig.Process{}}
 	c.startEtcd()
 	for i := range clusterSize {
 		c.startAgent(i)
@@ -113,14 +113,14 @@ func (c *cluster) startAgent(i int) {
 	t, listen := c.t, rig.FreeAddr(c.t)
 	a := &agent{
 		http: rig.FreeAddr(t), skewFile: filepath.Join(t.TempDir(), "skew"),
-		clients: rig.StartProxy(t, listen), bucket: startBucketProxy(t, c.minio.Addr),
+		clients: rig.StartProxy(t, listen), bucket: startBucketProxy(t, c.store.addr),
 	}
 	var urls []string
 	for _, url := range c.etcdURLs {
 		link := rig.StartProxy(t, strings.TrimPrefix(url, "http://"))
 		a.etcd, urls = append(a.etcd, link), append(urls, "http://"+link.Addr)
 	}
-	backEnd := []func(addr, prefix string) string{rig.S3URL, rig.MinIOURL}[i%2]
+	backEnd := c.store.backEnds[i%len(c.store.backEnds)]
 	cmd := millrace(t, "agent", "--etcd", strings.Join(urls, ","), "--etcd-quota", fmt.Sprint(etcdQuota), "--store", backEnd(a.bucket.addr, storePrefix),
 		"--listen", listen, "--advertise", a.clients.Addr, "--http", a.http, "--linger-ms", "300",
 		"--group-initial-rebalance-delay-ms", "200", "--auto-create-topics=false")
@@ -196,5 +196,5 @@ func (c *cluster) verify() string {
 			c.t.Errorf("an agent has a data race:%.6000s", race)
 		}
 	}
-	return rig.Run(c.t, millrace(c.t, "verify", "--etcd", strings.Join(c.etcdURLs, ","), "--store", c.minio.StoreURL(storePrefix)))
+	return rig.Run(c.t, millrace(c.t, "verify", "--etcd", strings.Join(c.etcdURLs, ","), "--store", c.store.url(storePrefix)))
 }

@@ -5,7 +5,6 @@ package faults
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,7 +18,7 @@ import (
 // expectRefusal starts one more agent, which must end without having served.
 func (r *run) expectRefusal(where, etcd, prefix string) {
 	stray := rig.Start(r.t, "an agent on "+where,
-		millrace(r.t, "agent", "--etcd", etcd, "--store", r.minio.StoreURL(prefix), "--listen", "127.0.0.1:0", "--http", ""), nil)
+		millrace(r.t, "agent", "--etcd", etcd, "--store", r.store.url(prefix), "--listen", "127.0.0.1:0", "--http", ""), nil)
 	defer stray.Kill()
 	for began := time.Now(); stray.Running() && !strings.Contains(stray.Log(), serving) && time.Since(began) < rig.Patience; {
 		time.Sleep(tick / 2)
@@ -54,7 +53,7 @@ func startOnCopyOfBucket(r *run, s step) {
 	})
 	prefix := fmt.Sprint("copy-", s.variant)
 	for _, part := range []string{backup.NameplateName, backup.Prefix} { // all of it would outlast the schedule
-		r.minio.Copy(storePrefix+"/"+part, prefix+"/"+part)
+		r.store.copy(storePrefix+"/"+part, prefix+"/"+part)
 	}
 	r.expectRefusal("a copy of the bucket", strings.Join(r.etcdURLs, ","), prefix)
 }
@@ -62,10 +61,10 @@ func startOnCopyOfBucket(r *run, s step) {
 // damageBackup lasts until the agents have replaced the chain, since a recovery would need it.
 func damageBackup(r *run, s step) {
 	const prefix = storePrefix + "/" + backup.Prefix
-	names := slices.Sorted(maps.Keys(r.minio.Objects(prefix)))
+	names := r.store.names(prefix)
 	newest := names[len(names)-1]
-	r.note("damaging %s: %v", newest, r.minio.FlipBit(prefix+newest, float64(s.variant%100)/100))
-	for began := time.Now(); r.minio.Objects(prefix)[newest] != ""; time.Sleep(tick) {
+	r.note("damaging %s: %v", newest, r.store.flipBit(newest, float64(s.variant%100)/100))
+	for began := time.Now(); slices.Contains(r.store.names(prefix), newest); time.Sleep(tick) {
 		if time.Since(began) > 3*time.Minute {
 			r.t.Errorf("the backup still has %s, which is damaged", newest)
 			return
@@ -97,7 +96,7 @@ func loseEtcd(r *run, s step) {
 	var report backup.Report
 	rig.Eventually(r.t, "the recovery", func() error {
 		stdout, stderr, err := rig.Try(millrace(r.t, "recover", "--json", "--quiet-period", "500ms",
-			"--etcd", strings.Join(r.etcdURLs, ","), "--store", r.minio.StoreURL(storePrefix)))
+			"--etcd", strings.Join(r.etcdURLs, ","), "--store", r.store.url(storePrefix)))
 		if r.note("recover: %v\n%s%s", err, stderr, stdout); err != nil {
 			return err
 		}

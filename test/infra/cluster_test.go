@@ -34,7 +34,7 @@ func TestTheLocalClusterServesStopsAndKeepsItsData(t *testing.T) {
 				t.Errorf("exit code %d", code)
 			}
 			for _, addr := range addrs {
-				if listens(addr)() == nil {
+				if rig.Listens(addr)() == nil {
 					t.Errorf("%s still listens", addr)
 				}
 			}

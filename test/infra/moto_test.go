@@ -29,7 +29,7 @@ type moto string
 func startMoto(t *testing.T) moto {
 	addr := rig.FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
-	rig.Start(t, "moto", rig.Command(t, "moto_server", "-H", host, "-p", port), listens(addr))
+	rig.Start(t, "moto", rig.Command(t, "moto_server", "-H", host, "-p", port), rig.Listens(addr))
 	return moto("http://" + addr)
 }
 

@@ -4,7 +4,6 @@ package infra
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,16 +24,6 @@ func read(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	rig.Must(t, err)
 	return string(text)
-}
-
-func listens(addr string) func() error {
-	return func() error {
-		conn, err := net.Dial("tcp", addr)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}
 }
 
 // workspace is a copy of the project's Terraform, so that tests leave nothing in the checkout.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,18 +15,30 @@ import (
 // shownLogLines is how much of each log a failed test prints.
 const shownLogLines = 40
 
+// The account of every Azurite that tests start.
+const (
+	AzureAccount = "millracetest"
+	AzureKey     = "bWlsbHJhY2UtdGVzdA=="
+)
+
+// OtherCloudsEnv keeps Google's and Azure's libraries from looking for a metadata server.
+var OtherCloudsEnv = []string{
+	"GOOGLE_APPLICATION_CREDENTIALS=" + os.DevNull, "AZURE_TOKEN_CREDENTIALS=EnvironmentCredential", "AZURE_STORAGE_KEY=" + AzureKey,
+}
+
 // Command is exec.Command on Program(name), in an environment where nothing calls out, no MILLRACE_
 // variable of the developer's applies, and the credentials are those of the rig's MinIO.
 func Command(t T, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Program(t, name), args...)
 	for _, variable := range os.Environ() {
-		if prefix, _, _ := strings.Cut(variable, "_"); prefix != "MILLRACE" && prefix != "AWS" && prefix != "MINIO" {
+		if prefix, _, _ := strings.Cut(variable, "_"); !slices.Contains([]string{"MILLRACE", "AWS", "MINIO", "AZURE", "GOOGLE"}, prefix) {
 			cmd.Env = append(cmd.Env, variable)
 		}
 	}
 	cmd.Env = append(cmd.Env, "AWS_EC2_METADATA_DISABLED=true", "MINIO_UPDATE=off", "CHECKPOINT_DISABLE=1",
 		"AWS_ACCESS_KEY_ID="+AccessKey, "AWS_SECRET_ACCESS_KEY="+SecretKey)
+	cmd.Env = append(cmd.Env, OtherCloudsEnv...)
 	cmd.SysProcAttr = dieWithParent()
 	return cmd
 }

@@ -124,3 +124,14 @@ func answers200(url string) func() error {
 		return nil
 	}
 }
+
+// Listens is a readiness check on a host:port.
+func Listens(addr string) func() error {
+	return func() error {
+		conn, err := net.Dial("tcp", addr)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+}

@@ -33,6 +33,8 @@ var (
 // A room imports only rooms above it.
 var rooms = []room{
 	{folder: "objectstore"},
+	{folder: "objectstore/gcs"},
+	{folder: "objectstore/azure"},
 	{folder: "internal/record", only: none},
 	{folder: "internal/topicconfig", only: none},
 	{folder: "internal/segment", only: []string{"internal/record", "objectstore"}},

@@ -41,7 +41,7 @@ func (o *options) addEtcdFlags(f *pflag.FlagSet) {
 func (o *options) addFlags(f *pflag.FlagSet) {
 	c := &o.config
 	f.SortFlags = false
-	f.StringVar(&c.Store, "store", "", "`URL` of the bucket: s3://BUCKET/PREFIX?region=R&endpoint=URL, minio://HOST:PORT/BUCKET/PREFIX?tls=false or file:///DIR")
+	f.StringVar(&c.Store, "store", "", "`URL` of the bucket: s3://BUCKET/PREFIX?region=R&endpoint=URL, gs://BUCKET/PREFIX, azblob://CONTAINER/PREFIX?account=A, minio://HOST:PORT/BUCKET/PREFIX?tls=false or file:///DIR")
 	f.StringVar(&c.StoreOptions.CAFile, "store-ca", "", "PEM `file` of a CA to trust for the bucket")
 	f.StringVar((*string)(&c.StoreOptions.Encryption), "store-encryption", "", "server-side encryption to ask for: sse-s3 or sse-kms (`kind`)")
 	f.StringVar(&c.StoreOptions.KMSKeyID, "store-kms-key", "", "`id` of the key for sse-kms")
