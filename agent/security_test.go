@@ -206,3 +206,17 @@ func (n *node) nodeID() int32 {
 	rig.Must(n, err)
 	return brokers[0].NodeID
 }
+
+func TestAnACLIsFoundByTheHostThatItWasMadeWith(t *testing.T) {
+	root := newFleet(t).start(withSASL).root()
+	for _, host := range []string{"0:0:0:0:0:0:0:1", "::ffff:10.0.0.1", "FE80::A"} {
+		acl := kadm.NewACLs().Allow("User:ann").AllowHosts(host).Topics("t").Operations(kadm.OpRead).ResourcePatternType(kadm.ACLPatternLiteral)
+		_, err := root.CreateACLs(t.Context(), acl)
+		rig.Must(t, err)
+		described, err := root.DescribeACLs(t.Context(), acl)
+		rig.Must(t, err)
+		deleted, err := root.DeleteACLs(t.Context(), acl)
+		rig.Must(t, err)
+		rig.Same(t, []int{1, 1}, []int{len(described[0].Described), len(deleted[0].Deleted)})
+	}
+}

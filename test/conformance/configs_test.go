@@ -197,3 +197,14 @@ func TestClusterWideDefaults(t *testing.T) {
 	c.limitApplies(plain, 5000)
 	c.write(own, values(strings.Repeat("x", 5000)))
 }
+
+func TestItIsTheResultOfAnEditThatIsChecked(t *testing.T) {
+	c := start(t)
+	r := c.topic(1, "cleanup.policy=compact,delete").resource()
+	c.expect("subtract", c.alter(r, false, "subtract cleanup.policy=nonsense").ErrorCode, nil)
+	c.configIs(r, "cleanup.policy", "compact,delete DYNAMIC_TOPIC_CONFIG")
+	c.expect("subtract", c.alter(r, false, "subtract cleanup.policy=nonsense,delete").ErrorCode, nil)
+	c.configIs(r, "cleanup.policy", "compact DYNAMIC_TOPIC_CONFIG")
+	c.expect("append", c.alter(r, false, "append cleanup.policy=nonsense").ErrorCode, kerr.InvalidConfig)
+	c.expect("delete", c.alter(r, false, "delete nonsense").ErrorCode, nil)
+}

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"crypto/rand"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -234,4 +235,48 @@ func TestClientReadsWhatItWroteInOrder(t *testing.T) {
 		got[string(r.Key)] = append(got[string(r.Key)], string(r.Value))
 	}
 	equal(c, "values by key", got, sent)
+}
+
+func TestPartitionsTakeTurnsWhenTheClientRotatesThem(t *testing.T) {
+	c := start(t)
+	const turns = 24
+	p := c.topic(3)
+	all := []partition{p, p.sibling(1), p.sibling(2)}
+	for _, p := range all {
+		c.write(p, values(strings.Repeat("x", 2000)))
+	}
+	for _, limits := range [][2]int32{{1 << 20, 1000}, {1000, 1 << 20}} {
+		for _, partitions := range [][]partition{all[:2], all} {
+			c, served := c.redial(), make([]int, len(partitions))
+			for turn := range turns {
+				at := turn % len(partitions)
+				req := fetchRequest(0, slices.Concat(partitions[at:], partitions[:at])...)
+				req.MaxBytes = limits[0]
+				for i := range partitions {
+					req.Topics[0].Partitions[i].PartitionMaxBytes = limits[1]
+				}
+				for _, answer := range call[*kmsg.FetchResponse](c, req).Topics[0].Partitions {
+					served[answer.Partition] += len(c.firstOffsets(answer))
+				}
+			}
+			equal(c, "batches by partition", served, slices.Repeat([]int{turns / len(partitions)}, len(partitions)))
+		}
+	}
+}
+
+func TestAFetchThatCanHoldNoMoreDoesNotWaitForItsMinimum(t *testing.T) {
+	c := start(t)
+	large, behind := c.topic(1), c.topic(1, "segment.bytes=1048576")
+	c.write(large, values(strings.Repeat("x", 20_000)))
+	for range 300 {
+		c.write(behind, values(strings.Repeat("x", 4000)))
+	}
+	for _, p := range []partition{large, behind} {
+		began := time.Now()
+		answer := c.fetch(p, 0, func(req *kmsg.FetchRequest) {
+			req.MinBytes, req.MaxWaitMillis, req.Topics[0].Partitions[0].PartitionMaxBytes = 10_000, longWait, 5000
+		})
+		equal(c, "batches", c.firstOffsets(answer), []int64{0})
+		c.check("it does not wait", time.Since(began).Milliseconds() < int64(longWait))
+	}
 }

@@ -89,6 +89,16 @@ func TestCreateTopicsChecksItsInput(t *testing.T) {
 	c := start(t)
 	type topic = kmsg.CreateTopicsRequestTopic
 	assigned := []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Partition: 0, Replicas: []int32{c.node().NodeID}}}
+	taken, self := c.topic(1).topic, assigned[0].Replicas
+	assign := func(replicas []int32, partitions ...int32) func(*topic) {
+		return func(t *topic) {
+			t.NumPartitions, t.ReplicationFactor = -1, -1
+			for _, p := range partitions {
+				t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: p, Replicas: replicas})
+			}
+		}
+	}
+	badSetting := createRequest("", 1, "retention.ms=soon").Topics[0].Configs
 	for name, test := range map[string]struct {
 		change func(*topic)
 		want   *kerr.Error
@@ -103,6 +113,18 @@ func TestCreateTopicsChecksItsInput(t *testing.T) {
 		"slash":                 {func(t *topic) { t.Topic = "a/b" }, kerr.InvalidTopicException},
 		"no partitions":         {func(t *topic) { t.NumPartitions = 0 }, kerr.InvalidPartitions},
 		"no replicas":           {func(t *topic) { t.ReplicationFactor = 0 }, kerr.InvalidReplicationFactor},
+
+		"taken, and no partitions":         {func(t *topic) { t.Topic, t.NumPartitions = taken, 0 }, kerr.TopicAlreadyExists},
+		"taken, and no replicas":           {func(t *topic) { t.Topic, t.ReplicationFactor = taken, 0 }, kerr.TopicAlreadyExists},
+		"taken, and a bad setting":         {func(t *topic) { t.Topic, t.Configs = taken, badSetting }, kerr.TopicAlreadyExists},
+		"a bad setting, and no partitions": {func(t *topic) { t.Configs, t.NumPartitions = badSetting, 0 }, kerr.InvalidConfig},
+		"assignment out of order":          {assign(self, 1, 0), nil},
+		"assignment of partition 5 alone":  {assign(self, 5), kerr.InvalidReplicaAssignment},
+		"assignment of a partition twice":  {assign(self, 0, 0), kerr.InvalidReplicaAssignment},
+		"assignment to nobody":             {assign(nil, 0), kerr.InvalidReplicaAssignment},
+		"assignment to a broker twice":     {assign(slices.Repeat(self, 2), 0), kerr.InvalidReplicaAssignment},
+		// Users' files name the brokers that they had on Kafka.
+		"assignment to an unknown broker": {assign([]int32{77}, 0), differs(kerr.InvalidReplicaAssignment, nil)},
 		// The bucket does the replicating, and Connect asks for 3 however many brokers there are.
 		"more replicas than brokers": {func(t *topic) { t.ReplicationFactor = 3 }, differs(kerr.InvalidReplicationFactor, nil)},
 	} {
@@ -207,4 +229,14 @@ func TestVersionsOfDescribeLogDirs(t *testing.T) {
 		becomes(c, "all", func() map[int32]bool { return used(nil) }, map[int32]bool{0: true, 1: false})
 		equal(c, "one", used([]kmsg.DescribeLogDirsRequestTopic{{Topic: p.topic, Partitions: []int32{0}}}), map[int32]bool{0: true})
 	})
+}
+
+func TestCreatePartitionsChecksItsAssignment(t *testing.T) {
+	c := start(t)
+	p, self := c.topic(1), c.node().NodeID
+	for _, replicas := range [][]int32{{}, {self, self}} {
+		req := &kmsg.CreatePartitionsRequest{TimeoutMillis: longWait, Topics: []kmsg.CreatePartitionsRequestTopic{{
+			Topic: p.topic, Count: 2, Assignment: []kmsg.CreatePartitionsRequestTopicAssignment{{Replicas: replicas}}}}}
+		c.expect("grow", call[*kmsg.CreatePartitionsResponse](c, req).Topics[0].ErrorCode, kerr.InvalidReplicaAssignment)
+	}
 }

@@ -1,6 +1,9 @@
 package admin
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
@@ -70,10 +73,10 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 		setting, whose = topicconfig.ClusterNamed(c.Name), "a cluster-wide setting that can be altered"
 	}
 	switch {
+	case c.Op == state.ConfigDelete: // as on Kafka, it is the result that is checked
+		return planned, nil
 	case setting == nil:
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
-	case c.Op == state.ConfigDelete:
-		return planned, nil
 	case (setting.Name == "" || setting.Name == topicconfig.AckAfter) && now.Format < format.V2: // older agents would not honour it
 		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
@@ -85,7 +88,14 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 	case c.Op != state.ConfigSet:
 		planned.Inherited = setting.Value(nil, now.Defaults)
 	}
-	if planned.Value, err = setting.Normalize(*c.Value); err != nil {
+	value := *c.Value
+	if c.Op == state.ConfigSubtract { // what no list can hold is not there to take out
+		value = strings.Join(slices.DeleteFunc(strings.Split(value, ","), func(item string) bool {
+			_, err := setting.Normalize(item)
+			return err != nil
+		}), ",")
+	}
+	if planned.Value, err = setting.Normalize(value); err != nil {
 		return planned, broken(ErrSetting, "%s: %s", c.Name, err)
 	}
 	if now.SharedEtcd && setting.Name == topicconfig.AckAfter && planned.Value != setting.Default {

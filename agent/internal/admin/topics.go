@@ -54,9 +54,6 @@ func (t NewTopic) Plan(now Settings) (*state.CreateTopic, error) {
 	if err := CheckNewTopicName(t.Name); err != nil {
 		return nil, err
 	}
-	if t.Partitions < 1 {
-		return nil, broken(ErrPartitions, "the number of partitions must be above 0, or -1 for the default")
-	}
 	for _, setting := range t.Settings {
 		if setting.Value == nil {
 			return nil, broken(ErrSetting, "%.100q has no value: give it one, or leave it out", setting.Name)
@@ -65,6 +62,9 @@ func (t NewTopic) Plan(now Settings) (*state.CreateTopic, error) {
 	alter, err := Edit{Reset: true, Changes: t.Settings}.Plan(now)
 	if err != nil {
 		return nil, err
+	}
+	if t.Partitions < 1 {
+		return nil, broken(ErrPartitions, "the number of partitions must be above 0, or -1 for the default")
 	}
 	return &state.CreateTopic{ID: NewTopicID(), Name: t.Name, Partitions: t.Partitions, Configs: alter.Altered(nil)}, nil
 }

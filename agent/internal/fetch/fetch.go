@@ -21,7 +21,7 @@ type Request struct {
 	MinBytes, MaxBytes int
 	MaxWait            time.Duration
 	ReadCommitted      bool
-	// First is the index of the want that is served first. Fetch moves it to one that had to go without.
+	// First is the index of the want that is served first. Turns chooses it.
 	First int
 	// Hurry, once closed, ends the wait for records.
 	Hurry <-chan struct{}
@@ -141,7 +141,8 @@ func refused(request *Request) bool {
 	return false
 }
 
-// enough reports whether the partitions hold the request's minimum.
+// enough reports whether the partitions hold the request's minimum, or one holds more than it may return, so that
+// waiting would only slow a consumer that is behind.
 func enough(s *state.State, request *Request) bool {
 	missing := int64(min(request.MinBytes, request.MaxBytes))
 	if request.MinBytes > 0 {
@@ -155,12 +156,15 @@ func enough(s *state.State, request *Request) bool {
 		}
 		var bytes int64
 		for _, e := range s.Partition(w.Partition).ExtentsFrom(w.Offset) {
-			if e.Base >= limit || bytes >= min(missing, int64(w.MaxBytes)) && bytes > 0 {
+			if e.Base >= limit || bytes >= missing || bytes > int64(w.MaxBytes) {
 				break
 			}
 			bytes += available(e, w.Offset)
 		}
-		missing -= max(1, min(bytes, int64(w.MaxBytes)))
+		if bytes > int64(w.MaxBytes) {
+			return true
+		}
+		missing -= max(1, bytes)
 	}
 	return missing <= 0
 }
@@ -182,18 +186,6 @@ func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 		return func() {} // an empty answer is true, and the client asks again
 	}
 	r.carryOut(ctx, p, request.ReadCommitted)
-	starved := map[*Want]bool{}
-	for _, t := range p.tasks {
-		starved[t.want] = len(t.want.Records) == 0 && t.want.Err == nil
-	}
-	began := request.First
-	request.First = 0
-	for i := range request.Wants {
-		if at := (began + i) % len(request.Wants); starved[&request.Wants[at]] {
-			request.First = at
-			break
-		}
-	}
 	return func() {
 		for _, t := range p.tasks {
 			budget.Recycle(t.buffer)

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// Versions 0 to 3 get older message formats. Version 6 knows KAFKA_STORAGE_ERROR, 10 knows zstd, and 13
+// Versions 0 to 3 get older message formats. Version 6 knows KAFKA_STORAGE_ERROR, 10 knows zstd, 11 racks, and 13
 // names topics by id. Fetch sessions are declined. Records are never null: librdkafka cannot parse that.
 
 const (
@@ -38,13 +38,12 @@ func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Respo
 		MaxWait: min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait), Hurry: waiting.Done(),
 	}
 	answers := fetchWants(ctx, c, req, resp, read)
-	first := c.Client.fetchFirst % max(len(read.Wants), 1)
-	read.First = first
+	c.Client.turns.Begin(read)
 	c.Tab.OnSettle(c.Reader.Fetch(ctx, read))
 	if req.Version < 4 {
-		downConvert(ctx, c, read, first, byte(req.Version/2))
+		downConvert(ctx, c, read, byte(req.Version/2))
 	}
-	c.Client.fetchFirst = read.First
+	c.Client.turns.End(read)
 
 	bytes := 0
 	for i, out := range answers {
@@ -81,10 +80,13 @@ func fetchWants(ctx context.Context, c *Call, req *kmsg.FetchRequest, resp *kmsg
 			out.Default()
 			out.Partition, out.HighWatermark, out.RecordBatches = p.Partition, -1, []byte{}
 			id, code := topic.partitionAt(p.Partition, p.CurrentLeaderEpoch)
-			if code == 0 && (!healthy || !c.serves(id, now)) {
+			if code == 0 && !healthy {
 				code = kerr.NotLeaderForPartition.Code
 			}
-			if out.ErrorCode = code; code != 0 {
+			if code == 0 {
+				out.PreferredReadReplica, code = c.readFrom(id, req.Rack, now)
+			}
+			if out.ErrorCode = code; code != 0 || out.PreferredReadReplica >= 0 {
 				read.MaxWait = 0
 				continue
 			}

@@ -117,14 +117,6 @@ func (a access) describableTopics(s *state.State) (refs []topicRef) {
 	return refs
 }
 
-// replicaLists gives each slot its leader as the one replica. There must be an agent.
-func (r *routes) replicaLists() (lists [state.Slots][]int32) {
-	for slot := range lists {
-		lists[slot] = []int32{r.leader(slot).NodeID}
-	}
-	return lists
-}
-
 // autoCreate creates the topics that are missing, and returns the error codes of those that it could not.
 func autoCreate(ctx context.Context, c *Call, refs []topicRef) map[string]int16 {
 	codes := map[string]int16{}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,7 +15,8 @@ import (
 )
 
 // Any replication factor is accepted, since the bucket does the replicating, and 1 is reported.
-// Of a manual assignment only the number of partitions counts.
+// A manual assignment must be well formed, but may name any brokers: only its number of partitions counts.
+// Of several faults, the one that Kafka finds first is reported.
 
 func serveCreateTopics(ctx context.Context, c *Call, req *kmsg.CreateTopicsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
@@ -55,33 +57,65 @@ func creationProblem(name string, o metadata.Outcome) problem {
 }
 
 func planTopic(c *Call, t kmsg.CreateTopicsRequestTopic) (command *state.CreateTopic, why problem) {
-	topic := admin.NewTopic{Name: t.Topic, Partitions: t.NumPartitions}
 	switch misnamed := admin.CheckNewTopicName(t.Topic); {
 	case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, t.Topic):
 		return nil, fail(kerr.TopicAuthorizationFailed, "creating a topic needs CREATE on it or on the cluster")
 	case misnamed != nil:
 		return nil, invalid(misnamed)
-	case len(t.ReplicaAssignment) > 0 && (t.NumPartitions != -1 || t.ReplicationFactor != -1):
-		return nil, fail(kerr.InvalidRequest, "give either an assignment, or partitions and a replication factor")
-	case len(t.ReplicaAssignment) > 0:
-		topic.Partitions = int32(len(t.ReplicaAssignment))
-	case t.ReplicationFactor == 0 || t.ReplicationFactor < -1:
-		return nil, fail(kerr.InvalidReplicationFactor, "the replication factor must be above 0, or -1")
-	case t.NumPartitions == -1:
-		topic.Partitions = c.DefaultPartitions
 	}
+	partitions, misshapen := shapeOf(t, c.DefaultPartitions)
+	topic := admin.NewTopic{Name: t.Topic, Partitions: partitions}
 	for _, config := range t.Configs {
 		topic.Settings = append(topic.Settings, admin.Change{Name: config.Name, Value: config.Value})
 	}
 	c.Journal.View(func(s *state.State) {
 		var err error
-		if command, err = topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd}); err != nil {
+		command, err = topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd})
+		refusal := (&state.CreateTopic{Name: t.Topic, Partitions: max(partitions, 1)}).Check(s)
+		why = creationProblem(t.Topic, metadata.Outcome{Result: state.Result{Refusal: refusal}})
+		switch {
+		case why.failed() && refusal != state.OverCap:
+		case misshapen.failed() && !errors.Is(err, admin.ErrSetting):
+			why = misshapen
+		case err != nil:
 			why = invalid(err)
-		} else {
-			why = creationProblem(t.Topic, metadata.Outcome{Result: state.Result{Refusal: command.Check(s)}})
 		}
 	})
 	return command, why
+}
+
+// shapeOf returns how many partitions a topic is to have, and what is wrong with its replicas.
+func shapeOf(t kmsg.CreateTopicsRequestTopic, usual int32) (partitions int32, why problem) {
+	if len(t.ReplicaAssignment) == 0 {
+		if t.ReplicationFactor == 0 || t.ReplicationFactor < -1 {
+			why = fail(kerr.InvalidReplicationFactor, "the replication factor must be above 0, or -1")
+		}
+		if t.NumPartitions == -1 {
+			return usual, why
+		}
+		return t.NumPartitions, why
+	}
+	partitions = int32(len(t.ReplicaAssignment))
+	if t.NumPartitions != -1 || t.ReplicationFactor != -1 {
+		return partitions, fail(kerr.InvalidRequest, "give either an assignment, or partitions and a replication factor")
+	}
+	replicas := make([][]int32, partitions)
+	for _, a := range t.ReplicaAssignment {
+		if a.Partition < 0 || a.Partition >= partitions || replicas[a.Partition] != nil {
+			return partitions, fail(kerr.InvalidReplicaAssignment, "the assignment must name each partition from 0 to %d once", partitions-1)
+		}
+		replicas[a.Partition] = a.Replicas
+	}
+	return partitions, checkReplicas(replicas)
+}
+
+func checkReplicas(partitions [][]int32) problem {
+	for _, replicas := range partitions {
+		if len(replicas) == 0 || len(replicas) != len(partitions[0]) || len(repeated(replicas, func(id int32) int32 { return id })) > 0 {
+			return fail(kerr.InvalidReplicaAssignment, "the assignment must give every partition the same number of brokers, at least one, and none twice")
+		}
+	}
+	return problem{}
 }
 
 func reportCreated(c *Call, out *kmsg.CreateTopicsResponseTopic, command *state.CreateTopic, why problem) {

@@ -41,10 +41,7 @@ func serveCreateACLs(ctx context.Context, c *Call, req *kmsg.CreateACLsRequest) 
 // checkACL refuses an ACL that could never match: a DENY like that would give a false sense of safety.
 func checkACL(a kmsg.CreateACLsRequestCreation) (state.ACL, problem) {
 	var why string
-	host, hostErr := netip.ParseAddr(a.Host)
-	if hostErr == nil {
-		a.Host = host.Unmap().String()
-	}
+	_, hostErr := netip.ParseAddr(a.Host)
 	switch {
 	case !slices.Contains(guardedResources, a.ResourceType):
 		why = "the resource must be a topic, a group, a transactional id or the cluster"
@@ -63,7 +60,7 @@ func checkACL(a kmsg.CreateACLsRequestCreation) (state.ACL, problem) {
 	default:
 		return state.ACL{
 			ResourceType: int8(a.ResourceType), Pattern: int8(a.ResourcePatternType), Resource: a.ResourceName,
-			Principal: a.Principal, Host: a.Host, Operation: int8(a.Operation), Permission: int8(a.PermissionType),
+			Principal: a.Principal, Host: storedHost(a.Host), Operation: int8(a.Operation), Permission: int8(a.PermissionType),
 		}, problem{}
 	}
 	return state.ACL{}, fail(kerr.InvalidRequest, "%s", why)

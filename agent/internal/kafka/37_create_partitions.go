@@ -33,6 +33,12 @@ func serveCreatePartitions(ctx context.Context, c *Call, req *kmsg.CreatePartiti
 				why = invalid(growth)
 			case len(t.Assignment) > 0 && len(t.Assignment) != int(t.Count-topic.partitions):
 				why = fail(kerr.InvalidReplicaAssignment, "the assignment must have one entry for each new partition")
+			case len(t.Assignment) > 0 && !why.failed():
+				var replicas [][]int32
+				for _, a := range t.Assignment {
+					replicas = append(replicas, a.Replicas)
+				}
+				why = checkReplicas(replicas)
 			}
 			out := &resp.Topics[i]
 			out.Topic, out.ErrorCode, out.ErrorMessage = t.Topic, why.code, why.message

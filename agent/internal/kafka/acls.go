@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -40,7 +41,18 @@ func (f aclFilter) matches(a state.ACL) bool {
 	return a.Resource == *f.ResourceName || a.Resource == "*"
 }
 
+// storedHost writes an address as a connection's is written. ACLs and filters both pass through it.
+func storedHost(host string) string {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.Unmap().String()
+	}
+	return host
+}
+
 func matchingACLs(c *Call, f aclFilter) (acls []state.ACL) {
+	if f.Host != nil {
+		f.Host = new(storedHost(*f.Host))
+	}
 	c.Journal.View(func(s *state.State) {
 		for a := range s.ACLs {
 			if f.matches(a) {

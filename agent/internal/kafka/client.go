@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -36,8 +37,7 @@ type Client struct {
 	routes routes
 	lane   intake.Lane
 	window window
-	// fetchFirst is where the next fetch begins among its partitions.
-	fetchFirst int
+	turns  fetch.Turns
 	// transactions holds the number of the transaction that this connection may end, by transactional id.
 	transactions map[string]uint64
 }

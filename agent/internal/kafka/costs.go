@@ -38,6 +38,8 @@ const (
 	topicBytes     = 640
 	partitionBytes = 144
 	settingBytes   = 176
+	// replicaBytes is for each zone of a partition.
+	replicaBytes = 16
 	// rowBytes is for a group, an offset, a producer or a transaction in a list.
 	rowBytes = 256
 	// recordBytes is for a member, a user or an ACL.
@@ -72,8 +74,9 @@ func allTopicsCost(s *state.State) (cost int) {
 }
 
 func metadataCost(c *Call, s *state.State, req *kmsg.MetadataRequest) int {
+	each := partitionBytes + replicaBytes*len(zonesOf(c.Slots.Roster()))
 	if asksForAllTopics(req) {
-		return allTopicsCost(s) + partitionBytes*s.PartitionCount()
+		return allTopicsCost(s) + each*s.PartitionCount()
 	}
 	partitions, missing := 0, 0
 	for _, t := range req.Topics {
@@ -83,7 +86,7 @@ func metadataCost(c *Call, s *state.State, req *kmsg.MetadataRequest) int {
 			missing++
 		}
 	}
-	return partitionBytes * min(partitions+min(missing, maxAutoCreations)*int(c.DefaultPartitions), state.MaxPartitions)
+	return each * min(partitions+min(missing, maxAutoCreations)*int(c.DefaultPartitions), state.MaxPartitions)
 }
 
 func topicPartitionsCost(_ *Call, s *state.State, _ *kmsg.DescribeTopicPartitionsRequest) int {

@@ -18,15 +18,12 @@ type conversion struct {
 
 // downConvert turns a fetch's batches into messages. A batch may inflate a thousandfold, so
 // they are first measured against the client's limits, and charged. The first goes whatever its size.
-func downConvert(ctx context.Context, c *Call, read *fetch.Request, first int, magic byte) {
+func downConvert(ctx context.Context, c *Call, read *fetch.Request, magic byte) {
 	var conversions []conversion
-	total, starved := 0, false
+	total := 0
 	for i := range read.Wants {
-		at := (first + i) % len(read.Wants)
-		v := conversion{want: &read.Wants[at]}
-		if v.measure(magic, min(v.want.MaxBytes, read.MaxBytes-total), total == 0) && v.bytes == 0 && !starved {
-			read.First, starved = at, true
-		}
+		v := conversion{want: &read.Wants[(read.First+i)%len(read.Wants)]}
+		v.measure(magic, min(v.want.MaxBytes, read.MaxBytes-total), total == 0)
 		conversions, total = append(conversions, v), total+v.bytes
 	}
 	var messages []byte
@@ -46,9 +43,8 @@ func downConvert(ctx context.Context, c *Call, read *fetch.Request, first int, m
 	}
 }
 
-// measure reports whether it had to leave a record out.
-func (v *conversion) measure(magic byte, room int, first bool) (full bool) {
-	w := v.want
+func (v *conversion) measure(magic byte, room int, first bool) {
+	w, full := v.want, false
 	for batch, err := range record.Split(w.Records) {
 		if err == nil && !batch.Control() {
 			err = batch.Walk(func(r record.Record) bool {
@@ -69,5 +65,4 @@ func (v *conversion) measure(magic byte, room int, first bool) (full bool) {
 			break
 		}
 	}
-	return full
 }

@@ -34,6 +34,9 @@ type routes struct {
 	spreads bool
 	sole    *metadata.Member
 	strays  map[int]stray
+	// rack is that of the last fetch, and rackReplicas is for it what local is for zone.
+	rack         string
+	rackReplicas []*metadata.Member
 }
 
 // stray is a slot that a connection uses here although it belongs elsewhere.
@@ -47,6 +50,7 @@ func (r *routes) update(roster *metadata.Roster, clientID string, address netip.
 		return
 	}
 	r.roster, r.zone = roster, zoneInClientID(clientID, roster.Members)
+	r.rack, r.rackReplicas = "", nil
 	if r.zone == "" {
 		r.zone = zoneOfAddress(address, subnets)
 	}
@@ -173,7 +177,7 @@ func (c *Call) endpoint(m *metadata.Member) (host string, port int32, rack *stri
 }
 
 func (c *Call) countCrossZone(bytes int) {
-	if own := c.Slots.Self().Zone; own != "" && c.Client.routes.zone != "" && c.Client.routes.zone != own {
+	if own, client := c.Slots.Self().Zone, cmp.Or(c.Client.routes.zone, c.Client.routes.rack); own != "" && client != "" && client != own {
 		c.Metrics.CrossZoneBytes.Add(float64(bytes))
 	}
 }
