@@ -61,6 +61,7 @@ func (w *Worker) writePack(ctx context.Context, level uint8, seen uint64, fill f
 	defer finish()
 	p := packer{out: objectstore.NewWriter(ctx, w.bucket, extent.PackName(id)), logs: map[uint32]*extent.Log{}}
 	defer p.out.Abort()
+	w.journal.View(func(s *state.State) { p.format = s.Format })
 	if err := fill(func(c *extent.Contents) error { return p.add(ctx, c) }); err != nil {
 		return err
 	}

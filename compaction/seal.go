@@ -123,12 +123,12 @@ func (w *Worker) writeSegment(ctx context.Context, refs []extent.Ref, aborted []
 	var parts []state.Cut
 	err = extent.Scan(ctx, w.bucket, refs, func(c *extent.Contents) error {
 		var part state.Cut
-		err := c.Each(ctx, 0, func(b segment.Numbered) error {
+		err := c.EachPacked(ctx, func(b segment.Packed) error {
 			if part.Batches++; part.Batches == 1 {
 				part.Offset = b.Base
 			}
-			part.Bytes += int64(len(b.Batch))
-			return s.append(b)
+			part.Bytes += int64(b.Batch.Size())
+			return s.appendPacked(b)
 		})
 		parts = append(parts, part)
 		return err

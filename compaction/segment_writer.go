@@ -58,12 +58,16 @@ func (s *newSegment) open(firstBatch int64) {
 	}
 }
 
-func (s *newSegment) append(p segment.Numbered) error {
+func (s *newSegment) append(b segment.Numbered) error {
+	return s.appendPacked(segment.Packed{Numbered: b})
+}
+
+func (s *newSegment) appendPacked(p segment.Packed) error {
 	s.open(p.Base)
-	if err := s.writer.Append(p, state.EpochAt(s.log.Epochs, p.Base)); err != nil {
+	if err := s.writer.AppendPacked(p, state.EpochAt(s.log.Epochs, p.Base)); err != nil {
 		return s.explain(err)
 	}
-	return s.pace.handled(s.ctx, len(p.Batch))
+	return s.pace.handled(s.ctx, s.writer.Work())
 }
 
 // commit finishes the upload, lets the segment replace its sources, and counts that in done.

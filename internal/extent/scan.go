@@ -24,7 +24,8 @@ const (
 // Contents is an extent that a scan has reached.
 type Contents struct {
 	Ref
-	// Of an extent in a chunk: the chunk as it is stored, and its partition's batches there.
+	// Of an extent in a chunk: the chunk as it is stored, or else, if that is shared, its partition's batches there.
+	// The chunk is verified when its batches are asked for.
 	Chunk, Run []byte
 	// Of a segment: its reader, and the aborted transactions that overlap it.
 	Sealed  *segment.Reader
@@ -44,9 +45,37 @@ func (c *Contents) Each(ctx context.Context, from int64, visit func(segment.Numb
 	return nil
 }
 
+// EachPacked is Each from the start, for batches that are only to be moved. It inflates no more than it must.
+func (c *Contents) EachPacked(ctx context.Context, visit func(segment.Packed) error) error {
+	if c.Chunk == nil {
+		return c.Each(ctx, 0, func(b segment.Numbered) error { return visit(segment.Packed{Numbered: b}) })
+	}
+	batches, err := segment.Skim(c.Chunk, c.Log.TopicID, c.Log.ID.Index, int(c.Skip), c.Base, c.End)
+	if err != nil {
+		return c.Fault(err)
+	}
+	for _, b := range batches {
+		if b.End() > c.Log.Start {
+			if err := visit(b); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 type uncached struct{ contents *Contents }
 
-func (u uncached) Run(context.Context, Ref) ([]byte, error) { return u.contents.Run, nil }
+func (u uncached) Run(_ context.Context, r Ref) ([]byte, error) {
+	if u.contents.Chunk == nil {
+		return u.contents.Run, nil
+	}
+	run, err := segment.DecodeChunk(u.contents.Chunk, r.Log.TopicID, r.Log.ID.Index)
+	if err != nil {
+		return nil, r.Fault(err)
+	}
+	return run, nil
+}
 
 func (u uncached) Segment(context.Context, Ref) (*segment.Reader, error) {
 	return u.contents.Sealed, nil
@@ -70,12 +99,12 @@ func Scan(ctx context.Context, bucket segment.Source, refs []Ref, visit func(*Co
 			c := Contents{Ref: r, Chunk: chunks[i]}
 			chunks[i] = nil
 			switch {
-			case InChunk(r.Extent):
+			case segment.IsShared(c.Chunk):
 				decoder := decoders[r.Object]
 				if c.Run, err = decoder.Decode(r.Position, c.Chunk, r.Log.TopicID, r.Log.ID.Index); err != nil {
 					return r.Fault(err)
 				}
-				if refs[len(refs)-1].Log != r.Log { // or else nothing is left to share with
+				if c.Chunk = nil; refs[len(refs)-1].Log != r.Log { // or else nothing is left to share with
 					decoders[r.Object] = decoder
 				}
 			case r.Kind() == state.InSegment:

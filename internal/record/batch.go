@@ -160,19 +160,39 @@ func (b Batch) finish() Batch {
 
 // Next splits the first batch off a run of batches. It checks the framing, not the CRC.
 func Next(run []byte) (first Batch, rest []byte, err error) {
-	if len(run) < HeaderSize {
-		return nil, nil, fmt.Errorf("%w: %d bytes are less than a batch header", ErrCorrupt, len(run))
+	if err := checkFraming(run, len(run)); err != nil {
+		return nil, nil, err
 	}
-	size := int64(be.Uint32(run[lengthAt:])) + framingSize
-	switch {
-	case run[magicAt] != currentMagic:
-		return nil, nil, fmt.Errorf("%w: magic %d", ErrCorrupt, run[magicAt])
-	case size < HeaderSize || size > int64(len(run)):
-		return nil, nil, fmt.Errorf("%w: it claims %d bytes where %d are left", ErrCorrupt, size, len(run))
-	case Batch(run).LastOffsetDelta() < 0:
-		return nil, nil, fmt.Errorf("%w: negative last offset delta", ErrCorrupt)
-	}
+	size := Batch(run).Size()
 	return Batch(run[:size:size]), run[size:], nil
+}
+
+// HeaderOf returns the header that data starts with, which must be that of a batch of this size.
+func HeaderOf(data []byte, size int) (Batch, error) {
+	if err := checkFraming(data, size); err != nil {
+		return nil, err
+	}
+	if claimed := Batch(data).Size(); claimed != size {
+		return nil, fmt.Errorf("%w: it claims %d bytes and has %d", ErrCorrupt, claimed, size)
+	}
+	return data[:HeaderSize:HeaderSize], nil
+}
+
+// Size is the batch's length as its header gives it, so it needs no more than that.
+func (b Batch) Size() int { return int(be.Uint32(b[lengthAt:])) + framingSize }
+
+func checkFraming(b Batch, room int) error {
+	switch {
+	case len(b) < HeaderSize:
+		return fmt.Errorf("%w: %d bytes are less than a batch header", ErrCorrupt, len(b))
+	case b[magicAt] != currentMagic:
+		return fmt.Errorf("%w: magic %d", ErrCorrupt, b[magicAt])
+	case b.Size() < HeaderSize || b.Size() > room:
+		return fmt.Errorf("%w: it claims %d bytes where %d are left", ErrCorrupt, b.Size(), room)
+	case b.LastOffsetDelta() < 0:
+		return fmt.Errorf("%w: negative last offset delta", ErrCorrupt)
+	}
+	return nil
 }
 
 // Split yields the batches of a run in order. If the framing is broken, it ends with an error.

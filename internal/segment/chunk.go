@@ -1,14 +1,9 @@
 package segment
 
 import (
-	"fmt"
 	"hash/crc32"
 	"iter"
-	"sync"
 
-	"github.com/klauspost/compress/zstd"
-
-	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 )
 
@@ -28,22 +23,10 @@ const (
 	encodingPlain   = 1
 	encodingZstd    = 2
 	encodingShared  = 3
+	// These two exist from format 2.
+	encodingParts       = 4
+	encodingSharedParts = 5
 )
-
-// The zstd constructors fail only on a bad option, and these are constant. Both serve many goroutines.
-var (
-	chunkEncoder = sync.OnceValue(func() *zstd.Encoder { return newEncoder(false) })
-	decoder      = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxInflatedBytes),
-			zstd.WithDecodeAllCapLimit(true))
-		return d
-	})
-)
-
-func newEncoder(checksum bool) *zstd.Encoder {
-	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(checksum))
-	return e
-}
 
 // Chunk describes one partition's batches in a chunk. Those that share one have the same Position and Length.
 type Chunk struct {
@@ -59,11 +42,11 @@ type Chunk struct {
 	MaxTimestamp int64
 }
 
-// Describe returns all that a chunk's description takes from its batches. Its Base is -1.
+// Describe returns all that a chunk's description takes from its batches, or from their headers. Its Base is -1.
 func Describe(topic [16]byte, partition int32, batches []record.Batch) Chunk {
 	c := Chunk{Topic: topic, Partition: partition, Batches: int32(len(batches)), Base: -1, MaxTimestamp: record.NoTimestamp}
 	for _, b := range batches {
-		c.Bytes += int32(len(b))
+		c.Bytes += int32(b.Size())
 		c.Span += b.Span()
 		c.MaxTimestamp = max(c.MaxTimestamp, b.MaxTimestamp())
 	}
@@ -89,6 +72,9 @@ func finishChunk(chunk []byte, encoding byte, inflated int, owner []byte) {
 	be.PutUint32(chunk, chunkChecksum(chunk, owner))
 }
 
+// InflatedSize returns what a verified chunk holds.
+func InflatedSize(chunk []byte) int { return int(be.Uint32(chunk[9:])) }
+
 // DecodeChunk verifies a chunk and returns a partition's run of batches. If the chunk was stored plain,
 // the result is a part of it; otherwise it is newly allocated. The caller adds the object's name to an error.
 func DecodeChunk(chunk []byte, topic [16]byte, partition int32) ([]byte, error) {
@@ -96,57 +82,25 @@ func DecodeChunk(chunk []byte, topic [16]byte, partition int32) ([]byte, error) 
 }
 
 func decodePayload(chunk, owner []byte) ([]byte, error) {
+	parts, err := verifiedParts(chunk, owner)
+	if err != nil {
+		return nil, err
+	}
+	return inflateParts(parts...)
+}
+
+func verifiedParts(chunk, owner []byte) ([]part, error) {
 	if len(chunk) < chunkHeaderSize || int64(be.Uint32(chunk[5:])) != int64(len(chunk)-chunkHeaderSize) {
 		return nil, damaged("a chunk is cut short, or its length is wrong")
 	}
 	if be.Uint32(chunk) != chunkChecksum(chunk, owner) {
 		return nil, damaged("a chunk does not match its checksum")
 	}
-	payload, size := chunk[chunkHeaderSize:], int64(be.Uint32(chunk[9:]))
-	switch chunk[4] {
-	case encodingPlain:
-		if int64(len(payload)) != size {
-			return nil, damaged("a chunk holds %d bytes and claims %d", len(payload), size)
-		}
-		return payload, nil
-	case encodingZstd, encodingShared:
-		return inflate(splitFrames(payload), size)
-	}
-	return nil, fmt.Errorf("%w: found chunk encoding %d: upgrade Millrace", format.ErrNewer, chunk[4])
+	return partsOf(chunk)
 }
 
-// splitFrames cuts a payload after each frame of one block, as Encode writes them. Any other ends the cutting.
-func splitFrames(payload []byte) (frames [][]byte) {
-	const blockHeaderSize = 3
-	for len(payload) > 0 {
-		var h zstd.Header
-		n := len(payload)
-		if h.Decode(payload) == nil && h.FirstBlock.Last && !h.HasCheckSum {
-			n = min(n, h.HeaderSize+blockHeaderSize+h.FirstBlock.CompressedSize)
-		}
-		frames, payload = append(frames, payload[:n]), payload[n:]
-	}
-	return frames
-}
-
-func inflate(frames [][]byte, size int64) ([]byte, error) {
-	const slack = 16 // lets the decoder copy in wide steps up to the end
-	if size > maxInflatedBytes {
-		return nil, damaged("a zstd frame claims %d bytes", size)
-	}
-	plain := make([]byte, 0, size+slack)
-	for _, frame := range frames {
-		// Given an empty slice, the decoder writes straight into it. Otherwise it copies each block once more.
-		more, err := decoder().DecodeAll(frame, plain[len(plain):])
-		if err != nil {
-			return nil, damaged("zstd: %v", err)
-		}
-		plain = append(plain, more...)
-	}
-	if int64(len(plain)) != size {
-		return nil, damaged("a zstd frame holds %d bytes and claims %d", len(plain), size)
-	}
-	return plain, nil
+func lacksOffsets(base, end int64) error {
+	return damaged("a chunk does not hold offsets %d to %d", base, end-1)
 }
 
 // Numbered is a stored batch with its offset. The batch's own base offset field means nothing until it is patched.
@@ -166,7 +120,7 @@ func Number(run []byte, skip int, base, end int64) iter.Seq2[Numbered, error] {
 		for rest, i, offset := run, 0, base; offset < end; i++ {
 			batch, after, err := record.Next(rest)
 			if err != nil || i >= skip && offset+batch.Span() > end {
-				yield(Numbered{}, damaged("a chunk does not hold offsets %d to %d", base, end-1))
+				yield(Numbered{}, lacksOffsets(base, end))
 				return
 			}
 			rest = after

@@ -181,6 +181,13 @@ func (r *varints) take(n int) []byte {
 	return out
 }
 
+func (r *varints) checksum() uint32 {
+	if sum := r.take(crc32.Size); !r.broken {
+		return le.Uint32(sum)
+	}
+	return 0
+}
+
 func (r *varints) string() string { return string(r.take(int(r.int32()))) }
 
 func (r *varints) topic() (t Topic) {

@@ -8,18 +8,25 @@
 // A chunk holds consecutive whole batches of one partition, and can be decoded from its own bytes:
 //
 //	0  4  CRC-32C of topic id (16 bytes), partition (4) and the rest of the chunk
-//	4  1  encoding: 1 plain, 2 zstd frames, 3 shared
+//	4  1  encoding: 1 plain, 2 zstd frames, 3 shared, 4 parts, 5 shared parts
 //	5  4  length of the payload
 //	9  4  length of the payload once inflated
 //	13    payload
 //
 // In an intake object, partitions with few bytes share a chunk. Its checksum covers just the rest of
-// the chunk, and its payload is zstd frames that inflate to one share after another:
+// the chunk, and its payload inflates to one share after another:
 //
 //	0  16  topic id
 //	16  4  partition
 //	20  4  length of the batches
 //	24     batches
+//
+// From format 2 a payload may be parts, each of which inflates by itself:
+//
+//	0  1  kind: 1 plain, 2 zstd frames, 3 an S2 block, 4 a batch's header and then its records in a zstd frame
+//	1  4  length of the data
+//	5  4  length of the data once inflated
+//	9     data
 //
 // The footer locates the directory, which describes the object without etcd:
 //

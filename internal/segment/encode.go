@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klauspost/compress/s2"
+
 	"github.com/millrace/millrace/internal/parallel"
 	"github.com/millrace/millrace/internal/record"
 )
@@ -14,11 +16,21 @@ const (
 	minCompressBytes = 256
 	// jobBytes is how much of a chunk is gathered to be compressed in one go. A larger batch goes by itself.
 	jobBytes = 256 << 10
+	// LargeBytes is the size from which records compress nearly as well by themselves as among others.
+	LargeBytes = 32 << 10
 	// minBytesPerWorker is the least work that is worth another goroutine.
 	minBytesPerWorker = 256 << 10
 )
 
 var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
+
+// Packing says how batches that came uncompressed are stored. Format 1 has only the zero one, which is zstd.
+type Packing struct {
+	// Apart gives the records of a large batch a zstd frame of their own, which merges and seals can copy.
+	Apart bool
+	// Light compresses all others with S2, which is quicker and saves less.
+	Light bool
+}
 
 // Run is one partition's batches in a flush, in order.
 type Run struct {
@@ -32,9 +44,9 @@ func (r Run) size() int { return sizeOf(r.Batches) }
 // Encode builds a whole intake object, compressing on several cores if it is large. d has no chunks, and
 // must hold the topic of every run. The chunks follow the order of runs. Small runs share one; a run over
 // MaxChunkBytes takes several, and each chunk's Batches says how many of the run's batches it holds.
-func Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
+func (p Packing) Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
 	drafts := draftsOf(cutRuns(runs))
-	defer compress(drafts, runtime.GOMAXPROCS(0))()
+	defer p.compress(drafts, runtime.GOMAXPROCS(0))()
 	chunks = make([]Chunk, 0, len(runs))
 	size := int64(0)
 	for i := range drafts {
@@ -50,11 +62,16 @@ func Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
 	return append(object, directory...), chunks
 }
 
+// Encode is Packing.Encode in the way that every format has.
+func Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
+	return Packing{}.Encode(d, runs)
+}
+
 // AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
 // result's Base is -1. It may be called from many goroutines.
-func AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
+func (p Packing) AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
 	drafts := []draft{{runs: []Run{{topic, partition, batches}}, bytes: sizeOf(batches)}}
-	defer compress(drafts, 1)()
+	defer p.compress(drafts, 1)()
 	return drafts[0].appendTo(object), drafts[0].describe(nil, int64(len(object)))[0]
 }
 
@@ -91,11 +108,13 @@ type draft struct {
 // job is the work of one goroutine at one time.
 type job struct {
 	of *draft
+	// kind is that of the part that it makes.
+	kind byte
 	// batches are some of the draft's only run, or nil for all of a shared chunk.
 	batches []record.Batch
 	// Its frames lie in a scratch, from start to end. A slice would keep alive each buffer that the scratch outgrows.
-	in         *scratch
-	start, end int
+	in               *scratch
+	start, end, size int
 }
 
 func draftsOf(runs []Run) (drafts []draft) {
@@ -107,7 +126,7 @@ func draftsOf(runs []Run) (drafts []draft) {
 }
 
 // cutJobs makes none if too little of the draft came uncompressed.
-func (d *draft) cutJobs() {
+func (d *draft) cutJobs(p Packing) {
 	compressible := 0
 	for _, run := range d.runs {
 		for _, b := range run.Batches {
@@ -116,25 +135,35 @@ func (d *draft) cutJobs() {
 			}
 		}
 	}
+	kind := byte(partZstd)
+	if p.Light {
+		kind = partS2
+	}
+	alone := func(b record.Batch) bool { return p != Packing{} && len(b) >= LargeBytes && b.Codec() == record.None }
 	switch {
 	case compressible < max(minCompressBytes, d.bytes/4):
 	case len(d.runs) > 1:
-		d.jobs = []job{{of: d}}
+		d.jobs = []job{{of: d, kind: kind}}
 	default:
 		for rest := d.runs[0].Batches; len(rest) > 0; {
-			n := countWithin(rest, jobBytes)
-			d.jobs, rest = append(d.jobs, job{of: d, batches: rest[:n]}), rest[n:]
+			j := job{of: d, kind: kind, batches: rest[:countWithin(rest, jobBytes)]}
+			if i := slices.IndexFunc(j.batches, alone); i >= 0 {
+				if j.batches = rest[:max(i, 1)]; i == 0 && p.Apart {
+					j.kind = partApart
+				}
+			}
+			d.jobs, rest = append(d.jobs, j), rest[len(j.batches):]
 		}
 	}
 }
 
 // compress gives jobs to the drafts for which that pays. They are valid until release is called.
-func compress(drafts []draft, maxWorkers int) (release func()) {
+func (p Packing) compress(drafts []draft, maxWorkers int) (release func()) {
 	var jobs []*job
 	bytes := 0
 	for i := range drafts {
 		d := &drafts[i]
-		d.cutJobs()
+		d.cutJobs(p)
 		for j := range d.jobs {
 			jobs = append(jobs, &d.jobs[j])
 		}
@@ -174,14 +203,30 @@ func (s *scratch) compress(j *job) {
 		s.plain = appendBatches(s.plain[:0], j.batches)
 		plain = s.plain
 	}
-	j.in, j.start = s, len(s.frames)
-	for part := range slices.Chunk(plain, chunkFrameBytes) {
-		s.frames = chunkEncoder().EncodeAll(part, s.frames)
+	j.in, j.start, j.size = s, len(s.frames), len(plain)
+	switch j.kind {
+	case partApart:
+		s.frames = frameEncoder().EncodeAll(plain[record.HeaderSize:], append(s.frames, plain[:record.HeaderSize]...))
+	case partS2:
+		s.frames = slices.Grow(s.frames, s2.MaxEncodedLen(len(plain)))
+		s.frames = s.frames[:j.start+len(s2.Encode(s.frames[j.start:cap(s.frames)], plain))]
+	default:
+		for piece := range slices.Chunk(plain, chunkFrameBytes) {
+			s.frames = chunkEncoder().EncodeAll(piece, s.frames)
+		}
 	}
 	j.end = len(s.frames)
 }
 
+// inParts reports whether the payload is more than zstd frames.
+func (d *draft) inParts() bool {
+	return slices.ContainsFunc(d.jobs, func(j job) bool { return j.kind != partZstd })
+}
+
 func (d *draft) compressedBytes() (bytes int) {
+	if d.inParts() {
+		bytes = partHeaderSize * len(d.jobs)
+	}
 	for _, j := range d.jobs {
 		bytes += j.end - j.start
 	}
@@ -214,13 +259,21 @@ func (d *draft) appendTo(object []byte) []byte {
 	}
 	start := len(object)
 	object = append(object, header[:]...)
+	own, shared, inParts := byte(encodingZstd), byte(encodingShared), d.inParts()
+	if inParts {
+		own, shared = encodingParts, encodingSharedParts
+	}
 	for _, j := range d.jobs {
-		object = append(object, j.in.frames[j.start:j.end]...)
+		if data := j.in.frames[j.start:j.end]; inParts {
+			object = part{j.kind, j.size, data}.appendTo(object)
+		} else {
+			object = append(object, data...)
+		}
 	}
 	if len(d.runs) > 1 {
-		finishChunk(object[start:], encodingShared, d.bytes, nil)
+		finishChunk(object[start:], shared, d.bytes, nil)
 	} else {
-		finishChunk(object[start:], encodingZstd, d.bytes, ownerOf(d.runs[0].Topic, d.runs[0].Partition))
+		finishChunk(object[start:], own, d.bytes, ownerOf(d.runs[0].Topic, d.runs[0].Partition))
 	}
 	return object
 }

@@ -40,7 +40,7 @@ func NewIndexer(base int64) *Indexer {
 	return &Indexer{base: base, latest: TimeEntry{Timestamp: record.NoTimestamp}, indexed: record.NoTimestamp}
 }
 
-// Add notes the next batch, whose base offset must be its true one.
+// Add notes the next batch by its header, whose base offset must be its true one.
 func (x *Indexer) Add(b record.Batch) {
 	last := b.EndOffset() - 1
 	if !x.midSpan {
@@ -50,7 +50,7 @@ func (x *Indexer) Add(b record.Batch) {
 	if ms := b.MaxTimestamp(); ms > x.latest.Timestamp {
 		x.latest = TimeEntry{ms, last}
 	}
-	x.size += int64(len(b))
+	x.size += int64(b.Size())
 }
 
 // Cut ends a span of batches. Each span has an offset entry, and a time entry if it holds a new greatest timestamp.

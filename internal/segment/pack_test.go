@@ -110,7 +110,7 @@ func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
 		for range 1 + random.IntN(60) {
 			run := Run{Topic: orders.ID, Partition: random.Int32N(40)} // so some come twice
 			for range 1 + random.IntN(3) {
-				value := bytes.Repeat([]byte{byte(run.Partition)}, random.IntN(1<<random.IntN(16)))
+				value := bytes.Repeat([]byte{byte(run.Partition)}, random.IntN(1<<random.IntN(18)))
 				if seed%4 == 0 || random.IntN(8) == 0 {
 					_, _ = rand.NewChaCha8([32]byte{byte(len(runs)), byte(len(run.Batches))}).Read(value)
 				}
@@ -120,7 +120,7 @@ func TestAnyRunsComeBackAsTheyWent(t *testing.T) {
 			}
 			runs = append(runs, run)
 		}
-		object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
+		object, chunks := Packing{Apart: seed%3 == 0, Light: seed%5 < 2}.Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
 		if !slices.Equal(chunks, checkObject(t, object, runs).Chunks) || len(object) != cap(object) {
 			t.Fatalf("seed %d: the directory differs from the chunks, or %d bytes take %d", seed, len(object), cap(object))
 		}
@@ -137,7 +137,7 @@ func TestSmallRunsShrinkTogether(t *testing.T) {
 	apart := 0
 	for p := range int32(1000) {
 		runs = append(runs, Run{orders.ID, p, []record.Batch{batchOf(t, 1, 100, now)}})
-		chunk, _ := AppendChunk(nil, orders.ID, p, runs[p].Batches)
+		chunk, _ := Packing{}.AppendChunk(nil, orders.ID, p, runs[p].Batches)
 		apart += len(chunk)
 	}
 	if _, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs); chunks[len(chunks)-1].end() > int64(apart)/4 {
@@ -146,7 +146,12 @@ func TestSmallRunsShrinkTogether(t *testing.T) {
 }
 
 func TestEveryDamagedByteOfAPackIsNoticed(t *testing.T) {
-	object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(t))
+	noticesEveryDamagedByte(t, Packing{})
+	noticesEveryDamagedByte(t, Packing{Apart: true, Light: true})
+}
+
+func noticesEveryDamagedByte(t *testing.T, p Packing) {
+	object, chunks := p.Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, everyEncoding(t))
 	for i := range object {
 		flipped := bytes.Clone(object)
 		flipped[i] ^= 0x10
@@ -240,6 +245,7 @@ func FuzzPack(f *testing.F) {
 	for _, c := range chunks {
 		f.Add(c.In(object))
 	}
+	f.Add(everyPart(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// Mend the checksums, or they would stop nearly every input.
 		data = bytes.Clone(data)
@@ -257,7 +263,8 @@ func FuzzPack(f *testing.F) {
 		_, _, packErr := decodeAll(data)
 		_, chunkErr := DecodeChunk(data, orders.ID, 0)
 		_, shareErr := Shares(data).Of(orders.ID, 0)
-		for _, err := range []error{packErr, chunkErr, shareErr} {
+		_, skimErr := Skim(data, orders.ID, 0, 0, 0, 1)
+		for _, err := range []error{packErr, chunkErr, shareErr, skimErr} {
 			if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, format.ErrNewer) {
 				t.Fatal(err)
 			}

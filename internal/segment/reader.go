@@ -175,14 +175,17 @@ func (r *Reader) readFrames(ctx context.Context, frames []frame) ([]byte, error)
 	if int64(len(data)) != length {
 		return nil, named(name, damaged("it is cut short"))
 	}
-	size, stored := int64(0), make([][]byte, len(frames))
-	for i, f := range frames {
-		if stored[i] = data[f.position-first.position:][:f.length]; crc32.Checksum(stored[i], castagnoli) != f.checksum {
+	size := int64(0)
+	for _, f := range frames {
+		if crc32.Checksum(data[f.position-first.position:][:f.length], castagnoli) != f.checksum {
 			return nil, named(name, damaged("the frame at byte %d does not match its checksum", f.position))
 		}
 		size += f.size
 	}
-	plain, err := inflate(stored, size)
+	if size > maxInflatedBytes {
+		return nil, named(name, damaged("a zstd frame claims %d bytes", size))
+	}
+	plain, err := inflateParts(part{partZstd, int(size), data})
 	return plain, named(name, err)
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objectstore"
 )
 
@@ -40,6 +41,7 @@ func Salvage(ctx context.Context, src Source, logName string, visit func(run []b
 // salvageFromStart does without the seek table, by zstd's own framing and checksums. It ends at the first
 // fault, since what looks like a frame after that may be a producer's bytes.
 func salvageFromStart(ctx context.Context, src Source, name string, visit func(run []byte) error) error {
+	var begun []byte // a header whose records are in the next frame
 	for position := int64(0); ; {
 		head, err := src.Get(ctx, name, position, zstd.HeaderMaxSize)
 		if err != nil {
@@ -52,18 +54,31 @@ func salvageFromStart(ctx context.Context, src Source, name string, visit func(r
 		if errors.Is(err, ErrDamaged) {
 			return visit(nil)
 		}
-		if err == nil {
-			err = visit(run)
-		}
 		if err != nil {
 			return err
 		}
-		position += length
+		position, begun = position+length, append(begun, run...)
+		if whole := wholeBatches(begun); whole > 0 {
+			if err := visit(begun[:whole]); err != nil {
+				return err
+			}
+			begun = begun[whole:]
+		}
+		if len(begun) > record.HeaderSize {
+			return visit(nil)
+		}
 	}
 }
 
+// wholeBatches returns the length of those that a run begins with.
+func wholeBatches(run []byte) (length int) {
+	for b := range record.Split(run) {
+		length += len(b)
+	}
+	return length
+}
+
 func readUnlistedFrame(ctx context.Context, src Source, name string, position int64, head []byte) (run []byte, length int64, err error) {
-	const blockHeaderSize, checksumSize, repeatedByte = 3, 4, 1
 	const mostWithoutSize = 1 << 10 // the encoder leaves out the size of a frame that is smaller
 	var h zstd.Header
 	if h.Decode(head) != nil || !h.HasCheckSum || h.FrameContentSize > maxInflatedBytes {
@@ -78,19 +93,16 @@ func readUnlistedFrame(ctx context.Context, src Source, name string, position in
 		if len(header) < blockHeaderSize || length > maxInflatedBytes {
 			return nil, 0, ErrDamaged
 		}
-		bits := int64(header[0]) | int64(header[1])<<8 | int64(header[2])<<16
-		size := bits >> 3
-		if bits>>1&3 == repeatedByte {
-			size = 1
-		}
-		last, length = bits&1 != 0, length+blockHeaderSize+size
+		var more int
+		more, last = blockLength(header)
+		length += int64(more)
 	}
-	length += checksumSize
+	length += frameChecksumSize
 	frame, err := src.Get(ctx, name, position, length)
 	if err != nil {
 		return nil, 0, err
 	}
-	if run, err = decoder().DecodeAll(frame, make([]byte, 0, max(h.FrameContentSize, mostWithoutSize))); err != nil {
+	if run, err = checkingDecoder().DecodeAll(frame, make([]byte, 0, max(h.FrameContentSize, mostWithoutSize))); err != nil {
 		return nil, 0, ErrDamaged
 	}
 	return run, length, nil

@@ -186,6 +186,7 @@ func FuzzSealed(f *testing.F) {
 	segment, _ := smallSegment(f)
 	name := sealedAt.Name(LogFile)
 	f.Add(segment[name])
+	f.Add(sealSkimmed(f, everyPart(f))[name])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = bytes.Clone(data)
 		if summary, table, err := trailerSizes(data); err == nil && summary+table <= int64(len(data)) {

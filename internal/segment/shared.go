@@ -41,7 +41,9 @@ func appendShares(dst []byte, runs []Run) []byte {
 }
 
 // IsShared reports whether a chunk says that it holds several partitions' batches.
-func IsShared(chunk []byte) bool { return len(chunk) >= chunkHeaderSize && chunk[4] == encodingShared }
+func IsShared(chunk []byte) bool {
+	return len(chunk) >= chunkHeaderSize && (chunk[4] == encodingShared || chunk[4] == encodingSharedParts)
+}
 
 // Shares is the inflated payload of a shared chunk.
 type Shares []byte

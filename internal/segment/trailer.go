@@ -3,6 +3,7 @@ package segment
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/millrace/millrace/internal/format"
 )
@@ -35,19 +36,26 @@ type Summary struct {
 	Aborted      int   // entries in its transaction index
 }
 
+// frame is whole batches under one checksum. From format 2 it may be several of zstd's frames, each with an entry in the seek table.
 type frame struct {
 	position, length, size int64
 	checksum               uint32
+	entries                int32
 }
 
 type trailer struct {
 	Summary
 	frames         []frame
-	indexChecksums [3]uint32 // in the order of Files[1:]
+	entries        []seekEntry // only while it is written
+	indexChecksums [3]uint32   // in the order of Files[1:]
 }
 
 func (t *trailer) encode() []byte {
-	body := append([]byte(magic), byte(format.V1))
+	layout := format.V1
+	if len(t.entries) > len(t.frames) {
+		layout = format.V2
+	}
+	body := append([]byte(magic), byte(layout))
 	body = appendString(append(body, t.TopicID[:]...), t.Topic)
 	body = appendInts(body, int64(t.Partition), int64(t.ID.Incarnation), int64(t.ID.Session), int64(t.ID.Counter),
 		t.Base, t.End, t.MaxTimestamp, int64(t.Aborted))
@@ -55,12 +63,14 @@ func (t *trailer) encode() []byte {
 		body = le.AppendUint32(body, sum)
 	}
 	for _, f := range t.frames {
-		body = le.AppendUint32(body, f.checksum)
+		if body = le.AppendUint32(body, f.checksum); layout == format.V2 {
+			body = appendInts(body, int64(f.entries))
+		}
 	}
 	out := le.AppendUint32(le.AppendUint32(nil, summaryMagic), uint32(4+len(body)))
 	out = append(le.AppendUint32(out, 0), body...)
 
-	entries := append(t.frames[:len(t.frames):len(t.frames)], frame{length: int64(len(out))})
+	entries := append(slices.Clip(t.entries), seekEntry{length: len(out)})
 	out = le.AppendUint32(le.AppendUint32(out, seekTableMagic), uint32(len(entries)*seekEntrySize+seekFooterSize))
 	for _, f := range entries {
 		out = le.AppendUint32(le.AppendUint32(out, uint32(f.length)), uint32(f.size))
@@ -97,7 +107,8 @@ func parseTrailer(tail []byte) (t trailer, err error) {
 		return t, damaged("its summary does not match its checksum")
 	}
 	r := varints{rest: tail[skippableHeaderSize+4+len(magic) : summarySize]}
-	if err := checkLayout(r.take(1)[0], format.V1); err != nil {
+	layout := r.take(1)[0]
+	if err := checkLayout(layout, format.V1, format.V2); err != nil {
 		return t, err
 	}
 	copy(t.TopicID[:], r.take(len(t.TopicID)))
@@ -106,17 +117,24 @@ func parseTrailer(tail []byte) (t trailer, err error) {
 	t.Base, t.End, t.MaxTimestamp, t.Aborted = r.int64(), r.int64(), r.int64(), int(r.int32())
 
 	entries := tail[summarySize+skippableHeaderSize : len(tail)-seekFooterSize-seekEntrySize]
-	t.frames = make([]frame, len(entries)/seekEntrySize)
-	if r.broken || len(r.rest) != 4*(len(t.indexChecksums)+len(t.frames)) {
-		return t, damaged("its summary is malformed")
-	}
 	for i := range t.indexChecksums {
-		t.indexChecksums[i] = le.Uint32(r.take(4))
+		t.indexChecksums[i] = r.checksum()
 	}
-	for i := range t.frames {
-		entry := entries[i*seekEntrySize:]
-		f := frame{t.Stored, int64(le.Uint32(entry)), int64(le.Uint32(entry[4:])), le.Uint32(r.take(4))}
-		t.frames[i], t.Stored, t.Bytes = f, t.Stored+f.length, t.Bytes+f.size
+	for len(entries) > 0 && !r.broken {
+		f := frame{position: t.Stored, checksum: r.checksum(), entries: 1}
+		if format.Version(layout) >= format.V2 {
+			f.entries = r.int32()
+		}
+		if f.entries == 0 || int(f.entries) > len(entries)/seekEntrySize {
+			return t, damaged("its summary does not match its seek table")
+		}
+		for range f.entries {
+			f.length, f.size, entries = f.length+int64(le.Uint32(entries)), f.size+int64(le.Uint32(entries[4:])), entries[seekEntrySize:]
+		}
+		t.frames, t.Stored, t.Bytes = append(t.frames, f), t.Stored+f.length, t.Bytes+f.size
+	}
+	if r.broken || len(r.rest) > 0 {
+		return t, damaged("its summary is malformed")
 	}
 	t.Stored += int64(len(tail))
 	return t, nil

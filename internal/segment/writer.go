@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
-	"sync"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objectstore"
@@ -23,9 +20,6 @@ const (
 	MaxSegmentSpan  = math.MaxInt32
 )
 
-// frameEncoder adds zstd's own checksum, so that `zstd -t` can check a segment.
-var frameEncoder = sync.OnceValue(func() *zstd.Encoder { return newEncoder(true) })
-
 // Writer streams one sealed segment to a bucket. It holds one frame and one part of the upload in memory.
 type Writer struct {
 	ctx     context.Context
@@ -33,8 +27,7 @@ type Writer struct {
 	log     *objectstore.Writer
 	index   *Indexer
 	trailer trailer
-
-	plain, compressed []byte
+	span    span
 }
 
 // NewWriter begins a segment. Call Abort when done, whether or not Close succeeded.
@@ -48,38 +41,48 @@ func NewWriter(ctx context.Context, bucket objectstore.Bucket, l Location) *Writ
 // Bytes returns the size of the batches appended so far.
 func (w *Writer) Bytes() int64 { return w.trailer.Bytes }
 
+// Work returns the bytes that were compressed or copied since the last call, for a caller that paces itself.
+func (w *Writer) Work() (bytes int) {
+	bytes, w.span.work = w.span.work, 0
+	return bytes
+}
+
 // Append adds a copy of a batch, with its offset and leader epoch patched in. Offsets must rise, and may leave gaps.
 func (w *Writer) Append(p Numbered, leaderEpoch int32) error {
-	t := &w.trailer
-	if p.Base < t.End || p.End()-t.Base > MaxSegmentSpan || t.Bytes+int64(len(p.Batch)) > MaxSegmentBytes {
+	return w.AppendPacked(Packed{Numbered: p}, leaderEpoch)
+}
+
+// AppendPacked is Append for a batch that may have a frame, which it keeps. Frames exist from format 2.
+func (w *Writer) AppendPacked(p Packed, leaderEpoch int32) error {
+	t, size := &w.trailer, p.Batch.Size()
+	if p.Base < t.End || p.End()-t.Base > MaxSegmentSpan || t.Bytes+int64(size) > MaxSegmentBytes {
 		return fmt.Errorf("the batch at offset %d does not fit a segment of offsets %d to %d and %d bytes", p.Base, t.Base, t.End-1, t.Bytes)
 	}
-	if len(w.plain)+len(p.Batch) > FrameBytes {
+	if w.span.size+size > FrameBytes {
 		if err := w.endFrame(); err != nil {
 			return err
 		}
 	}
-	w.plain = append(w.plain, p.Batch...)
-	b := record.Batch(w.plain[len(w.plain)-len(p.Batch):])
+	b := w.span.add(p)
 	b.SetBaseOffset(p.Base)
 	b.SetLeaderEpoch(leaderEpoch)
 	w.index.Add(b)
-	t.End, t.Bytes, t.MaxTimestamp = p.End(), t.Bytes+int64(len(b)), max(t.MaxTimestamp, b.MaxTimestamp())
+	t.End, t.Bytes, t.MaxTimestamp = p.End(), t.Bytes+int64(size), max(t.MaxTimestamp, b.MaxTimestamp())
 	return nil
 }
 
 func (w *Writer) endFrame() error {
-	if len(w.plain) == 0 {
+	t, s, size := &w.trailer, &w.span, w.span.size
+	if size == 0 {
 		return nil
 	}
-	w.compressed = frameEncoder().EncodeAll(w.plain, w.compressed[:0])
-	w.trailer.frames = append(w.trailer.frames, frame{
-		length: int64(len(w.compressed)), size: int64(len(w.plain)), checksum: crc32.Checksum(w.compressed, castagnoli),
-	})
-	w.trailer.Stored += int64(len(w.compressed))
-	w.plain = w.plain[:0]
+	if err := s.encode(); err != nil {
+		return err
+	}
+	t.frames = append(t.frames, frame{length: int64(len(s.stored)), size: int64(size), checksum: crc32.Checksum(s.stored, castagnoli), entries: int32(len(s.entries))})
+	t.entries, t.Stored = append(t.entries, s.entries...), t.Stored+int64(len(s.stored))
 	w.index.Cut()
-	_, err := w.log.Write(w.compressed)
+	_, err := w.log.Write(s.stored)
 	return err
 }
 

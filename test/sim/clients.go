@@ -141,7 +141,11 @@ func (a *Agent) encode(batches []Sent, from *state.Provenance) ([]Sent, *state.P
 		last := len(runs) - 1
 		runs[last].Batches, produce.Runs[last].Batches = append(runs[last].Batches, s.Batch), append(produce.Runs[last].Batches, described)
 	}
-	object, chunks := segment.Encode(segment.Directory{
+	var packing segment.Packing
+	if turn := a.Count(); from != nil { // which takes format 2
+		packing = segment.Packing{Apart: turn%3 > 0, Light: turn%2 > 0}
+	}
+	object, chunks := packing.Encode(segment.Directory{
 		WrittenMs: a.clockMs.Add(1), Topics: slices.Collect(maps.Values(topics)), Provenance: from.Encode(),
 	}, runs)
 	for i, chunk := range chunks {

@@ -226,6 +226,11 @@ func (a *Agent) Count() (count uint64) {
 	return count
 }
 
+func (a *Agent) Format() (v format.Version) {
+	a.View(func(s *state.State) { v = s.Format })
+	return v
+}
+
 func (a *Agent) Provenance(ctx context.Context, id state.ObjectID) (from *state.Provenance) {
 	var flushes []state.RestingFlush
 	a.View(func(s *state.State) {

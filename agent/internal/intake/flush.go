@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
@@ -23,7 +24,10 @@ type flush struct {
 	writes       []*Write
 	bytes        int64
 	commandBytes int
-	opened       time.Time
+	// plainBytes came uncompressed, and packing says what is done with them.
+	plainBytes int64
+	packing    segment.Packing
+	opened     time.Time
 	// carries is the highest place that somebody waits for it to carry to the bucket.
 	carries uint64
 	turn    *turn
@@ -47,7 +51,9 @@ func (f *flush) add(w *Write) {
 		f.commandBytes += len(w.TransactionalID)
 	}
 	f.writes = append(f.writes, w)
-	f.bytes += int64(len(w.Batch))
+	if f.bytes += int64(len(w.Batch)); w.Batch.Codec() == record.None {
+		f.plainBytes += int64(len(w.Batch))
+	}
 }
 
 // begin names the flush's object, which fixes its turn, and uploads it in the background.
@@ -56,6 +62,9 @@ func (in *Intake) begin(f *flush) {
 	in.Metrics.Linger.Observe(time.Since(f.opened).Seconds())
 	ctx, cancel := context.WithDeadline(in.ctx, f.opened.Add(sessionTimeout))
 	defer cancel()
+	if in.Journal.Format() >= format.V2 {
+		f.packing = in.effort.packing(time.Now(), f.plainBytes)
+	}
 	if f.err == nil {
 		f.id, f.finish, f.err = in.Journal.NewObject(ctx, state.Intake)
 	}
@@ -148,7 +157,7 @@ func (f *flush) encode(from *state.Provenance, now time.Time) ([]byte, []segment
 			topics[at] = *w.Topic // it grew while the flush was open
 		}
 	}
-	return segment.Encode(segment.Directory{WrittenMs: now.UnixMilli(), Topics: topics, Provenance: from.Encode()}, runs)
+	return f.packing.Encode(segment.Directory{WrittenMs: now.UnixMilli(), Topics: topics, Provenance: from.Encode()}, runs)
 }
 
 // describe builds the command that commits the object.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/hedge"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
@@ -43,6 +44,7 @@ type Journal interface {
 	AppendAll(ctx context.Context, commands ...state.Command) []metadata.Outcome
 	Barrier(ctx context.Context) error
 	Count() uint64
+	Format() format.Version
 	Pressure() string
 	Window() (batches int, held error)
 	Provenance(context.Context, state.ObjectID) *state.Provenance
@@ -154,6 +156,9 @@ type Intake struct {
 	// skipped is the last flush that failed since one was committed, and doubted the last object that cast
 	// doubt on those before it. They belong to the committer.
 	skipped, doubted state.ObjectID
+
+	// effort belongs to the goroutine that begins flushes.
+	effort effort
 
 	failures rate.Sometimes
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/hedge"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
@@ -26,7 +27,8 @@ const (
 func init() {
 	// The shared compressor makes its channels on first use, and they must not belong to one test's clock.
 	batch, _ := record.Build(record.Anonymous, record.None, record.Record{Value: make([]byte, 4096)})
-	segment.AppendChunk(nil, [16]byte{}, 0, []record.Batch{batch})
+	large, _ := record.Build(record.Anonymous, record.None, record.Record{Value: make([]byte, segment.LargeBytes)})
+	segment.Packing{Apart: true}.AppendChunk(nil, [16]byte{}, 0, []record.Batch{batch, large})
 }
 
 // bench is an intake on the real state machine, with a bucket and an etcd that follow the fake clock.
@@ -96,6 +98,7 @@ func (b *bench) AppendAll(_ context.Context, commands ...state.Command) []metada
 }
 
 func (b *bench) Barrier(context.Context) error { return nil }
+func (b *bench) Format() format.Version        { return format.Newest }
 func (b *bench) Count() uint64                 { return 0 }
 
 func (b *bench) Provenance(context.Context, state.ObjectID) *state.Provenance { return nil }
