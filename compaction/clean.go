@@ -3,7 +3,6 @@ package compaction
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
@@ -69,36 +68,33 @@ func (w *Worker) planPass(id state.PartitionID) (p pass) {
 	return p
 }
 
-// clean compacts a partition's keys, in as many passes as it takes to cover what is cleanable now.
+// clean compacts a partition's keys, in one pass over what is cleanable now.
 func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
 	p := w.planPass(id)
-	for goal := p.end; len(p.groups) > 0; p = w.planPass(id) {
-		point, err := w.makePass(ctx, p)
-		if err == nil {
-			err = w.commit(ctx, &state.MarkClean{Partition: id, Point: point})
-		}
-		if err != nil {
-			return err
-		}
-		w.stats.cleanings.Add(1)
-		if point.Offset >= min(goal, p.end) {
-			break
-		}
+	if len(p.groups) == 0 {
+		return nil
 	}
-	return nil
+	point, err := w.makePass(ctx, p)
+	if err == nil {
+		err = w.commit(ctx, &state.MarkClean{Partition: id, Point: point})
+	}
+	if err == nil {
+		w.stats.cleanings.Add(1)
+	}
+	return err
 }
 
 // makePass goes from the oldest segment on and stops at the first failure. So a tombstone gets its
 // delete horizon only once every older record of its key is gone, and its going brings none back.
 func (w *Worker) makePass(ctx context.Context, p pass) (state.CleanPoint, error) {
-	c := newCleaner(p)
-	if err := w.mapKeys(ctx, p, c); err != nil {
+	keys := w.newKeyIndex()
+	defer keys.close(ctx)
+	survivors, err := keys.fill(ctx, p)
+	if err != nil {
 		return state.CleanPoint{}, err
 	}
+	c := newCleaner(p, keys, survivors)
 	for _, group := range p.groups {
-		if group[0].Base >= c.mappedTo {
-			break
-		}
 		trial := c.fork()
 		changes, err := w.changes(ctx, group, trial)
 		if err == nil && changes {
@@ -110,35 +106,12 @@ func (w *Worker) makePass(ctx context.Context, p pass) (state.CleanPoint, error)
 			return state.CleanPoint{}, err
 		}
 	}
-	point := state.CleanPoint{Offset: c.mappedTo}
+	point := state.CleanPoint{Offset: max(p.end, p.dirtyFrom)}
 	if c.firstHorizonMs != 0 {
 		// Each pass leaves horizons of its own, so without a rest between them passes would breed passes.
 		point.AgainMs = max(c.firstHorizonMs, c.nowMs+max((c.horizonMs-c.nowMs)/2, w.config.MinSegmentAge.Milliseconds()))
 	}
 	return point, nil
-}
-
-// mapKeys notes the last offset of each key in the dirty part, until the map is full.
-func (w *Worker) mapKeys(ctx context.Context, p pass, c *cleaner) error {
-	c.mappedTo = max(p.end, p.dirtyFrom)
-	dirty := slices.DeleteFunc(slices.Concat(p.groups...), func(r extent.Ref) bool { return r.End <= p.dirtyFrom })
-	var pace pacer
-	err := extent.Scan(ctx, w.bucket, dirty, func(source *extent.Contents) error {
-		aborted := indexAborted(source.Aborted)
-		return source.Each(ctx, p.dirtyFrom, func(b segment.Numbered) error {
-			if b.Batch.Control() || aborted.holds(b.Batch) {
-				return nil
-			}
-			if err := c.learn(b.Batch, p.dirtyFrom, w.config.KeysPerPass); err != nil {
-				return err
-			}
-			return pace.handled(ctx, len(b.Batch))
-		})
-	})
-	if errors.Is(err, errEnough) {
-		return nil
-	}
-	return err
 }
 
 // changes reports whether c would change any of the segments. It reads only up to the first change.

@@ -1,7 +1,6 @@
 package compaction
 
 import (
-	"hash/maphash"
 	"maps"
 	"sort"
 	"time"
@@ -13,17 +12,13 @@ import (
 // maxDeleteRetention keeps a delete horizon within what every client's clock type can subtract.
 const maxDeleteRetention = 100 * 365 * 24 * time.Hour
 
-// keyDigest stands for a key, in 128 bits as in Kafka. Its seeds are random, so a collision cannot be arranged.
-type keyDigest [2]uint64
-
 // cleaner decides which records one pass of key compaction keeps. It must see a partition's batches in order.
 type cleaner struct {
 	nowMs, horizonMs int64
 	lapseBelow       int64
-	seeds            [2]maphash.Seed
-	// latest holds the last offset of each key in the dirty part below mappedTo.
-	latest   map[keyDigest]int64
-	mappedTo int64
+	// survivors stands in for keys if those did not fit in memory.
+	keys      *keyIndex
+	survivors *merger
 
 	// holding is the producers whose current transaction has kept a record, and so needs its marker.
 	holding map[int64]bool
@@ -31,10 +26,10 @@ type cleaner struct {
 	firstHorizonMs int64
 }
 
-func newCleaner(p pass) *cleaner {
+func newCleaner(p pass, keys *keyIndex, survivors *merger) *cleaner {
 	return &cleaner{
 		nowMs: p.nowMs, horizonMs: p.nowMs + min(p.deleteRetentionMs, maxDeleteRetention.Milliseconds()), lapseBelow: p.lapseBelow,
-		seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, latest: map[keyDigest]int64{}, holding: map[int64]bool{},
+		keys: keys, survivors: survivors, holding: map[int64]bool{},
 	}
 }
 
@@ -42,49 +37,30 @@ func newCleaner(p pass) *cleaner {
 func (c *cleaner) fork() *cleaner {
 	forked := *c
 	forked.holding = maps.Clone(c.holding)
+	if c.survivors != nil {
+		forked.survivors = c.survivors.fork()
+	}
 	return &forked
 }
 
-func (c *cleaner) digest(key []byte) keyDigest {
-	return keyDigest{maphash.Bytes(c.seeds[0], key), maphash.Bytes(c.seeds[1], key)}
-}
-
-// learn maps a batch's keys from an offset on. At a key too many it sets mappedTo and returns errEnough.
-func (c *cleaner) learn(b record.Batch, from int64, maxKeys int) error {
-	full := false
-	err := b.Walk(func(r record.Record) bool {
-		if r.Offset < from || r.Key == nil {
-			return true
-		}
-		key := c.digest(r.Key)
-		if _, known := c.latest[key]; !known && len(c.latest) >= maxKeys {
-			c.mappedTo, full = r.Offset, true
-			return false
-		}
-		c.latest[key] = r.Offset
-		return true
-	})
-	if full {
-		return errEnough
+// isLast reports whether no later record has the key. Its answer is void once survivors has failed.
+func (c *cleaner) isLast(r record.Record) bool {
+	m := c.survivors
+	if m == nil {
+		return r.Offset >= c.keys.latest[c.keys.digest(r.Key)]
 	}
-	return err
+	for m.more() && m.peek().offset < r.Offset {
+		m.take()
+	}
+	return m.more() && m.peek().offset == r.Offset
 }
 
 // filter returns what stays of a batch: the batch itself, a thinner one, or nil.
 func (c *cleaner) filter(b record.Batch, aborted abortedIndex) (record.Batch, error) {
 	horizon, timed := b.DeleteHorizon()
 	lapsed := timed && c.nowMs >= horizon && b.EndOffset() <= c.lapseBelow
-	newHorizon := c.horizonMs
-	if b.EndOffset() > c.mappedTo {
-		newHorizon, lapsed = record.NoHorizon, false
-	}
-	keep := func(r record.Record) bool {
-		if r.Offset >= c.mappedTo {
-			return true
-		}
-		// As in Kafka, records without a key, from before the topic was compacted, go.
-		return r.Key != nil && r.Offset >= c.latest[c.digest(r.Key)] && (r.Value != nil || !lapsed)
-	}
+	// As in Kafka, records without a key, from before the topic was compacted, go.
+	keep := func(r record.Record) bool { return r.Key != nil && c.isLast(r) && (r.Value != nil || !lapsed) }
 	switch {
 	case b.Control() && c.holding[b.ProducerID()]:
 		delete(c.holding, b.ProducerID())
@@ -94,7 +70,10 @@ func (c *cleaner) filter(b record.Batch, aborted abortedIndex) (record.Batch, er
 	case aborted.holds(b):
 		return nil, nil
 	}
-	kept, err := b.Filter(keep, newHorizon)
+	kept, err := b.Filter(keep, c.horizonMs)
+	if c.survivors != nil && c.survivors.err != nil {
+		return nil, c.survivors.err
+	}
 	if kept == nil {
 		return nil, err
 	}

@@ -12,8 +12,8 @@ import (
 const (
 	// maxJobsAtOnce bounds memory, since each job holds up to 96 MiB.
 	maxJobsAtOnce = 4
-	// maxKeysPerPass makes a key map of about 30 MiB.
-	maxKeysPerPass = 400_000
+	// maxKeysInMemory makes a key map of about 30 MiB, and 10 more to sort it.
+	maxKeysInMemory = 400_000
 )
 
 // Config sets the pace of a Worker. Start from AgentConfig or DevConfig. No value here can lose data.
@@ -38,8 +38,8 @@ type Config struct {
 	OrphanAge time.Duration
 	// JobsAtOnce is how many merges, and how many seals, go on side by side.
 	JobsAtOnce int
-	// KeysPerPass bounds key compaction's map. More keys take more passes.
-	KeysPerPass int
+	// KeysInMemory bounds key compaction's map. More keys are sorted in the bucket.
+	KeysInMemory int
 
 	Logger *slog.Logger
 	// Clock gives the time. If it is nil Now does, and is believed.
@@ -59,7 +59,7 @@ func AgentConfig() Config {
 		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: 2 * time.Minute,
 		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
 		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
-		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysPerPass: maxKeysPerPass, Now: time.Now,
+		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysInMemory: maxKeysInMemory, Now: time.Now,
 	}
 }
 

@@ -96,7 +96,7 @@ type simulation struct {
 }
 
 func (s *simulation) hire() {
-	a := s.Join(func(c *compaction.Config) { c.KeysPerPass, c.OrphanAge, c.RewriteAfter = 3, 0, 0 })
+	a := s.Join(func(c *compaction.Config) { c.KeysInMemory, c.OrphanAge, c.RewriteAfter = 3, 0, 0 })
 	a.OnWrite = func() objectstore.Fault {
 		switch s.random.IntN(16) {
 		case 0:

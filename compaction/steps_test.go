@@ -264,12 +264,12 @@ func TestKeyCompaction(t *testing.T) {
 		after(c, id, 59*time.Minute, "k@0 k@1")
 		after(c, id, 2*time.Minute, "k@1")
 	})
-	t.Run("more keys than fit take passes", func(t *testing.T) {
+	t.Run("more keys than fit take one pass", func(t *testing.T) {
 		c, id := topic(t)
-		c.Front = c.Join(func(c *compaction.Config) { c.KeysPerPass = 2 })
+		c.Front = c.Join(func(c *compaction.Config) { c.KeysInMemory = 2 })
 		c.Send(id, "a", "b", "c", "d", "e", "a", "b", "c")
 		after(c, id, 5*time.Minute, "d@3 e@4 a@5 b@6 c@7")
-		rig.Same(t, int64(4), c.Front.Stats().KeyCompactions)
+		rig.Same(t, int64(1), c.Front.Stats().KeyCompactions)
 	})
 	t.Run("a segment without repeats is not written again", func(t *testing.T) {
 		c, id := topic(t)
