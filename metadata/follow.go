@@ -202,13 +202,11 @@ func (j *Journal) apply(raw []byte) error {
 		j.inBucket.Raise(entry.View.InBucket)
 		j.size.add(len(raw))
 		j.size.written += luggageBytes(entry)
+		j.subscribers.wake(j.state.Grown()) // first, so that a fetch that follows an acknowledgement knows
 		j.queue.applied(entry.Header, results)
 		j.advance()
 	}
 	j.mu.Unlock()
-	if err == nil {
-		j.subscribers.wake(j.state.Grown())
-	}
 	return err
 }
 

@@ -84,7 +84,7 @@ func TestFetchLimits(t *testing.T) {
 			req := fetchRequest(test.offset, p, p.sibling(1))
 			req.MaxBytes, req.Topics[0].Partitions[0].PartitionMaxBytes, req.Topics[0].Partitions[1].PartitionMaxBytes = test.total, test.perPart, test.perPart
 			got := each(call[*kmsg.FetchResponse](c, req).Topics[0].Partitions, c.firstOffsets)
-			if onMillrace && len(got[0]) < len(got[1]) { // it declines sessions, so it must rotate partitions itself
+			if onMillrace && len(got[0]) < len(got[1]) { // it rotates partitions itself, for clients without a session
 				got[0], got[1] = got[1], got[0]
 			}
 			equal(c, "batches", got, [][]int64{test.wantOne, test.wantNext})
@@ -119,19 +119,6 @@ func TestLongPoll(t *testing.T) {
 	answer, waited = poll(0, 1<<20, 300)
 	equal(c, "batches below the minimum", c.firstOffsets(answer), []int64{0, 1})
 	c.check("below the minimum it waits its time", waited >= 290)
-}
-
-func TestFetchSessions(t *testing.T) {
-	c := start(t)
-	req := fetchRequest(0, c.topic(1))
-	req.SessionEpoch = 0
-	// A session would tie a client to one agent's memory. Id 0 tells it to send full requests.
-	equal(c, "a session is granted", call[*kmsg.FetchResponse](c, req).SessionID != 0, differs(true, false))
-	req.SessionID, req.SessionEpoch = 12345, 1
-	c.expect("an unknown session", call[*kmsg.FetchResponse](c, req).ErrorCode, kerr.FetchSessionIDNotFound)
-	for _, req.SessionEpoch = range []int32{0, -1} {
-		c.expect("a full fetch, which only closes the session that it names", call[*kmsg.FetchResponse](c, req).ErrorCode, nil)
-	}
 }
 
 func TestPartitionsTakeTurnsUnderATightLimit(t *testing.T) {

@@ -84,20 +84,13 @@ func (r *Reader) Fetch(ctx context.Context, request *Request) (release func()) {
 
 // await returns when there is something to answer with, or time is up. It wakes on apply.
 func (r *Reader) await(ctx context.Context, request *Request) {
-	ready := func() (is bool) {
-		r.Journal.View(func(s *state.State) { is = r.look(s, request) || enough(s, request) })
-		return is
-	}
 	if request.MaxWait <= 0 || len(request.Wants) == 0 && request.MinBytes <= 0 {
 		return
 	}
 	deadline := time.NewTimer(request.MaxWait)
 	defer deadline.Stop()
-	if ready() {
-		// A refusal may only mean that this agent is behind. Then there is still time to wait.
-		if !refused(request) || r.Journal.Barrier(ctx) != nil || ready() {
-			return
-		}
+	if r.Ready(ctx, request) {
+		return
 	}
 	partitions := make([]state.PartitionID, len(request.Wants))
 	for i := range request.Wants {
@@ -105,7 +98,7 @@ func (r *Reader) await(ctx context.Context, request *Request) {
 	}
 	grown, unsubscribe := r.Journal.Subscribe(partitions)
 	defer unsubscribe()
-	for !ready() {
+	for !r.Ready(ctx, request) {
 		select {
 		case <-grown:
 			continue
@@ -115,6 +108,16 @@ func (r *Reader) await(ctx context.Context, request *Request) {
 		}
 		return
 	}
+}
+
+// Ready reports whether there is something to answer with.
+func (r *Reader) Ready(ctx context.Context, request *Request) bool {
+	ready := func() (is bool) {
+		r.Journal.View(func(s *state.State) { is = r.look(s, request) || enough(s, request) })
+		return is
+	}
+	// A refusal may only mean that this agent is behind. Then there is still time to wait.
+	return ready() && (!refused(request) || r.Journal.Barrier(ctx) != nil || ready())
 }
 
 // look fills in each want's offsets, and reports whether any is refused.
@@ -144,7 +147,7 @@ func refused(request *Request) bool {
 // enough reports whether the partitions hold the request's minimum, or one holds more than it may return, so that
 // waiting would only slow a consumer that is behind.
 func enough(s *state.State, request *Request) bool {
-	missing := int64(min(request.MinBytes, request.MaxBytes))
+	missing := int64(min(request.MinBytes, request.MaxBytes, MaxResponseBytes))
 	if request.MinBytes > 0 {
 		missing = max(missing, 1)
 	}

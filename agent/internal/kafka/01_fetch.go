@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// Versions 0 to 3 get older message formats. Version 6 knows KAFKA_STORAGE_ERROR, 10 knows zstd, 11 racks, and 13
-// names topics by id. Fetch sessions are declined. Records are never null: librdkafka cannot parse that.
+// Versions 0 to 3 get older message formats. Version 6 knows KAFKA_STORAGE_ERROR, 7 sessions, 10 knows zstd, 11 racks, and 13
+// names topics by id. Records are never null: librdkafka cannot parse that.
 
 const (
 	// maxFetchWait caps a long poll, and so how long the connection of a client that has gone stays open.
@@ -24,19 +24,20 @@ const (
 	contendedFetchWait = 50 * time.Millisecond
 )
 
-func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Response {
-	resp := req.ResponseKind().(*kmsg.FetchResponse)
-	if req.SessionEpoch > 0 {
-		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
-		return resp
-	}
+// newRead returns a fetch's terms, without partitions.
+func (c *Call) newRead(req *kmsg.FetchRequest) *fetch.Request {
 	waiting, hurry := context.WithCancel(c.Client.Reading)
-	defer hurry()
+	c.Tab.OnSettle(hurry)
 	c.Tab.WhenContended(func() { time.AfterFunc(contendedFetchWait, hurry) })
-	read := &fetch.Request{
+	return &fetch.Request{
 		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), ReadCommitted: req.IsolationLevel == 1,
 		MaxWait: min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait), Hurry: waiting.Done(),
 	}
+}
+
+// fetchPartitions answers for each partition of a request, and knows nothing of sessions.
+func fetchPartitions(ctx context.Context, c *Call, req *kmsg.FetchRequest) *kmsg.FetchResponse {
+	resp, read := req.ResponseKind().(*kmsg.FetchResponse), c.newRead(req)
 	answers := fetchWants(ctx, c, req, resp, read)
 	c.Client.turns.Begin(read)
 	c.Tab.OnSettle(c.Reader.Fetch(ctx, read))
@@ -66,27 +67,16 @@ func fetchWants(ctx context.Context, c *Call, req *kmsg.FetchRequest, resp *kmsg
 		partitions += len(t.Partitions)
 	}
 	answers, read.Wants = make([]*kmsg.FetchResponseTopicPartition, 0, partitions), make([]fetch.Want, 0, partitions)
-	c.route()
-	now, healthy := time.Now(), c.Journal.Healthy()
-	for i, topic := range c.viewTopics(ctx, asks, opRead, kerr.NotLeaderForPartition.Code) {
-		asked := req.Topics[i]
+	gate := c.newFetchGate(ctx, req, asks)
+	for i, asked := range req.Topics {
 		outs := make([]kmsg.FetchResponseTopicPartition, len(asked.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: outs})
-		if topic.code == 0 && req.Version < 10 {
-			topic.code = tooOldToRead(&topic, req.Version)
-		}
 		for j, p := range asked.Partitions {
 			out := &outs[j]
 			out.Default()
 			out.Partition, out.HighWatermark, out.RecordBatches = p.Partition, -1, []byte{}
-			id, code := topic.partitionAt(p.Partition, p.CurrentLeaderEpoch)
-			if code == 0 && !healthy {
-				code = kerr.NotLeaderForPartition.Code
-			}
-			if code == 0 {
-				out.PreferredReadReplica, code = c.readFrom(id, req.Rack, now)
-			}
-			if out.ErrorCode = code; code != 0 || out.PreferredReadReplica >= 0 {
+			var id state.PartitionID
+			if id, out.PreferredReadReplica, out.ErrorCode = gate.admit(i, p.Partition, p.CurrentLeaderEpoch); out.ErrorCode != 0 || out.PreferredReadReplica >= 0 {
 				read.MaxWait = 0
 				continue
 			}
@@ -95,6 +85,38 @@ func fetchWants(ctx context.Context, c *Call, req *kmsg.FetchRequest, resp *kmsg
 		}
 	}
 	return answers
+}
+
+// fetchGate decides which of a fetch's partitions are read here.
+type fetchGate struct {
+	call    *Call
+	topics  []topicView
+	rack    string
+	now     time.Time
+	healthy bool
+}
+
+func (c *Call) newFetchGate(ctx context.Context, req *kmsg.FetchRequest, asks []topicAsk) fetchGate {
+	c.route()
+	topics := c.viewTopics(ctx, asks, opRead, kerr.NotLeaderForPartition.Code)
+	for i := range topics {
+		if t := &topics[i]; t.code == 0 && req.Version < 10 {
+			t.code = tooOldToRead(t, req.Version)
+		}
+	}
+	return fetchGate{c, topics, req.Rack, time.Now(), c.Journal.Healthy()}
+}
+
+// admit returns a partition of one of the topics, and the agent to ask instead or -1, or an error code.
+func (g *fetchGate) admit(topic int, index, epoch int32) (id state.PartitionID, preferred int32, code int16) {
+	switch id, code = g.topics[topic].partitionAt(index, epoch); {
+	case code != 0:
+		return id, -1, code
+	case !g.healthy:
+		return id, -1, kerr.NotLeaderForPartition.Code
+	}
+	preferred, code = g.call.readFrom(id, g.rack, g.now)
+	return id, preferred, code
 }
 
 func tooOldToRead(topic *topicView, version int16) int16 {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -66,9 +67,10 @@ type Broker struct {
 	// Answers is the last budget that a request draws on, for an answer that is larger than it was charged for so far.
 	Answers *budget.Budget
 	// rewritten is for batches that were converted or recompressed, which may be far larger than they came.
-	rewritten    *budget.Budget
-	heldBack     heldBackList
-	failedLogins rate.Sometimes
+	rewritten         *budget.Budget
+	fetchSessionBytes atomic.Int64
+	heldBack          heldBackList
+	failedLogins      rate.Sometimes
 }
 
 // New returns a broker. It starts nothing, so it needs no closing.

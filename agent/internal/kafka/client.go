@@ -34,10 +34,11 @@ type Client struct {
 	sasl     saslState
 	login    atomic.Pointer[auth.Login]
 
-	routes routes
-	lane   intake.Lane
-	window window
-	turns  fetch.Turns
+	routes       routes
+	lane         intake.Lane
+	window       window
+	turns        fetch.Turns
+	fetchSession *fetchSession
 	// transactions holds the number of the transaction that this connection may end, by transactional id.
 	transactions map[string]uint64
 }
@@ -46,6 +47,9 @@ type Client struct {
 func (b *Broker) NewClient(link Link) *Client {
 	return &Client{Link: link, caller: auth.Caller{User: auth.Anonymous, Host: link.Address.String()}, admitted: !b.Guard.Required()}
 }
+
+// Close gives back what the connection held. No handler may be running.
+func (c *Client) Close() { c.closeFetchSession() }
 
 // Admit says who the client has proved to be.
 func (c *Client) Admit(user string) { c.caller.User, c.admitted = user, true }

@@ -69,6 +69,7 @@ func (c *conn) serve() {
 	defer context.AfterFunc(c.ctx, func() { _ = c.socket.Close() })()
 	defer context.AfterFunc(c.draining, c.stopReading)()
 	defer c.part()
+	defer c.client.Close()
 	stopWaking := context.AfterFunc(c.reading, func() { _ = c.socket.SetReadDeadline(time.Now()) })
 	defer stopWaking()
 
