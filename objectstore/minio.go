@@ -92,12 +92,17 @@ func minioError(err error) error {
 	return err
 }
 
+const checksumHeader = "X-Amz-Checksum-Crc32c"
+
+// checksumOf is a CRC-32C, which MinIO checks, and which costs a fraction of an MD5.
+func checksumOf(data []byte) string {
+	return base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli)))
+}
+
 func (b *minioBucket) put(ctx context.Context, name string, data []byte, ifAbsent bool) error {
-	// MinIO checks a CRC-32C, which costs a fraction of an MD5.
-	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli))
 	options := minio.PutObjectOptions{
 		ServerSideEncryption: b.encryption, DisableContentSha256: true,
-		UserMetadata: map[string]string{"X-Amz-Checksum-Crc32c": base64.StdEncoding.EncodeToString(sum)},
+		UserMetadata: map[string]string{checksumHeader: checksumOf(data)},
 	}
 	if ifAbsent {
 		options.SetMatchETagExcept("*")
@@ -162,20 +167,25 @@ func (b *minioBucket) Delete(ctx context.Context, names ...string) error {
 }
 
 func (b *minioBucket) StartUpload(ctx context.Context, name string) (Upload, error) {
-	id, err := b.core.NewMultipartUpload(ctx, b.bucket, b.prefix+name, minio.PutObjectOptions{ServerSideEncryption: b.encryption})
+	id, err := b.core.NewMultipartUpload(ctx, b.bucket, b.prefix+name, minio.PutObjectOptions{
+		ServerSideEncryption: b.encryption, UserMetadata: map[string]string{"X-Amz-Checksum-Algorithm": "CRC32C"},
+	})
 	return Upload{name, id}, minioError(err)
 }
 
+// PutPart gives the checksum and the ETag as its tag, since both are needed again.
 func (b *minioBucket) PutPart(ctx context.Context, u Upload, number int, data []byte) (string, error) {
+	sum := checksumOf(data)
 	part, err := b.core.PutObjectPart(ctx, b.bucket, b.prefix+u.Name, u.ID, number, bytes.NewReader(data), int64(len(data)),
-		minio.PutObjectPartOptions{Md5Base64: wire.ContentMD5(data), DisableContentSha256: true})
-	return part.ETag, minioError(err)
+		minio.PutObjectPartOptions{CustomHeader: http.Header{checksumHeader: {sum}}, DisableContentSha256: true})
+	return sum + " " + part.ETag, minioError(err)
 }
 
 func (b *minioBucket) CompleteUpload(ctx context.Context, u Upload, tags []string) error {
 	parts := make([]minio.CompletePart, len(tags))
 	for i, tag := range tags {
-		parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: tag}
+		sum, etag, _ := strings.Cut(tag, " ")
+		parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: etag, ChecksumCRC32C: sum}
 	}
 	_, err := b.core.CompleteMultipartUpload(ctx, b.bucket, b.prefix+u.Name, u.ID, parts, minio.PutObjectOptions{})
 	return minioError(err)

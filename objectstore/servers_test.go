@@ -4,8 +4,12 @@ package objectstore_test
 
 import (
 	"crypto/rand"
+	"fmt"
+	"io"
 	"net/http"
 	"net/http/httputil"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -45,5 +49,26 @@ func TestAClockThatIsYearsBehindMinIOs(t *testing.T) {
 				rig.Must(t, b.Delete(t.Context(), listed(t, b, "", "")...))
 			}
 		})
+	}
+}
+
+func TestAPartThatIsDamagedOnTheWayIsSentAgain(t *testing.T) {
+	server := rig.StartMinIO(t)
+	for _, url := range []func(addr, prefix string) string{rig.S3URL, rig.MinIOURL} {
+		var damaged atomic.Bool
+		addr := serve(t, &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+			if r.Out.URL.Scheme, r.Out.URL.Host = "http", server.Addr; r.In.URL.Query().Has("partNumber") && !damaged.Swap(true) {
+				r.Out.Body = io.NopCloser(strings.NewReader("wrong"))
+			}
+		}})
+		b := open(t, url(addr, rand.Text()), objectstore.Options{AccessKey: rig.AccessKey, SecretKey: rig.SecretKey})
+		upload, err := b.StartUpload(t.Context(), "a")
+		rig.Must(t, err)
+		tag, err := b.PutPart(t.Context(), upload, 1, []byte("right"))
+		rig.Must(t, err)
+		rig.Must(t, b.CompleteUpload(t.Context(), upload, []string{tag}))
+		stored, err := b.Get(t.Context(), "a", 0, objectstore.ToEnd)
+		rig.Must(t, err)
+		rig.Same(t, "true right", fmt.Sprint(damaged.Load(), " ", string(stored)))
 	}
 }

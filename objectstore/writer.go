@@ -36,7 +36,7 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 		}
 		n := min(len(p)-written, partSize-len(w.buffer))
 		if need := len(w.buffer) + n; need > cap(w.buffer) {
-			w.buffer = append(make([]byte, 0, min(2*need, partSize)), w.buffer...)
+			w.buffer = append(make([]byte, 0, min(2*need+len(w.tags)*partSize, partSize)), w.buffer...)
 		}
 		w.buffer = append(w.buffer, p[written:written+n]...)
 		written += n
