@@ -35,6 +35,8 @@ const (
 	// transactionalBatchLimit is the least limit of a transactional producer, whose limit cannot be
 	// raised in mid-transaction. It is Kafka's default max.request.size, and fits a default topic.
 	transactionalBatchLimit = 1 << 20
+	// flushWhenFullAfter spares a flush, which visits every partition, while answers are freeing room record by record.
+	flushWhenFullAfter = time.Millisecond
 	// unknownTopicRetries gives a topic that is created on first use a few seconds to appear.
 	unknownTopicRetries = 20
 )
@@ -278,9 +280,9 @@ func (s *sender) reserve(ctx context.Context, size int64) error {
 	}
 	ctx, cancel := s.untilClosing(ctx)
 	defer cancel()
-	// Lingering batches can grow no further, so they should leave now.
+	// Lingering batches can grow no further, so they should leave.
 	client := s.current()
-	go func() { _ = client.Flush(ctx) }()
+	defer time.AfterFunc(flushWhenFullAfter, func() { _ = client.Flush(ctx) }).Stop()
 	if s.room.Acquire(ctx, size) != nil {
 		return wrap("buffer.memory is full", context.Cause(ctx))
 	}

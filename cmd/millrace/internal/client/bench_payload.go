@@ -6,12 +6,15 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 )
 
 const (
 	// payloadPoolBytes is the amount of distinct content, enough that no compressor sees it repeat.
 	payloadPoolBytes = 32 << 20
+	// valuesPerBody covers what the default buffer.memory holds.
+	valuesPerBody = 2
 	// A value starts with {"id":"RUN SEQUENCE DUE", in 8, 16 and 16 hex digits.
 	payloadPrefix = `{"id":"`
 	stampBytes    = 4 + 8 + 8
@@ -26,6 +29,13 @@ type payloads struct {
 	run    uint32
 	size   int
 	bodies [][]byte
+	// values holds some for each body. They are used in turn, so that a record costs no copy and no garbage.
+	values []reusedValue
+}
+
+type reusedValue struct {
+	bytes []byte
+	busy  atomic.Bool
 }
 
 func newPayloads(size int, random bool, most int64) *payloads {
@@ -44,6 +54,7 @@ func newPayloads(size int, random bool, most int64) *payloads {
 			p.bodies = append(p.bodies, jsonBody(rand.New(source), size-payloadHead))
 		}
 	}
+	p.values = make([]reusedValue, valuesPerBody*n)
 	return p
 }
 
@@ -73,15 +84,24 @@ func (p *payloads) body(sequence int64) []byte {
 	return p.bodies[uint64(sequence)%uint64(len(p.bodies))]
 }
 
-// make returns record number sequence, which is due that long after the start.
-func (p *payloads) make(sequence int64, due time.Duration) []byte {
+// make returns record number sequence, which is due that long after the start. It stays as it is until release is called.
+func (p *payloads) make(sequence int64, due time.Duration) *reusedValue {
 	var stamp [stampBytes]byte
 	binary.BigEndian.PutUint32(stamp[:], p.run)
 	binary.BigEndian.PutUint64(stamp[4:], uint64(sequence))
 	binary.BigEndian.PutUint64(stamp[12:], uint64(due))
-	value := hex.AppendEncode(append(make([]byte, 0, p.size), payloadPrefix...), stamp[:])
-	return append(value, p.body(sequence)...)
+	v := &p.values[uint64(sequence)%uint64(len(p.values))]
+	if v.busy.Swap(true) {
+		v = new(reusedValue)
+	}
+	if v.bytes == nil {
+		v.bytes = append(append(make([]byte, 0, p.size), payloadPrefix...)[:payloadHead], p.body(sequence)...)
+	}
+	hex.Encode(v.bytes[len(payloadPrefix):], stamp[:])
+	return v
 }
+
+func (v *reusedValue) release() { v.busy.Store(false) }
 
 // read returns what make was given, unless the value is not from this run.
 func (p *payloads) read(value []byte) (sequence int64, due time.Duration, ours bool) {

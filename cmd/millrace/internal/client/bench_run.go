@@ -91,13 +91,14 @@ func (b *benchRun) write(ctx context.Context, producer *sdk.Producer[[]byte, []b
 			time.Sleep(due - time.Since(b.began))
 		}
 		b.dueSoFar.Store(int64(due))
-		partition := int32(sequence % int64(len(b.starts)))
-		message := rawMessage{Topic: b.flags.topic, Value: b.payloads.make(sequence, due), Partition: &partition}
+		partition, value := int32(sequence%int64(len(b.starts))), b.payloads.make(sequence, due)
+		message := rawMessage{Topic: b.flags.topic, Value: value.bytes, Partition: &partition}
 		producer.SendAsync(ctx, message, func(_ sdk.Receipt, err error) {
 			if err != nil {
 				fail(err)
 				return
 			}
+			value.release()
 			b.ack.add(time.Since(b.began) - due)
 			b.acked.Add(1)
 		})

@@ -29,7 +29,7 @@ func TestBench(t *testing.T) {
 func TestBenchNoticesWrongRecords(t *testing.T) {
 	p := newPayloads(200, false, 10)
 	at := func(partition int32, sequence int64) rawRecord {
-		return rawRecord{Partition: partition, Value: p.make(sequence, time.Second)}
+		return rawRecord{Partition: partition, Value: p.make(sequence, time.Second).bytes}
 	}
 	damaged := at(1, 3)
 	damaged.Value[150] ^= 1
@@ -49,7 +49,7 @@ func TestBenchNoticesWrongRecords(t *testing.T) {
 
 func TestJSONPayloadsHaveTheirSize(t *testing.T) {
 	for size := minRecordSize; size < 400; size++ {
-		if value := newPayloads(size, false, 1).make(0, 0); len(value) != size || !json.Valid(value) {
+		if value := newPayloads(size, false, 1).make(0, 0).bytes; len(value) != size || !json.Valid(value) {
 			t.Fatalf("size %d gave %s", size, value)
 		}
 	}
