@@ -18,7 +18,7 @@ const (
 	// responseHeaderBytes is the most that comes before a response: its length, correlation id and tags.
 	responseHeaderBytes = sizeBytes + 4 + 1
 	// uncopiedBytes is the size from which a partition's records are sent from where they lie.
-	uncopiedBytes = 1 << 20
+	uncopiedBytes = 128 << 10
 	// lengthBytes is the most that a length takes.
 	lengthBytes = binary.MaxVarintLen32
 )
