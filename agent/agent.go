@@ -213,7 +213,8 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.reader = fetch.New(fetch.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, CacheBytes: c.CacheSize, Metrics: a.metrics, Logger: a.log})
 	a.onClose(a.reader.Close)
 	a.intake = intake.New(intake.Config{
-		Journal: a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Quick: a.quickJournal(), Now: a.clock.Now, Linger: c.Linger, BatchSize: c.BatchSize,
+		Bursting: a.upkeep.MakeWay,
+		Journal:  a.member(), Bucket: a.nameplate.Bucket, Fence: a.lookout, Quick: a.quickJournal(), Now: a.clock.Now, Linger: c.Linger, BatchSize: c.BatchSize,
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(a.intake.Close)

@@ -17,6 +17,8 @@ const (
 	contendedFor = 500 * time.Millisecond
 	// politePause follows each paceBytes of a polite job, which leaves it about a fifth of one core.
 	politePause = 25 * time.Millisecond
+	// burstPause is longer than the time between two flushes of a burst.
+	burstPause = 100 * time.Millisecond
 )
 
 // pacer puts a job behind producers and consumers. Go has no priorities, so it yields, and rests if
@@ -40,4 +42,13 @@ func (p *pacer) handled(ctx context.Context, bytes int) error {
 		wait.For(ctx, politePause)
 	}
 	return ctx.Err()
+}
+
+// MakeWay holds up the writing of segments for as long as it is called again and again.
+func (w *Worker) MakeWay() { w.burstAt.Store(new(time.Now())) }
+
+func (w *Worker) awaitCalm(ctx context.Context) {
+	for at := w.burstAt.Load(); at != nil && time.Since(*at) < burstPause && wait.For(ctx, burstPause); {
+		at = w.burstAt.Load()
+	}
 }

@@ -67,7 +67,11 @@ func (s *newSegment) appendPacked(p segment.Packed) error {
 	if err := s.writer.AppendPacked(p, state.EpochAt(s.log.Epochs, p.Base)); err != nil {
 		return s.explain(err)
 	}
-	return s.pace.handled(s.ctx, s.writer.Work())
+	work := s.writer.Work()
+	if work > 0 {
+		s.worker.awaitCalm(s.ctx)
+	}
+	return s.pace.handled(s.ctx, work)
 }
 
 // commit finishes the upload, lets the segment replace its sources, and counts that in done.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -52,6 +53,7 @@ type Worker struct {
 
 	ageSeals *rate.Limiter
 	stats    counters
+	burstAt  atomic.Pointer[time.Time]
 
 	// swept belongs to the collector's goroutine.
 	swept time.Time

@@ -20,12 +20,23 @@ type effort struct {
 	// behind is how long the flushes so far would take at the easy rate, as of last.
 	behind time.Duration
 	last   time.Time
+	// calm is when the agent was last not busy.
+	calm time.Time
 }
 
 // packing is told of each flush's bytes that came uncompressed.
 func (e *effort) packing(now time.Time, bytes int64) segment.Packing {
 	e.behind, e.last = max(e.behind-now.Sub(e.last), 0), now
 	busy := e.behind > busyAfter
+	if !busy {
+		e.calm = now
+	}
 	e.behind = min(e.behind+time.Duration(bytes)*time.Second/time.Duration(easyBytesPerCore*runtime.GOMAXPROCS(0)), burstLimit)
 	return segment.Packing{Light: busy, Apart: !busy || e.behind == burstLimit}
+}
+
+// bursting reports whether bytes have come at over twice the easy rate since the last calm. That holds for burstLimit
+// at most, and for at most half of the time.
+func (e *effort) bursting() bool {
+	return e.behind > max(e.last.Sub(e.calm), busyAfter) && e.behind < burstLimit
 }

@@ -23,6 +23,9 @@ func TestOnlyABurstIsCompressedLate(t *testing.T) {
 	}
 	rig.Same(t, segment.Packing{Apart: true}, load(0.9, time.Hour))
 	rig.Same(t, segment.Packing{Light: true}, load(4, time.Second))
+	rig.Same(t, true, e.bursting())
+	load(1, 4*time.Second)
+	rig.Same(t, false, e.bursting()) // or seals would wait for ever
 	rig.Same(t, segment.Packing{Apart: true, Light: true}, load(4, time.Minute))
 	rig.Same(t, segment.Packing{Apart: true}, load(0.1, burstLimit*3/2))
 }

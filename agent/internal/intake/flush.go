@@ -64,6 +64,9 @@ func (in *Intake) begin(f *flush) {
 	defer cancel()
 	if in.Journal.Format() >= format.V2 {
 		f.packing = in.effort.packing(time.Now(), f.plainBytes)
+		if in.effort.bursting() && in.Bursting != nil {
+			in.Bursting()
+		}
 	}
 	if f.err == nil {
 		f.id, f.finish, f.err = in.Journal.NewObject(ctx, state.Intake)

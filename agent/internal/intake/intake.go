@@ -76,6 +76,8 @@ type Config struct {
 	BatchSize int64
 	// Uploaded is given each object just before it is committed, and may keep it.
 	Uploaded func(state.ObjectID, []byte)
+	// Bursting, if set, is called at each flush of a burst, for which other work should make way.
+	Bursting func()
 	Metrics  *metrics.Metrics
 	Logger   *slog.Logger
 }
