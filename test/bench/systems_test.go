@@ -27,10 +27,16 @@ type system struct {
 	addr     string
 	replicas int16
 	agent    *rig.Agent
+	minio    *rig.MinIO
+	// broker is the first agent or node, and stores is MinIO and etcd.
+	broker *rig.Process
+	stores []*rig.Process
 	// another starts one more agent of the same cluster.
 	another func(flags ...string) *rig.Agent
 	// settings are those of its topics.
 	settings map[string]*string
+	// loadFlags go to each `millrace bench`.
+	loadFlags []string
 }
 
 func millrace(t *testing.T, simulated bool, flags ...string) *system {
@@ -38,15 +44,20 @@ func millrace(t *testing.T, simulated bool, flags ...string) *system {
 }
 
 func millraceOn(t *testing.T, etcd *rig.Etcd, simulated bool, flags ...string) *system {
-	store := rig.StartMinIO(t).Addr
+	return millraceOf(t, rig.Build{}, etcd, simulated, flags...)
+}
+
+func millraceOf(t *testing.T, build rig.Build, etcd *rig.Etcd, simulated bool, flags ...string) *system {
+	minio := rig.StartMinIO(t)
+	store := minio.Addr
 	if simulated {
 		store = likeS3(t, store)
 	}
-	s := &system{T: t, replicas: 1, another: func(more ...string) *rig.Agent {
-		return rig.StartAgent(t, etcd.URLs(), rig.MinIOURL(store, "bench"), slices.Concat(flags, more, []string{"--pprof"})...)
+	s := &system{T: t, replicas: 1, minio: minio, stores: []*rig.Process{minio.Process, etcd.Members[0].Process}, another: func(more ...string) *rig.Agent {
+		return build.StartAgentAt(t, rig.FreeAddr(t), etcd.URLs(), rig.MinIOURL(store, "bench"), slices.Concat(flags, more, []string{"--pprof"})...)
 	}}
 	s.agent = s.another()
-	s.addr = s.agent.Addr
+	s.addr, s.broker = s.agent.Addr, s.agent.Process
 	return s
 }
 
@@ -55,7 +66,17 @@ func kafka(t *testing.T, nodes int, compresses bool) *system {
 	if compresses {
 		settings = append(settings, "compression.type=zstd", "compression.zstd.level=1")
 	}
-	return &system{T: t, replicas: int16(nodes), addr: rig.Kafka4.StartCluster(t, nodes, settings...)[0].Addr}
+	first := rig.Kafka4.StartCluster(t, nodes, settings...)[0]
+	return &system{T: t, replicas: int16(nodes), addr: first.Addr, broker: first.Process}
+}
+
+// warmed lets a JVM compile what the load uses.
+func (s *system) warmed() *system {
+	if s.agent == nil {
+		s.roundTrip(16)
+		s.roundTrip(256)
+	}
+	return s
 }
 
 func (s *system) client(options ...kgo.Opt) *kgo.Client {
@@ -99,7 +120,7 @@ type report struct {
 type latencies struct{ P50, P99, Max float64 }
 
 func (s *system) bench(args ...any) (r report) {
-	words := []string{"bench", "--json", "--brokers", s.addr}
+	words := append([]string{"bench", "--json", "--brokers", s.addr}, s.loadFlags...)
 	for _, arg := range args {
 		words = append(words, fmt.Sprint(arg))
 	}

@@ -4,6 +4,8 @@ package bench
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -14,6 +16,9 @@ import (
 
 // records of 1 KiB make one run.
 const records = 256 << 10
+
+// roundTripRecords make a run that lasts a few seconds at any broker.
+const roundTripRecords = 2 * records
 
 // consume reads a topic from its start, and returns MiB/s.
 func (s *system) consume(topic string, count int) float64 {
@@ -27,19 +32,26 @@ func (s *system) consume(topic string, count int) float64 {
 	return float64(count) / 1024 / time.Since(began).Seconds()
 }
 
-// roundTrip returns MiB/s in, MiB/s out, and PUTs a GiB. An agent is restarted in between, to empty its cache.
+// roundTrip returns MiB/s in and out, the CPU seconds a GiB written of the broker, its stores and the load, and PUTs a GiB.
+// An agent is restarted in between, to empty its cache.
 func (s *system) roundTrip(partitions int) (figures []float64) {
-	s.withTopic(partitions, func(topic string) {
-		var puts float64
+	counters := func() []float64 {
+		all := []float64{cpuOf(s.T, s.broker), cpuOf(s.T, s.stores...), loadCPU(), 0}
 		if s.agent != nil {
-			puts = -s.puts()
+			all[3] = s.puts()
 		}
-		in := s.bench("--topic", topic, "--records", records, "--read", "none").Produce.MiB
+		return all
+	}
+	s.withTopic(partitions, func(topic string) {
+		before := counters()
+		figures = []float64{s.bench("--topic", topic, "--records", roundTripRecords, "--read", "none").Produce.MiB, 0}
+		for i, after := range counters() {
+			figures = append(figures, (after-before[i])/roundTripRecords*(1<<20))
+		}
 		if s.agent != nil {
-			puts += s.puts()
 			s.agent.Restart()
 		}
-		figures = []float64{in, s.consume(topic, records), puts / records * (1 << 20)}
+		figures[1] = s.consume(topic, roundTripRecords)
 	})
 	return figures
 }
@@ -55,11 +67,7 @@ type contest struct {
 func race(t *testing.T, tb *table, contests ...contest) {
 	var systems []*system
 	for _, c := range contests {
-		s := c.start(t)
-		if systems = append(systems, s); s.agent == nil { // to warm the JVM
-			s.roundTrip(16)
-			s.roundTrip(256)
-		}
+		systems = append(systems, c.start(t).warmed())
 	}
 	m := medians(func() (figures []float64) {
 		for i, c := range contests {
@@ -67,33 +75,57 @@ func race(t *testing.T, tb *table, contests ...contest) {
 				figures = append(figures, systems[i].roundTrip(partitions)...)
 			}
 		}
-		t.Logf("%.0f", figures)
+		t.Logf("%.1f", figures)
 		return figures
 	})
 	for i, c := range contests {
 		for _, partitions := range c.partitions {
-			puts := ""
 			if systems[i].agent != nil {
-				puts = fmt.Sprintf("%.0f", m[2])
+				tb.row("%s | %d | %.0f | %.0f | %.1f | %.1f | %.1f | %.0f", c.name, partitions, m[0], m[1], m[2], m[3], m[4], m[5])
+			} else {
+				tb.row("%s | %d | %.0f | %.0f | %.1f |  | %.1f | ", c.name, partitions, m[0], m[1], m[2], m[4])
 			}
-			tb.row("%s | %d | %.0f | %.0f | %s", c.name, partitions, m[0], m[1], puts)
-			m = m[3:]
+			m = m[6:]
 		}
 	}
 }
 
+func newRaceTable(t *testing.T, name string) *table {
+	return newTable(t, name, "broker", "partitions", "produce MiB/s", "consume MiB/s", "CPU s a GiB written: one broker", "MinIO and etcd", "the load", "PUTs a GiB")
+}
+
+var usualPartitions = []int{1, 16, 256}
+
 func TestThroughput(t *testing.T) {
-	tb, usual := newTable(t, "throughput", "broker", "partitions", "produce MiB/s", "consume MiB/s", "PUTs a GiB"), []int{1, 16, 256}
-	t.Run("the peer", func(t *testing.T) {
-		race(t, tb,
-			contest{"**Millrace** on MinIO", func(t *testing.T) *system { return millrace(t, false) }, append(usual, 10_000)},
-			contest{"**Kafka**, one node, zstd", func(t *testing.T) *system { return kafka(t, 1, true) }, usual})
-	})
+	race(t, newRaceTable(t, "throughput"),
+		contest{"**Millrace** on MinIO", func(t *testing.T) *system { return millrace(t, false) }, append(usualPartitions, 10_000)},
+		contest{"**Kafka**, one node, zstd", func(t *testing.T) *system { return kafka(t, 1, true) }, usualPartitions})
+}
+
+func TestProducersThatCompress(t *testing.T) {
+	tb := newRaceTable(t, "compressed")
+	for _, codec := range []string{"lz4", "zstd"} {
+		t.Run(codec, func(t *testing.T) {
+			properties := filepath.Join(t.TempDir(), "client.properties")
+			rig.Must(t, os.WriteFile(properties, []byte("compression.type="+codec), 0o600))
+			sending := func(s *system) *system {
+				s.loadFlags = []string{"--client-config", properties}
+				return s
+			}
+			race(t, tb,
+				contest{codec + " to Millrace", func(t *testing.T) *system { return sending(millrace(t, false)) }, []int{16}},
+				contest{codec + " to Kafka, plain", func(t *testing.T) *system { return sending(kafka(t, 1, false)) }, []int{16}})
+		})
+	}
+}
+
+func TestOtherSetUps(t *testing.T) {
+	tb := newRaceTable(t, "other set-ups")
 	for i, c := range []contest{
-		{"Millrace on simulated S3", func(t *testing.T) *system { return millrace(t, true) }, usual},
-		{"Kafka, one node, plain", func(t *testing.T) *system { return kafka(t, 1, false) }, usual},
-		{"Kafka, three replicas, plain", func(t *testing.T) *system { return kafka(t, 3, false) }, usual},
+		{"Millrace on simulated S3", func(t *testing.T) *system { return millrace(t, true) }, usualPartitions},
+		{"Kafka, one node, plain", func(t *testing.T) *system { return kafka(t, 1, false) }, usualPartitions},
+		{"Kafka, three replicas, plain", func(t *testing.T) *system { return kafka(t, 3, false) }, []int{16}},
 	} {
-		t.Run(fmt.Sprint("context ", i), func(t *testing.T) { race(t, tb, c) })
+		t.Run(fmt.Sprint(i), func(t *testing.T) { race(t, tb, c) })
 	}
 }
