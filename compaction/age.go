@@ -23,6 +23,13 @@ func (w *Worker) moment() moment {
 
 // vouches reports whether more than one clock stands behind a finding, made by the time of day, that the
 // last of an extent's records is this old. Without a second clock, they must have been here for that long.
+func (v view) vouches(e state.Extent, ageMs int64) (vouched bool) {
+	if vouched = v.now.vouches(v, e, ageMs); !vouched {
+		v.lookAgainSoon()
+	}
+	return vouched
+}
+
 func (m moment) vouches(v view, e state.Extent, ageMs int64) bool {
 	if m.Trust != wallclock.Alone {
 		return m.Trust == wallclock.Confirmed

@@ -29,10 +29,14 @@ type chore struct {
 	topic string
 	// rationed is set if it draws on the budget for segments that are not full.
 	rationed bool
+	// rank orders chores, least first.
+	rank int64
 	// backlog, if set, counts it until it is done.
 	backlog *atomic.Int64
 	do      func(context.Context) error
 }
+
+func compareChores(a, b chore) int { return cmp.Compare(a.rank, b.rank) }
 
 // Stuck is a partition on which a step failed when it was last tried.
 type Stuck struct {
@@ -56,7 +60,7 @@ type failures struct {
 
 // Stuck lists this agent's partitions on which upkeep fails.
 func (w *Worker) Stuck() (stuck []Stuck) {
-	for _, f := range []*failures{&w.sealFailures, &w.rewriteFailures} {
+	for _, f := range []*failures{&w.sealFailures, &w.rewriteFailures, &w.indexFailures} {
 		of := f.copy()
 		for _, id := range slices.SortedFunc(maps.Keys(of), state.PartitionID.Compare) {
 			stuck = append(stuck, of[id].Stuck)

@@ -3,6 +3,7 @@ package compaction
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
@@ -14,12 +15,12 @@ import (
 var errEnough = errors.New("enough")
 
 // cleanable returns the segments that key compaction may change, and how many bytes of them are new to it.
-func (v view) cleanable(now moment) (sealed []state.Extent, dirtyBytes, allBytes, oldestDirtyMs int64) {
+func (v view) cleanable() (sealed []state.Extent, dirtyBytes, allBytes, oldestDirtyMs int64) {
 	sealed, _ = v.split()
-	oldestDirtyMs = now.ms
+	oldestDirtyMs = v.now.ms
 	for i, e := range sealed {
 		if e.End > v.Clean.Offset {
-			if lag := v.config.MinCompactionLagMs; lag > 0 && (now.ms-e.MaxTimestamp < lag || !now.vouches(v, e, lag)) {
+			if lag := v.config.MinCompactionLagMs; lag > 0 && (!v.waited(v.now.ms-e.MaxTimestamp, lag) || !v.vouches(e, lag)) {
 				return sealed[:i], dirtyBytes, allBytes, oldestDirtyMs
 			}
 			arrivedMs, _ := v.arrival(e)
@@ -34,10 +35,14 @@ func (w *Worker) cleaningDue(v view) bool {
 	if !v.config.Compact {
 		return false
 	}
-	now := w.moment()
-	sealed, dirty, all, oldestDirtyMs := v.cleanable(now)
-	return now.Trust != wallclock.Doubted && len(sealed) > 0 && (float64(dirty) > v.config.MinCleanableDirtyRatio*float64(all) ||
-		now.ms-oldestDirtyMs >= v.config.MaxCompactionLagMs || v.Clean.AgainMs != 0 && now.ms >= v.Clean.AgainMs)
+	if v.now.Trust == wallclock.Doubted {
+		v.lookAgainSoon()
+		return false
+	}
+	sealed, dirty, all, oldestDirtyMs := v.cleanable()
+	return len(sealed) > 0 && (float64(dirty) > v.config.MinCleanableDirtyRatio*float64(all) ||
+		sealed[len(sealed)-1].End > v.Clean.Offset && v.waited(v.now.ms-oldestDirtyMs, v.config.MaxCompactionLagMs) ||
+		v.Clean.AgainMs != 0 && v.waited(v.now.ms, v.Clean.AgainMs))
 }
 
 // pass is the plan for one pass of key compaction over a partition.
@@ -51,10 +56,10 @@ type pass struct {
 
 func (w *Worker) planPass(id state.PartitionID) (p pass) {
 	w.look(id, func(v view) {
-		now := w.moment()
-		sealed, _, _, _ := v.cleanable(now)
-		if !v.config.Compact || now.Trust == wallclock.Doubted || len(sealed) == 0 {
-			return
+		now := v.now
+		sealed, _, _, _ := v.cleanable()
+		if !v.config.Compact || now.Trust == wallclock.Doubted || len(sealed) == 0 || slices.ContainsFunc(sealed, extent.IsPage) {
+			return // Index is about to unwrap any page
 		}
 		p = pass{
 			dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End,

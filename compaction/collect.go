@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/extent"
-	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -19,7 +17,7 @@ func (w *Worker) Collect(ctx context.Context) error {
 	if !w.journal.Holds(0) {
 		return nil
 	}
-	if err := w.Backup.Audit(ctx); err != nil {
+	if err := errors.Join(w.reapTopics(ctx), w.Backup.Audit(ctx)); err != nil {
 		return err
 	}
 	if err := w.deleteGarbage(ctx); err != nil || w.within(w.swept, w.config.OrphanAge) {
@@ -38,17 +36,31 @@ func (w *Worker) Collect(ctx context.Context) error {
 func (w *Worker) deleteGarbage(ctx context.Context) error {
 	through := min(w.Backup.Through(), w.journal.PlaceAgo(w.config.GarbageGrace))
 	for {
-		var forget state.ForgetGarbage
-		var names []string
-		w.journal.View(func(s *state.State) {
+		var due, listing []state.Orphan
+		w.journal.Walk(func(s *state.State, pause func()) {
 			for id, o := range s.Garbage {
-				if o.Place <= through && len(forget.Objects) < garbagePerCommand {
-					forget.Objects, names = append(forget.Objects, id), append(names, extent.FileNames(id, o.Path)...)
+				if o.Place <= through {
+					if due = append(due, state.Orphan{ID: id, Path: o.Path}); o.Page != nil && o.Page.Entries > 0 {
+						listing = append(listing, due[len(due)-1])
+					}
+				}
+				if pause(); len(due) == garbagePerCommand {
+					return
 				}
 			}
 		})
-		if len(names) == 0 {
+		if len(due) == 0 {
 			return nil
+		}
+		for _, page := range listing {
+			if err := w.deleteBelow(ctx, page); err != nil {
+				return err
+			}
+		}
+		var forget state.ForgetGarbage
+		var names []string
+		for _, o := range due {
+			forget.Objects, names = append(forget.Objects, o.ID), append(names, extent.FileNames(o.ID, o.Path)...)
 		}
 		if err := w.bucket.Delete(ctx, names...); err != nil {
 			return err
@@ -60,76 +72,37 @@ func (w *Worker) deleteGarbage(ctx context.Context) error {
 	}
 }
 
-// condemnOrphans lists the bucket, and hands what no command brought in to the state as garbage.
-func (w *Worker) condemnOrphans(ctx context.Context, now moment) error {
-	var foreign []error
-	for _, kind := range segment.Kinds {
-		for after, more := "", true; more; {
-			page, truncated, err := w.bucket.ListPage(ctx, kind.Prefix(), after)
-			if err != nil {
-				return err
-			}
-			var found []state.Orphan
-			w.journal.View(func(s *state.State) {
-				for _, object := range page {
-					after = object.Name
-					l, _, ours := segment.ParseName(object.Name)
-					if ours && now.Now.Sub(object.Modified) >= w.config.OrphanAge && s.IsOrphan(extent.ObjectID(l.ID)) {
-						found = append(found, orphanAt(l))
-					}
-				}
-			})
-			var condemn state.CondemnOrphans
-			for _, orphan := range found {
-				switch err := backup.CheckOwn(ctx, w.journal, w.bucket, orphan.ID); {
-				case err == nil:
-					condemn.Orphans = append(condemn.Orphans, orphan)
-				case errors.Is(err, backup.ErrForeign):
-					foreign = append(foreign, err)
-				case !extent.Unreadable(err): // one that is cannot be shown to be the cluster's own, and stays
-					return err
-				}
-			}
-			if len(condemn.Orphans) > 0 {
-				if err := w.commit(ctx, &condemn); err != nil {
-					return err
-				}
-			}
-			more = truncated && len(page) > 0
-		}
-	}
-	if w.stats.foreign.Store(int64(len(foreign))); len(foreign) > 0 {
-		w.log.Error("an agent on a copy of etcd has written to this bucket, and its objects are kept: stop it, and save their records with `millrace segment dump`",
-			"objects", len(foreign), "first", foreign[0])
-	}
-	return nil
-}
-
-func orphanAt(l segment.Location) state.Orphan {
-	orphan := state.Orphan{ID: extent.ObjectID(l.ID)}
-	if l.ID.Kind == segment.Sealed {
-		orphan.Path = &state.SegmentPath{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
-	}
-	return orphan
-}
-
-// abortUploads frees the parts of uploads whose writers have finished or gone.
-func (w *Worker) abortUploads(ctx context.Context) error {
-	uploads, err := w.bucket.Uploads(ctx)
-	if err != nil {
+// deleteBelow deletes what an index page that was dropped lists. What a damaged one lists is left to the search for orphans.
+func (w *Worker) deleteBelow(ctx context.Context, page state.Orphan) error {
+	var names []string
+	flush := func() error {
+		err := w.bucket.Delete(ctx, names...)
+		names = names[:0]
 		return err
 	}
-	for _, upload := range uploads {
-		l, _, abandoned := segment.ParseName(upload.Name)
-		w.journal.View(func(s *state.State) {
-			id := extent.ObjectID(l.ID)
-			abandoned = abandoned && (s.IsOrphan(id) || s.Objects[id] != nil || s.Garbage[id] != nil)
-		})
-		if abandoned {
-			if err := w.bucket.AbortUpload(ctx, upload); err != nil {
-				return err
-			}
+	below := extent.Below{Lenient: true, Visit: func(e *state.PageEntry) (err error) {
+		if extent.IsPage(e.Extent) { // it goes after its entries
+			err = flush()
+		}
+		names = append(names, extent.FileNames(e.Extent.Object, e.Object.Path)...)
+		w.stats.deleted.Add(1)
+		return err
+	}}
+	if err := below.Walk(ctx, w.bucket, page.ID, page.Path); err != nil {
+		return err
+	}
+	return flush()
+}
+
+// reapTopics lets go of what is left of large topics that were deleted.
+func (w *Worker) reapTopics(ctx context.Context) error {
+	for {
+		var reaping bool
+		if w.journal.View(func(s *state.State) { reaping = s.Reaping() }); !reaping {
+			return nil
+		}
+		if err := w.commit(ctx, &state.ReapTopics{}); err != nil {
+			return err
 		}
 	}
-	return nil
 }

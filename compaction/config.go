@@ -40,6 +40,8 @@ type Config struct {
 	JobsAtOnce int
 	// KeysInMemory bounds key compaction's map. More keys are sorted in the bucket.
 	KeysInMemory int
+	// PageEntries is how many entries fill an index page, and at most state.PageEntries.
+	PageEntries int
 
 	Logger *slog.Logger
 	// Clock gives the time. If it is nil Now does, and is believed.
@@ -59,7 +61,7 @@ func AgentConfig() Config {
 		Interval: 2 * time.Second, BackupInterval: 3 * time.Second, MergeAge: 2 * time.Minute,
 		MinSegmentAge: 5 * time.Minute, AgeSealsPerSecond: 1,
 		RewriteAfter: 10 * time.Minute, PurgeAfter: 24 * time.Hour, GarbageGrace: 30 * time.Second, OrphanAge: time.Hour,
-		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysInMemory: maxKeysInMemory, Now: time.Now,
+		JobsAtOnce: min(max(runtime.GOMAXPROCS(0)/4, 1), maxJobsAtOnce), KeysInMemory: maxKeysInMemory, PageEntries: state.PageEntries, Now: time.Now,
 	}
 }
 

@@ -85,7 +85,14 @@ func (w *Worker) Recheck(ctx context.Context) error {
 	if len(refs) == 0 {
 		return nil
 	}
-	w.scan(func(v view) {
+	var ids []state.PartitionID
+	w.journal.Walk(func(s *state.State, pause func()) {
+		for slot := range state.Slots {
+			ids = slices.AppendSeq(ids, s.ChangedSince(slot, 0))
+			pause()
+		}
+	})
+	w.visit(w.moment(), ids, func(v view) {
 		for i, e := range v.Extents {
 			if found, damaged := refs[e.Object]; damaged {
 				refs[e.Object] = append(found, v.refs(v.Extents[i:i+1])...)
@@ -95,6 +102,10 @@ func (w *Worker) Recheck(ctx context.Context) error {
 	var over []state.Command
 	for id := range refs {
 		err := extent.Scan(ctx, w.bucket, refs[id], func(c *extent.Contents) error {
+			if extent.IsPage(c.Extent) {
+				_, err := c.Entries(ctx, w.bucket)
+				return err
+			}
 			return c.Each(ctx, 0, func(segment.Numbered) error { return nil })
 		})
 		if err == nil {

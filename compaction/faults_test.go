@@ -96,7 +96,7 @@ type simulation struct {
 }
 
 func (s *simulation) hire() {
-	a := s.Join(func(c *compaction.Config) { c.KeysInMemory, c.OrphanAge, c.RewriteAfter = 3, 0, 0 })
+	a := s.Join(func(c *compaction.Config) { c.KeysInMemory, c.PageEntries, c.OrphanAge, c.RewriteAfter = 3, 4, 0, 0 })
 	a.OnWrite = func() objectstore.Fault {
 		switch s.random.IntN(16) {
 		case 0:
@@ -186,13 +186,30 @@ func (s *simulation) produce() {
 	s.lastSent = batches[fresh:]
 }
 
+// end lets a sound agent tidy up.
+func (s *simulation) end() {
+	t := s.T
+	restored, err := s.Snapshot(t.Context())
+	rig.Must(t, err)
+	rig.Same(t, s.State.Objects, restored.Objects) // reference counts are derived on a restore
+	rig.Same(t, []int64{s.State.StoredBytes(), s.State.ObjectCount()}, []int64{restored.StoredBytes(), restored.ObjectCount()})
+	for _, a := range s.idle {
+		s.Expel(a)
+	}
+	s.Begin("t0")
+	s.Begin("t1")
+	s.CheckTidy(s.Join())
+	rig.Same(t, 0, len(s.State.Stuck))
+	s.Check()
+}
+
 func TestRivalStalledAndFailingAgents(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			s := &simulation{Cluster: sim.NewCluster(t), random: rand.New(rand.NewPCG(seed, 0)), dealt: seed%2 == 1}
-			if seed%4 >= 2 {
+			if s.ChecksFrozen = true; seed%4 >= 2 {
 				s.Finalize()
 			}
 			s.partitions = append(s.CreateTopic("plain", 2, "segment.ms=900000", "retention.ms=-1"),
@@ -210,17 +227,7 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 					s.CheckRecoverable()
 				}
 			}
-			restored, err := s.Snapshot(t.Context())
-			rig.Must(t, err)
-			rig.Same(t, s.State.Objects, restored.Objects) // reference counts are derived on a restore
-			for _, a := range s.idle {
-				s.Expel(a)
-			}
-			s.Begin("t0")
-			s.Begin("t1")
-			s.CheckTidy(s.Join())
-			rig.Same(t, 0, len(s.State.Stuck))
-			s.Check()
+			s.end()
 			keyed := s.Consume(s.State, s.partitions[2], false)
 			rig.Same(t, len(sim.Table(keyed)), len(keyed))
 		})

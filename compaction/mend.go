@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/metadata/state"
 )
 
 // MendChunks replaces a damaged intake object or pack with a pack of its sound extents, and of stand-ins for the others.
@@ -21,6 +22,9 @@ func (w *Worker) MendChunks(ctx context.Context, sound []extent.Ref, standIns []
 
 // MendSegment replaces a damaged segment with one of the batches that fill adds.
 func (w *Worker) MendSegment(ctx context.Context, damaged extent.Ref, aborted []segment.AbortedTxn, fill func(add func(segment.Numbered) error) error) error {
+	if err := w.surface(ctx, damaged); err != nil {
+		return err
+	}
 	s, err := w.beginSegment(ctx, []extent.Ref{damaged})
 	if err != nil {
 		return err
@@ -31,4 +35,30 @@ func (w *Worker) MendSegment(ctx context.Context, damaged extent.Ref, aborted []
 	}
 	s.aborted = aborted
 	return s.commit(&w.stats.rewrites)
+}
+
+// MendPage replaces a damaged index page with its entries, which agents then wrap again.
+func (w *Worker) MendPage(ctx context.Context, damaged extent.Ref, entries []state.PageEntry) error {
+	if err := w.surface(ctx, damaged); err != nil {
+		return err
+	}
+	return w.commit(ctx, &state.Unwrap{Partition: damaged.Log.ID, Page: damaged.Object, Entries: entries})
+}
+
+// surface unwraps the index pages above a damaged object, so that it can be replaced.
+func (w *Worker) surface(ctx context.Context, damaged extent.Ref) error {
+	for {
+		var above []extent.Ref
+		w.visit(w.moment(), []state.PartitionID{damaged.Log.ID}, func(v view) {
+			if rest := v.ExtentsFrom(damaged.End - 1); len(rest) > 0 && extent.IsPage(rest[0]) && rest[0].Object != damaged.Object {
+				above = v.refs(rest[:1])
+			}
+		})
+		if above == nil {
+			return nil
+		}
+		if err := w.unwrap(ctx, above[0], damaged.Object); err != nil {
+			return err
+		}
+	}
 }

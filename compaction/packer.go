@@ -12,9 +12,6 @@ import (
 	"github.com/millrace/millrace/objectstore"
 )
 
-// ownChunkBytes is the size from which a chunk stays by itself, since joining it to others would gain little.
-const ownChunkBytes = 1 << 20
-
 // packer joins consecutive extents into chunks, and streams them out as a pack. It never splits
 // one, so the boundaries between extents only ever vanish, which a seal's cuts rely on.
 type packer struct {
@@ -46,7 +43,7 @@ func (p *packer) add(ctx context.Context, next *extent.Contents) error {
 	}
 	// A stand-in for lost records has fewer batches than they had. If it joined others, the cuts of a seal
 	// that read those records in time would miscount the chunk.
-	alone := next.Bytes >= ownChunkBytes || slices.ContainsFunc(p.incoming, func(b segment.Numbered) bool { return b.Batch.Count() == 0 })
+	alone := next.Bytes >= state.LargeExtentBytes || slices.ContainsFunc(p.incoming, func(b segment.Numbered) bool { return b.Batch.Count() == 0 })
 	if alone || next.Log != p.log || next.Base != p.end || p.bytes+next.Bytes > segment.MaxChunkBytes {
 		if err := p.flush(); err != nil {
 			return err
@@ -79,7 +76,7 @@ func (p *packer) read(ctx context.Context, next *extent.Contents) (copied bool, 
 		p.incoming, size = append(p.incoming, b), size+b.Batch.Size()
 		return nil
 	}
-	if next.Chunk != nil && (next.Bytes >= ownChunkBytes || next.Bytes >= segment.LargeBytes && p.format >= format.V2) {
+	if next.Chunk != nil && (next.Bytes >= state.LargeExtentBytes || next.Bytes >= segment.LargeBytes && p.format >= format.V2) {
 		if err := next.EachPacked(ctx, func(b segment.Packed) error { return keep(b.Numbered) }); err != nil || size == segment.InflatedSize(next.Chunk) {
 			return true, err
 		}

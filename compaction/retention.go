@@ -15,10 +15,10 @@ const arrivalGrace = 5 * time.Minute
 // Expire applies retention.ms and retention.bytes to this agent's partitions.
 func (w *Worker) Expire(ctx context.Context) error {
 	var starts []state.LogStart
-	now := w.moment()
-	w.scanHeld(func(v view) {
-		if start := v.retainedFrom(now); start > v.Start {
+	w.visitDue(&w.retentionAgenda, func(v view) {
+		if start := v.retainedFrom(); start > v.Start {
 			starts = append(starts, state.LogStart{Partition: v.id, Offset: start})
+			v.lookAgainSoon()
 		}
 	})
 	var commands []state.Command
@@ -30,7 +30,7 @@ func (w *Worker) Expire(ctx context.Context) error {
 
 // retainedFrom returns the offset below which retention lets go. It drops whole extents only, and
 // nothing that an open transaction holds.
-func (v view) retainedFrom(now moment) int64 {
+func (v view) retainedFrom() int64 {
 	start := v.Start
 	if !v.config.Delete {
 		return start
@@ -41,7 +41,7 @@ func (v view) retainedFrom(now moment) int64 {
 	}
 	stable := v.Stable()
 	for _, e := range v.Extents {
-		if e.End > stable || excess < e.Bytes && !v.expired(e, now) {
+		if e.End > stable || excess < e.Bytes && !v.expired(e) {
 			break
 		}
 		start, excess = e.End, excess-e.Bytes
@@ -49,12 +49,12 @@ func (v view) retainedFrom(now moment) int64 {
 	return start
 }
 
-func (v view) expired(e state.Extent, now moment) bool {
+func (v view) expired(e state.Extent) bool {
 	keepMs := v.config.RetentionMs
 	_, arrivedMs := v.arrival(e)
 	newestMs := e.MaxTimestamp
 	if newestMs < 0 {
 		newestMs = arrivedMs
 	}
-	return keepMs >= 0 && now.ms-newestMs > keepMs && now.ms-arrivedMs >= min(keepMs, arrivalGrace.Milliseconds()) && now.vouches(v, e, keepMs)
+	return keepMs >= 0 && v.waited(v.now.ms-newestMs-1, keepMs) && v.waited(v.now.ms-arrivedMs, min(keepMs, arrivalGrace.Milliseconds())) && v.vouches(e, keepMs)
 }

@@ -22,10 +22,9 @@ const (
 // small segments, and drops the deleted start of a first one. One goroutine does all three, or they
 // would refuse each other's work.
 func (w *Worker) RewriteSegments(ctx context.Context) error {
-	var chores []chore
 	var dirty int64
 	damaged := w.damagedObjects()
-	w.scanHeld(func(v view) {
+	chores, _ := w.gather(&w.rewriteAgenda, &w.rewriteFailures, func(v view) (chore, bool) {
 		id := v.id
 		switch sealed, _ := v.split(); {
 		case len(sealed) == 0:
@@ -37,10 +36,11 @@ func (w *Worker) RewriteSegments(ctx context.Context) error {
 				err := fmt.Errorf("%s cannot be read: %s", v.refs(sealed[i : i+1])[0].Name(), damageRemedy)
 				do = func(context.Context) error { return err }
 			}
-			chores = append(chores, chore{id, v.topic.Name, false, &w.stats.cleanBacklog, do})
+			return chore{id, v.topic.Name, false, 0, &w.stats.cleanBacklog, do}, true
 		case len(w.untidy(v, sealed)) > 0:
-			chores = append(chores, chore{id, v.topic.Name, true, nil, func(ctx context.Context) error { return w.tidy(ctx, id) }})
+			return chore{id, v.topic.Name, true, 0, nil, func(ctx context.Context) error { return w.tidy(ctx, id) }}, true
 		}
+		return chore{}, false
 	})
 	w.stats.cleanBacklog.Store(dirty)
 	return w.doChores(ctx, &w.rewriteFailures, 1, chores)
@@ -62,7 +62,8 @@ func (w *Worker) tidy(ctx context.Context, id state.PartitionID) error {
 // untidy returns consecutive segments that are due to be rewritten as they are.
 func (w *Worker) untidy(v view, sealed []state.Extent) []state.Extent {
 	first := sealed[0]
-	if w.wasteful(v.s.Objects[first.Object], (first.End-v.Start)*mostlyDead <= first.End-first.Base) {
+	wastedMs, isMostlyDead := v.s.Objects[first.Object].WastedMs, (first.End-v.Start)*mostlyDead <= first.End-first.Base
+	if wastedMs != 0 && !extent.IsPage(first) && v.waited(v.now.ms-wastedMs, w.wasteWaitMs(isMostlyDead)) {
 		return sealed[:1]
 	}
 	for i := range len(sealed) - segmentFanIn + 1 {
@@ -74,9 +75,8 @@ func (w *Worker) untidy(v view, sealed []state.Extent) []state.Extent {
 	return nil
 }
 
-// joinable returns as many of the leading segments as may become one, and at least the first.
-func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64) {
-	maxBytes, maxSpanMs := segmentBytes(v.config), int64(math.MaxInt64)
+func (v view) joinLimits() (maxBytes, maxSpanMs int64) {
+	maxBytes, maxSpanMs = segmentBytes(v.config), int64(math.MaxInt64)
 	if v.config.Delete && v.config.RetentionBytes >= 0 {
 		maxBytes = min(maxBytes, v.config.RetentionBytes/retentionShare)
 	}
@@ -86,9 +86,30 @@ func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64
 	if v.config.Compact && v.config.MinCompactionLagMs > 0 { // young records would shield the old ones
 		maxSpanMs = min(maxSpanMs, v.config.MinCompactionLagMs)
 	}
+	return maxBytes, maxSpanMs
+}
+
+// settled counts the leading segments and pages that can never be joined with one that is still to come.
+func (v view) settled(sealed []state.Extent) int {
+	maxBytes, maxSpanMs := v.joinLimits()
+	last := len(sealed) - 1
+	_, newestMs := v.arrival(sealed[last])
+	n, bytes := last, sealed[last].Bytes
+	for ; n > 0 && !extent.IsPage(sealed[n-1]); n-- {
+		oldestMs, _ := v.arrival(sealed[n-1])
+		if bytes += sealed[n-1].Bytes; bytes > maxBytes || newestMs-oldestMs > maxSpanMs {
+			break
+		}
+	}
+	return n
+}
+
+// joinable returns as many of the leading segments as may become one, and at least the first.
+func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64) {
+	maxBytes, maxSpanMs := v.joinLimits()
 	oldestMs, _ := v.arrival(sealed[0])
 	n, bytes := 1, sealed[0].Bytes
-	for ; n < min(len(sealed), maxSealExtents); n++ {
+	for ; n < min(len(sealed), maxSealExtents) && !extent.IsPage(sealed[0]) && !extent.IsPage(sealed[n]); n++ {
 		next := sealed[n]
 		if _, newestMs := v.arrival(next); bytes+next.Bytes > maxBytes || newestMs-oldestMs > maxSpanMs || next.End-sealed[0].Base > segment.MaxSegmentSpan {
 			break

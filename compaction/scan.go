@@ -1,17 +1,13 @@
 package compaction
 
 import (
-	"maps"
-	"slices"
+	"math"
 	"sort"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
-
-// partitionsPerView bounds how long a scan keeps entries from being applied.
-const partitionsPerView = 2048
 
 // view is one partition under the journal's lock. Nothing in it may be kept.
 type view struct {
@@ -20,48 +16,37 @@ type view struct {
 	topic  *state.Topic
 	id     state.PartitionID
 	config *topicconfig.Values
+	now    moment
+	// againMs is how soon time alone may change what was found.
+	againMs *int64
 }
 
-func viewOf(s *state.State, id state.PartitionID) (v view, ok bool) {
-	p := s.Partition(id)
-	if p == nil {
-		return v, false
+// waited reports whether a wait is over, and otherwise notes when it will be. Every judgement of time goes through it.
+func (v view) waited(elapsedMs, waitMs int64) bool {
+	if left := waitMs - elapsedMs; elapsedMs < waitMs && left > 0 { // or else it overflowed
+		*v.againMs = min(*v.againMs, left)
 	}
-	config := topicconfig.Resolve(s.Topics[id.Topic].Configs, s.Defaults)
-	return view{p, s, s.Topics[id.Topic], id, &config}, true
+	return elapsedMs >= waitMs
 }
 
-// scan visits the partitions that hold data, and lets go of the state now and then.
-func (w *Worker) scan(visit func(view)) {
-	var topics []uint32
-	w.journal.View(func(s *state.State) { topics = slices.Collect(maps.Keys(s.Topics)) })
-	slices.Sort(topics)
-	for next := 0; len(topics) > 0; {
-		w.journal.View(func(s *state.State) {
-			for left := partitionsPerView; left > 0 && len(topics) > 0; left-- {
-				v, exists := viewOf(s, state.PartitionID{Topic: topics[0]})
-				for ; exists && left > 0 && next < len(v.topic.Partitions); next, left = next+1, left-1 {
-					if v.Partition, v.id.Index = v.topic.Partitions[next], int32(next); len(v.Extents) > 0 {
-						visit(v)
-					}
-				}
-				if !exists || next == len(v.topic.Partitions) {
-					topics, next = topics[1:], 0
-				}
+func (v view) lookAgainSoon() { *v.againMs = 0 }
+
+// visit visits those of the partitions that hold data, and lets go of the state now and then.
+func (w *Worker) visit(now moment, ids []state.PartitionID, visit func(view)) {
+	if len(ids) == 0 {
+		return
+	}
+	w.journal.Walk(func(s *state.State, pause func()) {
+		v := view{s: s, now: now, againMs: new(int64)}
+		var settings uint64
+		for _, id := range ids {
+			if t := s.Topics[id.Topic]; t != nil && (t != v.topic || settings != s.SettingsChanged) {
+				v.topic, v.config, settings = t, new(topicconfig.Resolve(t.Configs, s.Defaults)), s.SettingsChanged
 			}
-		})
-	}
-}
-
-// scanHeld is scan for the partitions whose leases this agent holds.
-func (w *Worker) scanHeld(visit func(view)) {
-	var held [state.Slots]bool
-	for slot := range held {
-		held[slot] = w.journal.Holds(slot)
-	}
-	w.scan(func(v view) {
-		if held[v.id.Slot()] {
-			visit(v)
+			if v.Partition, v.id, *v.againMs = s.Partition(id), id, math.MaxInt64; v.Partition != nil && len(v.Extents) > 0 {
+				visit(v)
+			}
+			pause()
 		}
 	})
 }
@@ -69,17 +54,13 @@ func (w *Worker) scanHeld(visit func(view)) {
 // look visits one partition, if it still exists and this agent still holds its lease.
 func (w *Worker) look(id state.PartitionID, visit func(view)) {
 	if w.journal.Holds(id.Slot()) {
-		w.journal.View(func(s *state.State) {
-			if v, ok := viewOf(s, id); ok && len(v.Extents) > 0 {
-				visit(v)
-			}
-		})
+		w.visit(w.moment(), []state.PartitionID{id}, visit)
 	}
 }
 
-// split returns the partition's segments, which come first, and the extents after them.
+// split returns the partition's segments and index pages, which come first, and the extents after them.
 func (v view) split() (sealed, unsealed []state.Extent) {
-	n := sort.Search(len(v.Extents), func(i int) bool { return v.Extents[i].Kind() != state.InSegment })
+	n := sort.Search(len(v.Extents), func(i int) bool { return !v.Extents[i].Kind().Sealed() })
 	return v.Extents[:n], v.Extents[n:]
 }
 
@@ -89,6 +70,14 @@ func (v view) arrival(e state.Extent) (oldestMs, newestMs int64) {
 		return o.OldestMs, o.NewestMs
 	}
 	return e.MaxTimestamp, e.MaxTimestamp
+}
+
+// level is that of the extent's pack or index page, or zero.
+func (v view) level(e state.Extent) uint8 {
+	if o := v.s.Objects[e.Object]; o != nil {
+		return o.Level
+	}
+	return 0
 }
 
 // refs copies extents of the partition.

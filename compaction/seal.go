@@ -19,6 +19,8 @@ const (
 	maxSegmentBytes = 1 << 30
 	// maxSealExtents bounds the GETs of one seal, and the cuts in its command.
 	maxSealExtents = 8192
+	// shortRunsShare is the part of a full segment that may be left to the next, to spare GETs.
+	shortRunsShare = 8
 )
 
 func segmentBytes(config *topicconfig.Values) int64 {
@@ -37,56 +39,72 @@ func (w *Worker) Seal(ctx context.Context) error {
 
 // sealRound seals this agent's partitions once: all that are full, then as many that are old as the budget allows.
 func (w *Worker) sealRound(ctx context.Context) error {
-	type waiting struct {
-		chore
-		rank     int
-		oldestMs int64
-	}
-	var queue []waiting
-	w.scanHeld(func(v view) {
-		if extents, full := w.sealable(v); len(extents) > 0 {
-			oldestMs, _ := v.arrival(extents[0])
-			id := v.id
-			c := chore{id, v.topic.Name, !full, &w.stats.sealBacklog, func(ctx context.Context) error { return w.sealPartition(ctx, id) }}
-			// Compacted topics go before others, since only segments are compacted.
-			queue = append(queue, waiting{c, slices.Index([]bool{full, v.config.Compact, true}, true), oldestMs})
+	chores, all := w.gather(&w.sealAgenda, &w.sealFailures, func(v view) (chore, bool) {
+		extents, full := w.sealable(v)
+		if len(extents) == 0 {
+			return chore{}, false
 		}
+		// Compacted topics go before others, since only segments are compacted. Then the oldest go first.
+		const timeBits = 56
+		oldestMs, _ := v.arrival(extents[0])
+		id, rank := v.id, int64(slices.Index([]bool{full, v.config.Compact, true}, true))<<timeBits+min(oldestMs, 1<<timeBits-1)
+		return chore{id, v.topic.Name, !full, rank, &w.stats.sealBacklog, func(ctx context.Context) error { return w.sealPartition(ctx, id) }}, true
 	})
-	slices.SortFunc(queue, func(a, b waiting) int { return cmp.Or(a.rank-b.rank, cmp.Compare(a.oldestMs, b.oldestMs)) })
-	w.stats.sealBacklog.Store(int64(len(queue)))
-	chores := make([]chore, len(queue))
-	for i := range queue {
-		chores[i] = queue[i].chore
-	}
+	w.stats.sealBacklog.Store(int64(all))
 	return w.doChores(ctx, &w.sealFailures, w.config.JobsAtOnce, chores)
 }
 
 // sealable returns the extents that are due to become the partition's next segment.
 func (w *Worker) sealable(v view) (extents []state.Extent, full bool) {
 	_, unsealed := v.split()
-	stable, limit := v.Stable(), segmentBytes(v.config)
+	if len(unsealed) == 0 {
+		return nil, false
+	}
+	age, limit := v.config.SegmentMs, segmentBytes(v.config)
+	if v.config.Compact {
+		age = min(age, v.config.MaxCompactionLagMs)
+	}
+	oldestMs, _ := v.arrival(unsealed[0])
+	old := v.waited(v.now.ms-oldestMs, max(age, w.config.MinSegmentAge.Milliseconds()))
+	if !old && v.UnsealedBytes() < limit {
+		return nil, false
+	}
 	var n, packed int
 	var bytes int64
-	for _, e := range unsealed[:min(len(unsealed), maxSealExtents)] {
-		if bytes >= limit || e.End > stable || v.s.RestingSpool(e.Object) != nil || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
+	for stable := v.Stable(); n < min(len(unsealed), maxSealExtents) && bytes < limit; {
+		e := unsealed[n]
+		if v.s.RestingSpool(e.Object) != nil {
+			v.lookAgainSoon() // its release changes no partition
+			break
+		}
+		if e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
 			break
 		}
 		if n, bytes = n+1, bytes+e.Bytes; e.Kind() == state.InPack {
 			packed = n
 		}
 	}
-	if n == 0 || bytes >= limit {
-		return unsealed[:n], n > 0
-	}
-	age := v.config.SegmentMs
-	if v.config.Compact {
-		age = min(age, v.config.MaxCompactionLagMs)
-	}
-	if oldestMs, _ := v.arrival(unsealed[0]); w.nowMs()-oldestMs < max(age, w.config.MinSegmentAge.Milliseconds()) {
-		return nil, false
-	}
 	// Each extent is a GET, so young ones are left for a merge if there is enough without them.
-	return unsealed[:cmp.Or(packed, n)], false
+	switch {
+	case bytes >= limit:
+		return v.withoutShortRuns(unsealed[:n], limit/shortRunsShare), true
+	case old:
+		return unsealed[:cmp.Or(packed, n)], false
+	}
+	return nil, false
+}
+
+// withoutShortRuns leaves out the last extents if they have been through fewer merges than the first, which has been through
+// two, and hold no more than spare bytes.
+func (v view) withoutShortRuns(extents []state.Extent, spare int64) []state.Extent {
+	deepest := v.level(extents[0])
+	for n := len(extents); deepest >= 2 && spare >= 0; n-- {
+		if v.level(extents[n-1]) >= deepest {
+			return extents[:n]
+		}
+		spare -= extents[n-1].Bytes
+	}
+	return extents
 }
 
 // sealPartition plans afresh, since its turn may have been long in coming. It seals up to an object that cannot be read.
@@ -99,7 +117,7 @@ func (w *Worker) sealPartition(ctx context.Context, id state.PartitionID) error 
 		}
 	})
 	for len(refs) > 0 {
-		err := w.writeSegment(ctx, refs, aborted)
+		err := w.copier.writeSegment(ctx, refs, aborted)
 		object, unreadable := unreadableObject(err)
 		sound := slices.IndexFunc(refs, func(r extent.Ref) bool { return r.Object == object })
 		if !unreadable || sound <= 0 {

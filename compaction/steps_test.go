@@ -33,7 +33,7 @@ func TestInterleavedZonesMergeIntoOneExtentAPartition(t *testing.T) {
 	t.Parallel()
 	c := sim.NewCluster(t)
 	ids, zones := c.CreateTopic("t", 3), []*sim.Agent{c.Join(), c.Join(), c.Join()}
-	for range compaction.PackFanIn {
+	for round := range compaction.PackFanIn {
 		for i := range compaction.MinMergeObjects {
 			txn := c.Begin("t")
 			zones[i%3].Upload(c.Batch(ids[0], txn, "a"), c.Batch(ids[1], nil, "b"), c.Batch(ids[2], nil, "c"))()
@@ -42,9 +42,11 @@ func TestInterleavedZonesMergeIntoOneExtentAPartition(t *testing.T) {
 		c.Advance(time.Minute)
 		gets := c.Bucket.Count(objectstore.OpGet)
 		c.Front.Take(c.Front.Merge)
-		rig.Same(t, int64(compaction.MinMergeObjects), c.Bucket.Count(objectstore.OpGet)-gets)
+		if round+1 < compaction.PackFanIn {
+			rig.Same(t, int64(compaction.MinMergeObjects), c.Bucket.Count(objectstore.OpGet)-gets)
+			rig.Same(t, round+1, len(c.Kinds(ids[0])))
+		}
 	}
-	rig.Same(t, compaction.PackFanIn, len(c.Kinds(ids[0])))
 	c.Front.Settle()
 	for _, id := range ids {
 		rig.Same(t, kinds{state.Pack}, c.Kinds(id))

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -36,8 +38,15 @@ var ErrOvertaken = errors.New("overtaken by other work")
 // Journal is what a Worker needs of a metadata.Journal.
 type Journal interface {
 	backup.Journal
+	Walk(func(s *state.State, pause func()))
 	PlaceAgo(time.Duration) uint64
 	NewObject(context.Context, state.ObjectKind) (state.ObjectID, func(), error)
+}
+
+// copier is the part of upkeep that moves records' bytes. A Worker is its own, except in simulations at scale.
+type copier interface {
+	pack(ctx context.Context, refs []extent.Ref, level uint8, waveBytes int64) error
+	writeSegment(ctx context.Context, refs []extent.Ref, aborted []segment.AbortedTxn) error
 }
 
 // Worker does one agent's share of the upkeep.
@@ -47,6 +56,7 @@ type Worker struct {
 
 	journal Journal
 	bucket  objectstore.Bucket
+	copier  copier
 	config  Config
 	log     *slog.Logger
 	now     func() time.Time
@@ -61,8 +71,11 @@ type Worker struct {
 	// rechecked belongs to Recheck's.
 	rechecked time.Time
 
-	sealFailures, rewriteFailures failures
-	complaints                    *rate.Limiter
+	// Each belongs to its step.
+	sealAgenda, rewriteAgenda, indexAgenda, retentionAgenda agenda
+
+	sealFailures, rewriteFailures, indexFailures failures
+	complaints                                   *rate.Limiter
 
 	mu sync.Mutex
 	// unshared holds when this agent found damage that it could not note in the state.
@@ -79,9 +92,10 @@ func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
 		Backup:  backup.NewWriter(journal, bucket, config.BackupInterval, now),
 		journal: journal, bucket: bucket, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), now: now,
 		ageSeals: rate.NewLimiter(rate.Limit(config.AgeSealsPerSecond), ageSealBurst), unshared: map[state.ObjectID]time.Time{},
-		sealFailures: failures{step: "seal"}, rewriteFailures: failures{step: "rewrite"},
+		sealFailures: failures{step: "seal"}, rewriteFailures: failures{step: "rewrite"}, indexFailures: failures{step: "index"},
 		complaints: rate.NewLimiter(rate.Every(complaintInterval/complaintsPerInterval), complaintsPerInterval),
 	}
+	w.copier = w
 	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
 	w.swept = now().Add(-config.OrphanAge * 5 / 6)
 	return w
@@ -92,7 +106,7 @@ func (w *Worker) Run(ctx context.Context) {
 	var steps sync.WaitGroup
 	for name, step := range map[string]func(context.Context) error{
 		"merge": w.Merge, "seal": w.Seal, "retention": w.Expire, "rewrite of segments": w.RewriteSegments, "garbage collection": w.Collect,
-		"recheck of damaged objects": w.Recheck,
+		"recheck of damaged objects": w.Recheck, "index": w.Index,
 	} {
 		steps.Go(func() { w.repeat(ctx, name, w.config.Interval, step) })
 	}
@@ -118,6 +132,15 @@ func (w *Worker) nowMs() int64 { return w.now().UnixMilli() }
 func (w *Worker) within(then time.Time, d time.Duration) bool {
 	passed := w.now().Sub(then)
 	return passed >= 0 && passed < d
+}
+
+func (w *Worker) heldSlots() (slots []int) {
+	for slot := range state.Slots {
+		if w.journal.Holds(slot) {
+			slots = append(slots, slot)
+		}
+	}
+	return slots
 }
 
 // runJobs runs jobs in order, a few at a time, and returns the first error. No job's failure stops another.

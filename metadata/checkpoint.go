@@ -34,21 +34,25 @@ type manifest struct {
 }
 
 // checkpoint writes the current state to etcd, and then deletes what that makes needless.
-func (e *Etcd) checkpoint(ctx context.Context) error {
+func (j *Journal) checkpoint(ctx context.Context) error {
 	// Finish the last checkpoint's trim while its manifest still says what to delete.
+	e := j.etcd
 	trimmed, err := e.trim(ctx)
+	if err == nil {
+		err = j.Barrier(ctx) // so that it covers all that the last one did
+	}
 	if err != nil {
 		return err
 	}
-	snapshot, counters, err := e.snapshot(ctx)
+	frozen := j.freeze()
+	m, err := e.writePages(ctx, frozen.Summary, frozen.checkpoint)
+	if err == nil {
+		err = j.vouchFor(ctx, frozen)
+	}
 	if err != nil {
 		return err
 	}
-	m, err := e.writePages(ctx, snapshot)
-	if err != nil {
-		return err
-	}
-	m.Counters = counters
+	m.Counters = frozen.counters
 	// Another agent's trim deletes an attempt's pages all at once, so the first vouches for the rest.
 	// Losing the race to another checkpoint is no fault.
 	conditions := []clientv3.Cmp{unchanged(e.keys.manifest(), trimmed.manifestRevision), exists(e.keys.page(m.Attempt, 0)), holds(e.keys.head(), trimmed.cluster.stamp())}
@@ -59,13 +63,13 @@ func (e *Etcd) checkpoint(ctx context.Context) error {
 	return err
 }
 
-func (e *Etcd) writePages(ctx context.Context, snapshot *state.State) (manifest, error) {
+func (e *Etcd) writePages(ctx context.Context, of state.Summary, checkpoint []byte) (manifest, error) {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return manifest{}, err
 	}
-	packed := encoder.EncodeAll(snapshot.Checkpoint(), nil)
-	m := manifest{Attempt: rand.Text(), Bytes: int64(len(packed)), Count: snapshot.Count, Digest: snapshot.Digest}
+	packed := encoder.EncodeAll(checkpoint, nil)
+	m := manifest{Attempt: rand.Text(), Bytes: int64(len(packed)), Count: of.Count, Digest: of.Digest}
 	for size := maxPageBytes; len(packed) > 0; {
 		page := packed[:min(size, len(packed))]
 		switch _, err := e.do(ctx, bulkTimeout, clientv3.OpPut(e.keys.page(m.Attempt, m.Pages), string(page))); {

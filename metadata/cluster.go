@@ -134,7 +134,7 @@ func newClusterID() string {
 // Install puts a recovered state into an etcd that holds no cluster. The cluster key goes in last,
 // together with the manifest, so an interrupted install leaves etcd as good as empty.
 func (e *Etcd) Install(ctx context.Context, clusterID string, recovered *state.State) error {
-	m, err := e.writePages(ctx, recovered)
+	m, err := e.writePages(ctx, recovered.Summary(), recovered.Checkpoint())
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ func TestWhatEtcdRefusesAsTooLargeIsSplitOrFails(t *testing.T) {
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(salt)
 		c.do(j, &state.AlterUser{Name: fmt.Sprint(i), Set: map[int8]state.Credential{1: {Salt: salt}}})
 	}
-	rig.Must(t, j.etcd.checkpoint(rig.Patiently(t)))
+	rig.Must(t, j.checkpoint(rig.Patiently(t)))
 	c.agree(j, c.join(2))
 }
 

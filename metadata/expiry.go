@@ -29,11 +29,13 @@ type Expiry struct {
 }
 
 // Start does the duty until the journal stops.
-func (e Expiry) Start() { e.Slots.journal.tasks.Go(e.run) }
+func (e Expiry) Start() {
+	e.Slots.journal.tasks.Go(e.run)
+	e.Slots.journal.tasks.Go(e.sweep)
+}
 
 func (e Expiry) run() {
 	j := e.Slots.journal
-	swept := time.Now()
 	j.every(expiryInterval, func() {
 		due := e.dueTimeOuts()
 		e.prepare(due)
@@ -44,9 +46,6 @@ func (e Expiry) run() {
 					due = append(due, tick)
 				}
 			})
-			if time.Since(swept) >= min(e.Producers()/10, e.TransactionalIDs()/10, maxSweepInterval) {
-				due, swept = append(due, e.dueExpiries()...), time.Now()
-			}
 		}
 		ctx, cancel := context.WithTimeout(j.ctx, dutyTimeout)
 		defer cancel()
@@ -68,30 +67,35 @@ func (e Expiry) prepare(timeOuts []state.Command) {
 func (e Expiry) dueTimeOuts() (due []state.Command) {
 	j := e.Slots.journal
 	now := time.Now()
-	j.View(func(s *state.State) {
+	j.Walk(func(s *state.State, pause func()) {
 		for id, t := range s.OpenTransactions() {
 			timeout := time.Duration(t.TimeoutMs) * time.Millisecond
 			if e.Slots.Holds(state.SlotOf(id)) && t.Open.Place <= j.places.ago(s.Ticks, timeout, now) {
 				due = append(due, &state.TimeOutTransaction{ID: id, Number: t.Open.Number})
 			}
+			pause()
 		}
 	})
 	return due
 }
 
-func (e Expiry) dueExpiries() (due []state.Command) {
-	j := e.Slots.journal
-	producers := &state.ExpireProducers{Through: j.PlaceAgo(e.Producers())}
-	ids := &state.ExpireTransactionalIDs{Through: j.PlaceAgo(e.TransactionalIDs())}
-	j.View(func(s *state.State) {
-		if producers.Through > 0 && producers.Due(s) {
-			due = append(due, producers)
+// sweep has a goroutine of its own, since it may take seconds, which time-outs must not wait for.
+func (e Expiry) sweep() {
+	j, swept := e.Slots.journal, time.Now()
+	j.every(expiryInterval, func() {
+		if !e.Slots.Holds(0) || time.Since(swept) < min(e.Producers()/10, e.TransactionalIDs()/10, maxSweepInterval) {
+			return
 		}
-		if ids.Through > 0 && ids.Due(s) {
-			due = append(due, ids)
+		swept = time.Now()
+		ctx, cancel := context.WithTimeout(j.ctx, dutyTimeout)
+		defer cancel()
+		if through := j.PlaceAgo(e.Producers()); through > 0 {
+			j.Sweep(ctx, &state.ExpireProducers{Through: through})
+		}
+		if through := j.PlaceAgo(e.TransactionalIDs()); through > 0 {
+			j.Sweep(ctx, &state.ExpireTransactionalIDs{Through: through})
 		}
 	})
-	return due
 }
 
 // dueSessionEnds finds sessions that the state has and etcd has not. A session's counter key is made

@@ -162,15 +162,18 @@ func (j *Journal) checkTop(t top, applied uint64) error {
 func (j *Journal) adopt(l loaded, applied uint64) error {
 	if s := l.restored; s != nil {
 		t, size := newTail(s), journalSize{checkpointCount: l.manifest.Count, checkpointBytes: l.manifest.Bytes}
+		last := lastEntries{}
 		for ; s.Count < applied; l.entries = l.entries[1:] {
-			if _, err := replay(s, l.entries[0]); err != nil {
+			header, err := replay(s, l.entries[0])
+			if err != nil {
 				return err
 			}
+			last.note(header, s.Count)
 			t.add(l.entries[0], s)
 			size.add(len(l.entries[0]))
 		}
 		j.mu.Lock()
-		j.state, j.tail, j.size = s, t, size
+		j.state, j.tail, j.size, j.lastEntries = s, t, size, last
 		j.queue.stateReplaced(s)
 		j.advance()
 		j.mu.Unlock()
@@ -195,9 +198,12 @@ func (j *Journal) apply(raw []byte) error {
 	if v := entry.View; entry.Format >= format.V2 && j.ctx != nil && j.tail.contradicts(v.Place, v.Digest) && j.follower.mayDispute() {
 		return dispute{place: v.Place, with: fmt.Sprintf("the agent of session %x", entry.Writer)}
 	}
+	asked := time.Now()
 	j.mu.Lock()
+	got := time.Now()
 	results, err := j.state.Apply(entry)
 	if err == nil {
+		j.lastEntries.note(entry.Header, j.state.Count)
 		j.tail.add(raw, j.state)
 		j.inBucket.Raise(entry.View.InBucket)
 		j.size.add(len(raw))
@@ -206,6 +212,7 @@ func (j *Journal) apply(raw []byte) error {
 		j.queue.applied(entry.Header, results)
 		j.advance()
 	}
+	j.longestHold.note(max(got.Sub(asked), time.Since(got)))
 	j.mu.Unlock()
 	return err
 }

@@ -101,7 +101,7 @@ func (h *Housekeeper) keepCheckpoints() {
 		if early {
 			defer wait.For(j.ctx, spaceInterval)
 		}
-		if err := j.etcd.checkpoint(j.ctx); err == nil {
+		if err := j.checkpoint(j.ctx); err == nil {
 			mostPartitions = partitions
 		} else if j.ctx.Err() == nil {
 			j.noteError(err)

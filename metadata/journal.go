@@ -48,6 +48,12 @@ type Journal struct {
 	tail   tail
 	places places
 	size   journalSize
+	// lastEntries holds the last entry of each writer who has one after the checkpoint.
+	lastEntries lastEntries
+	// freezing is held by whoever makes a checkpoint.
+	freezing sync.Mutex
+	// longestHold is the longest that an entry has waited for mu, or held it.
+	longestHold longest
 
 	// advanced announces that state has moved on.
 	advanced announcer
@@ -161,6 +167,8 @@ type Stats struct {
 	Divergences int64
 	// JournalBytes is about what has been written since the checkpoint.
 	JournalBytes, CheckpointBytes int64
+	// LongestHold is the longest that a reader has kept an entry waiting, or an entry the readers.
+	LongestHold time.Duration
 }
 
 // Stats returns the current figures.
@@ -169,9 +177,6 @@ func (j *Journal) Stats() Stats {
 	defer j.mu.RUnlock()
 	return Stats{
 		Appends: j.appends.Load(), AppendedBytes: j.appendedBytes.Load(), Reloads: j.reloads.Load(), Divergences: j.divergences.Load(),
-		JournalBytes: j.size.sinceCheckpoint, CheckpointBytes: j.size.checkpointBytes,
+		JournalBytes: j.size.sinceCheckpoint, CheckpointBytes: j.size.checkpointBytes, LongestHold: time.Duration(j.longestHold.Load()),
 	}
 }
-
-// Snapshot reads a copy of the state from etcd, which is the caller's own.
-func (j *Journal) Snapshot(ctx context.Context) (*state.State, error) { return j.Etcd().Snapshot(ctx) }

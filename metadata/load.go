@@ -132,25 +132,16 @@ func (e *Etcd) lastEntries(ctx context.Context, revision int64, n uint64) ([][]b
 // Snapshot builds a private copy of the current state from etcd, as a starting agent does.
 // It holds up no running agent.
 func (e *Etcd) Snapshot(ctx context.Context) (*state.State, error) {
-	snapshot, _, err := e.snapshot(ctx)
-	return snapshot, err
-}
-
-// snapshot also returns the last counter of each writer who has an entry after the checkpoint.
-func (e *Etcd) snapshot(ctx context.Context) (*state.State, map[uint64]uint64, error) {
 	l, err := e.load(ctx, nil)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	counters := map[uint64]uint64{}
 	for _, raw := range l.entries {
-		entry, err := replay(l.restored, raw)
-		if err != nil {
-			return nil, nil, err
+		if _, err := replay(l.restored, raw); err != nil {
+			return nil, err
 		}
-		counters[entry.Writer] = entry.Counter
 	}
-	return l.restored, counters, nil
+	return l.restored, nil
 }
 
 // replay applies an entry to a state that nobody else sees.

@@ -49,6 +49,7 @@ func (j *Journal) refreshCheckpoint() uint64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.size.noteCheckpoint(t.manifest, j.state.Count)
+	j.lastEntries.forgetThrough(t.manifest.Count)
 	if m := t.manifest; j.tail.contradicts(m.Count, m.Digest) && j.follower.mayDispute() {
 		j.follower.doubt(dispute{place: m.Count, with: "the checkpoint"})
 	}

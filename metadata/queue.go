@@ -73,6 +73,9 @@ func (j *Journal) submit(ctx context.Context, tickets []*ticket, outcomes []Outc
 	j.queue.collect(tickets, outcomes, j.await(ctx, c.done))
 }
 
+// maxPackedBytes bounds the commands that share an entry, and so the time for which applying it holds the state.
+const maxPackedBytes = 32 << 10
+
 type stage uint8
 
 const (
@@ -168,10 +171,11 @@ func (q *queue) launch(writer, counter uint64) (*flight, [][]byte) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var encoded [][]byte
+	var packed int
 	f := &flight{writer: writer, counter: counter, landed: make(chan struct{})}
 	for _, t := range q.tickets {
 		size := len(t.encoded) + len(t.luggage)
-		if f.bytes+size > q.entryBytes && len(encoded) > 0 || t.luggage != nil && f.luggage != nil {
+		if packed += len(t.encoded); (f.bytes+size > q.entryBytes || packed > maxPackedBytes) && len(encoded) > 0 || t.luggage != nil && f.luggage != nil {
 			break
 		}
 		if t.luggage != nil {

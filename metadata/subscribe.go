@@ -80,7 +80,14 @@ func (s *subscribers) wake(grown []state.PartitionID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, id := range grown {
-		s.tell(id)
+		if s.tell(id); id.Index != state.WholeTopic {
+			continue
+		}
+		for other := range s.byPartition {
+			if other.Topic == id.Topic {
+				s.tell(other)
+			}
+		}
 	}
 }
 

@@ -44,7 +44,7 @@ func (t *tail) contradicts(place uint64, digest state.Digest) bool {
 }
 
 // EntriesAfter returns the applied entries that follow a place. It reports false if they are no longer
-// in memory; Snapshot covers them.
+// in memory; Checkpoint covers them.
 func (j *Journal) EntriesAfter(place uint64) (state.Stretch, bool) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()

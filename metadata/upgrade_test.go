@@ -90,7 +90,7 @@ func TestALoneAgentIsCheckedAgainstTheCheckpoint(t *testing.T) {
 	j := c.join(1)
 	j.corrupt()
 	c.do(j, &state.NewProducer{})
-	rig.Must(t, j.etcd.checkpoint(rig.Patiently(t)))
+	rig.Must(t, j.checkpoint(rig.Patiently(t)))
 	c.until("the reload", func() (mended bool) {
 		j.View(func(s *state.State) { mended = len(s.Transactions) == 0 })
 		return mended && j.Stats().Divergences == 1

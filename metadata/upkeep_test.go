@@ -68,7 +68,7 @@ func TestRacingCheckpointsLeaveAWholeOne(t *testing.T) {
 			var err error
 			for i := 0; i < 10 && err == nil; i++ {
 				if _, err = j.Append(t.Context(), &state.NewProducer{}); err == nil {
-					_ = j.etcd.checkpoint(t.Context()) // it may be overtaken
+					_ = j.checkpoint(t.Context()) // it may be overtaken
 				}
 			}
 			done <- err

@@ -59,13 +59,26 @@ func Adopt(ctx context.Context, etcd *metadata.Etcd, nameplate Nameplate) error 
 
 func checkEveryObject(ctx context.Context, journal Journal, nameplate Nameplate) error {
 	missing := map[string]bool{}
+	var pages []state.Orphan
 	journal.View(func(s *state.State) {
 		for id, o := range s.Objects {
 			if s.RestingSpool(id) == nil {
 				missing[extent.FileNames(id, o.Path)[0]] = true
 			}
+			if id.Kind == state.Index {
+				pages = append(pages, state.Orphan{ID: id, Path: o.Path})
+			}
 		}
 	})
+	for _, page := range pages {
+		below := extent.Below{Visit: func(e *state.PageEntry) error {
+			missing[extent.FileNames(e.Extent.Object, e.Object.Path)[0]] = true
+			return nil
+		}, Lenient: true}
+		if err := below.Walk(ctx, nameplate.Bucket, page.ID, page.Path); err != nil {
+			return err
+		}
+	}
 	for _, kind := range segment.Kinds {
 		for object, err := range objectstore.List(ctx, nameplate.Bucket, kind.Prefix(), "") {
 			if err != nil {

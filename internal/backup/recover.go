@@ -133,7 +133,7 @@ func Recover(ctx context.Context, etcd Target, nameplate Nameplate, options Reco
 	// From the fence on, no old agent can extend the backup, and so none can delete what it refers to.
 	progress("fencing the old agents")
 	claim := func(kind Kind, checkpoint uint64, payload []byte) error {
-		h := headerFor(s, kind, checkpoint, time.Now().UnixMilli())
+		h := headerFor(s.Summary(), kind, checkpoint, time.Now().UnixMilli())
 		h.Incarnation = plate.Incarnation
 		tip.number++
 		_, err := claimNumber(ctx, nameplate.Bucket, tip.number, h, payload)

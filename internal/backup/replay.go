@@ -164,7 +164,7 @@ func (r *replayer) restoreTopics(f *flush) {
 
 // fill gives a partition's leftovers their offsets.
 func (r *replayer) fill(id state.PartitionID, w *witness) {
-	p, left := r.s.Partition(id), r.left[id]
+	p, left := r.Partition(id), r.left[id]
 	batches := withoutRetries(p, left.batches)
 	r.report.DuplicateBatches += len(left.batches) - len(batches)
 	from, kept := p.End, w.provable(id, left, batches)

@@ -95,13 +95,10 @@ func (w *Writer) storeSpools(ctx context.Context) (through uint64, err error) {
 	return through, nil
 }
 
-// storeSpoolsOf returns once the bucket has every quick flush of a state that was read from etcd.
-func (w *Writer) storeSpoolsOf(ctx context.Context, s *state.State) error {
-	if len(s.Resting) == 0 {
+// storeSpoolsOf returns once the bucket has every quick flush of a checkpoint.
+func (w *Writer) storeSpoolsOf(ctx context.Context, s state.Summary) error {
+	if !s.Resting {
 		return nil
-	}
-	if err := w.journal.Barrier(ctx); err != nil {
-		return err
 	}
 	through, err := w.storeSpools(ctx)
 	if err == nil && through < s.Count {

@@ -32,7 +32,7 @@ type Journal interface {
 	Barrier(context.Context) error
 	EntriesAfter(place uint64) (state.Stretch, bool)
 	BackedUp(ctx context.Context, place uint64)
-	Snapshot(context.Context) (*state.State, error)
+	Checkpoint(context.Context) (state.Summary, []byte, error)
 	Halt(error)
 	AppendAll(context.Context, ...state.Command) []metadata.Outcome
 	ReadLuggage(context.Context, []state.RestingFlush) ([][]byte, error)
@@ -230,7 +230,7 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch)
 	var payload []byte
 	if len(fresh.Entries) == 0 || tip.Checkpoint == 0 || tip.number-tip.Checkpoint > maxChainObjects ||
 		tip.entryBytes > max(minChainBytes, 2*tip.checkpointBytes) {
-		s, err := w.journal.Snapshot(ctx)
+		s, checkpoint, err := w.journal.Checkpoint(ctx)
 		if err != nil {
 			return err
 		}
@@ -240,7 +240,7 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch)
 		if err := w.storeSpoolsOf(ctx, s); err != nil {
 			return err
 		}
-		tip.Header, payload = headerFor(s, Checkpoint, tip.number, tip.WrittenMs), s.Checkpoint()
+		tip.Header, payload = headerFor(s, Checkpoint, tip.number, tip.WrittenMs), checkpoint
 	} else {
 		tip.Kind, tip.Count, tip.History = Entries, fresh.End(), fresh.Histories[len(fresh.Entries)]
 		for _, entry := range fresh.Entries {
@@ -256,7 +256,7 @@ func (w *Writer) extend(ctx context.Context, tip *chainTip, fresh state.Stretch)
 }
 
 // headerFor describes an object that takes the backup to a state.
-func headerFor(s *state.State, kind Kind, checkpoint uint64, nowMs int64) Header {
+func headerFor(s state.Summary, kind Kind, checkpoint uint64, nowMs int64) Header {
 	return Header{Kind: kind, Incarnation: s.Incarnation, Checkpoint: checkpoint, Count: s.Count, WrittenMs: nowMs, Format: s.Format, History: s.History}
 }
 

@@ -41,6 +41,8 @@ func (r Ref) Batches(ctx context.Context, src Source, from int64) iter.Seq2[segm
 			err = r.chunkBatches(ctx, src, wanted)
 		case state.InSegment:
 			err = r.segmentBatches(ctx, src, from, wanted)
+		case state.InIndex:
+			err = errUnopened
 		}
 		if err != nil {
 			yield(segment.Numbered{}, ObjectError{r.Object, err})

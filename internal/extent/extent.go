@@ -44,7 +44,7 @@ type Ref struct {
 // Ref copies one of the log's extents out of the state.
 func (l *Log) Ref(s *state.State, e state.Extent) Ref {
 	r := Ref{Extent: e, Log: l, Resting: s.RestingFlushOf(e)}
-	if e.Kind() == state.InSegment {
+	if e.Kind().Sealed() {
 		r.path = s.Objects[e.Object].Path
 	}
 	return r
@@ -63,7 +63,7 @@ func (l *Log) Refs(s *state.State, extents []state.Extent) []Ref {
 func (r Ref) Name() string { return FileNames(r.Object, r.path)[0] }
 
 // InChunk reports whether an extent lies in a chunk, of an intake object, a spool or a pack.
-func InChunk(e state.Extent) bool { return e.Kind().Stored() && e.Kind() != state.InSegment }
+func InChunk(e state.Extent) bool { return e.Kind().Stored() && !e.Kind().Sealed() }
 
 // ObjectError is a fault in reading one object.
 type ObjectError struct {

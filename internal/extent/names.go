@@ -21,6 +21,14 @@ func Location(id state.ObjectID, path state.SegmentPath) segment.Location {
 	return segment.Location{ID: formatID(id), Topic: path.Topic, TopicID: path.TopicID, Partition: path.Partition, Base: path.Base}
 }
 
+// PathOf is the inverse of Location, and nil for an object that its id names.
+func PathOf(l segment.Location) *state.SegmentPath {
+	if !state.ExtentKind(l.ID.Kind).Sealed() {
+		return nil
+	}
+	return &state.SegmentPath{Topic: l.Topic, TopicID: l.TopicID, Partition: l.Partition, Base: l.Base}
+}
+
 // PackName returns the name of an intake object or a pack.
 func PackName(id state.ObjectID) string { return formatID(id).Name() }
 
@@ -28,6 +36,9 @@ func PackName(id state.ObjectID) string { return formatID(id).Name() }
 func FileNames(id state.ObjectID, path *state.SegmentPath) (names []string) {
 	if path == nil {
 		return []string{PackName(id)}
+	}
+	if id.Kind == state.Index {
+		return []string{Location(id, *path).PageName()}
 	}
 	for _, file := range segment.Files {
 		names = append(names, Location(id, *path).Name(file))

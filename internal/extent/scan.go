@@ -1,24 +1,10 @@
 package extent
 
 import (
-	"cmp"
 	"context"
-	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
-)
-
-const (
-	// WaveBytes is how much of its chunks a scan holds at once.
-	WaveBytes = 32 << 20
-	// maxGapBytes is the most that a GET reads in vain between two chunks, and waveGapBytes the most in one wave.
-	maxGapBytes  = 512 << 10
-	waveGapBytes = 8 << 20
-	// getsAtOnce hides the store's latency when a scan reads many small objects.
-	getsAtOnce = 16
 )
 
 // Contents is an extent that a scan has reached.
@@ -88,10 +74,15 @@ func (uncached) Block(ctx context.Context, _ Ref, sealed *segment.Reader, block 
 // Scan calls visit for each extent in turn, straight from the bucket. It reads chunks a wave at a time,
 // by object, and opens each segment when its turn comes. A fault in reading is an ObjectError.
 func Scan(ctx context.Context, bucket segment.Source, refs []Ref, visit func(*Contents) error) error {
+	return ScanInWaves(ctx, bucket, refs, WaveBytes, visit)
+}
+
+// ScanInWaves is Scan for a caller who can spare more memory.
+func ScanInWaves(ctx context.Context, bucket segment.Source, refs []Ref, waveBytes int64, visit func(*Contents) error) error {
 	decoders := map[state.ObjectID]segment.Decoder{}
 	for len(refs) > 0 {
-		n := countWave(refs)
-		chunks, err := readWave(ctx, bucket, refs[:n])
+		n, reads := NextWave(refs, waveBytes)
+		chunks, err := readWave(ctx, bucket, refs[:n], reads)
 		if err != nil {
 			return err
 		}
@@ -122,59 +113,4 @@ func Scan(ctx context.Context, bucket segment.Source, refs []Ref, visit func(*Co
 		refs = refs[n:]
 	}
 	return nil
-}
-
-// countWave returns how many of the first extents fit a wave. A chunk that several share counts once.
-func countWave(refs []Ref) (n int) {
-	ends := map[state.ObjectID]int64{}
-	for size := int64(0); n < len(refs); n++ {
-		if r := &refs[n]; InChunk(r.Extent) && ends[r.Object] != r.Position+r.Length {
-			ends[r.Object] = r.Position + r.Length
-			if size += r.Length; size > WaveBytes && n > 0 {
-				break
-			}
-		}
-	}
-	return n
-}
-
-// readWave returns the chunk of each extent that lies in one.
-func readWave(ctx context.Context, bucket segment.Source, refs []Ref) ([][]byte, error) {
-	var order []int
-	for i := range refs {
-		if InChunk(refs[i].Extent) {
-			order = append(order, i)
-		}
-	}
-	slices.SortFunc(order, func(a, b int) int {
-		return cmp.Or(refs[a].Object.Compare(refs[b].Object), cmp.Compare(refs[a].Position, refs[b].Position))
-	})
-	chunks := make([][]byte, len(refs))
-	gets, ctx := errgroup.WithContext(ctx)
-	gets.SetLimit(getsAtOnce)
-	for spare := int64(waveGapBytes); len(order) > 0; {
-		first := refs[order[0]]
-		n, end := 1, first.Position+first.Length
-		for ; n < len(order) && refs[order[n]].Object == first.Object; n++ {
-			next := &refs[order[n]]
-			gap := max(next.Position-end, 0)
-			if gap > min(maxGapBytes, spare) {
-				break
-			}
-			spare, end = spare-gap, next.Position+next.Length
-		}
-		together := order[:n]
-		order = order[n:]
-		gets.Go(func() error {
-			data, err := bucket.Get(ctx, first.Name(), first.Position, end-first.Position)
-			if err != nil {
-				return ObjectError{first.Object, err}
-			}
-			for _, i := range together {
-				chunks[i] = segment.Chunk{Position: refs[i].Position - first.Position, Length: int32(refs[i].Length)}.In(data)
-			}
-			return nil
-		})
-	}
-	return chunks, gets.Wait()
 }

@@ -46,7 +46,7 @@ func Export(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, t
 		if err == nil {
 			return out.finish()
 		}
-		if s, err = followMove(ctx, snapshot, id, out.next, err); err != nil {
+		if s, err = followMove(ctx, snapshot, bucket, id, out.next, err); err != nil {
 			return Exported{}, err
 		}
 	}
@@ -60,12 +60,15 @@ func topicNamed(s *state.State, name string) (*state.Topic, error) {
 }
 
 // followMove returns the state as it is now, if cause was only that compaction has moved the partition's records.
-func followMove(ctx context.Context, snapshot Snapshot, id state.PartitionID, next int64, cause error) (*state.State, error) {
+func followMove(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, id state.PartitionID, next int64, cause error) (*state.State, error) {
 	var fault extent.ObjectError
 	if !errors.As(cause, &fault) || !errors.Is(cause, objectstore.ErrNotFound) {
 		return nil, cause
 	}
 	s, err := snapshot(ctx)
+	if err == nil && s.Partition(id) != nil {
+		_, err = extent.OpenPages(ctx, bucket, s, id)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +82,11 @@ func followMove(ctx context.Context, snapshot Snapshot, id state.PartitionID, ne
 }
 
 func exportFrom(ctx context.Context, bucket objectstore.Bucket, s *state.State, id state.PartitionID, out *kafkaLog) error {
+	if unread, err := extent.OpenPages(ctx, bucket, s, id); err != nil {
+		return err
+	} else if len(unread) > 0 {
+		return unread[0].Err
+	}
 	p := s.Partition(id)
 	refs := slices.DeleteFunc(extent.LogOf(s, id).Refs(s, p.ExtentsFrom(out.next)), func(r extent.Ref) bool { return r.Base >= out.result.End })
 	out.noteAborted(extent.AbortedIn(p, out.next, out.result.End))

@@ -50,6 +50,11 @@ func (d *Damage) lose(log *extent.Log, base, end int64) {
 // offsets cannot be read. It changes nothing. An offset counts as lost only once two reads have failed
 // by the object's fault, and any doubt is an error.
 func FindDamage(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, topic string, progress func(Verification)) ([]*Damage, error) {
+	var found []*Damage
+	snapshot = snapshot.then(func(s *state.State) (err error) {
+		found, err = openOrRebuildPages(ctx, bucket, s, topic)
+		return err
+	})
 	s, err := snapshot(ctx)
 	if err != nil {
 		return nil, err
@@ -65,14 +70,13 @@ func FindDamage(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucke
 		})
 	}
 	faults, err := verifyObjects(ctx, bucket, s, byObject, new(Verification), progress)
-	if err != nil || len(faults) == 0 {
+	if err != nil || len(faults)+len(found) == 0 {
 		return nil, err
 	}
 	if s, err = snapshot(ctx); err != nil {
 		return nil, err
 	}
 	byObject = refsByObject(s, new(Verification))
-	var found []*Damage
 	for _, id := range slices.SortedFunc(maps.Keys(faults), state.ObjectID.Compare) {
 		refs := byObject[id]
 		if len(refs) == 0 {

@@ -25,6 +25,17 @@ const objectsAtOnce = 8
 // Snapshot returns a copy of a cluster's state as it is now, as metadata.Etcd's method of that name does.
 type Snapshot func(context.Context) (*state.State, error)
 
+// then returns a Snapshot whose states have been prepared.
+func (snapshot Snapshot) then(prepare func(*state.State) error) Snapshot {
+	return func(ctx context.Context) (*state.State, error) {
+		s, err := snapshot(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s, prepare(s)
+	}
+}
+
 // Verification is how far Verify has come, and at the end what it found.
 type Verification struct {
 	Objects      int   `json:"objects"`
@@ -58,6 +69,7 @@ type Problem struct {
 // means that it could not finish.
 func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, progress func(Verification)) (Verification, error) {
 	var result Verification
+	snapshot = snapshot.then(func(s *state.State) error { return extent.OpenAllPages(ctx, bucket, s) })
 	backedUp, err := backup.Load(ctx, bucket)
 	if extent.Unreadable(err) || errors.Is(err, state.ErrDamaged) || errors.Is(err, state.ErrGap) {
 		result.Problems = append(result.Problems, Problem{Error: err.Error()})
@@ -152,6 +164,10 @@ func verifyObjects(ctx context.Context, bucket objectstore.Bucket, s *state.Stat
 
 // verifyObject reads the extents of one object.
 func verifyObject(ctx context.Context, bucket objectstore.Bucket, refs []extent.Ref) (records int64, err error) {
+	if extent.IsPage(refs[0].Extent) { // it could not be opened
+		_, err := refs[0].Entries(ctx, bucket)
+		return 0, cmp.Or(err, refs[0].Fault(fmt.Errorf("%w: it cannot be opened", segment.ErrDamaged)))
+	}
 	if extent.InChunk(refs[0].Extent) {
 		if _, err := segment.ReadDirectory(ctx, bucket, refs[0].Name()); err != nil {
 			return 0, err

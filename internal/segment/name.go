@@ -16,10 +16,12 @@ const (
 	Pack
 	Sealed
 	Spool
+	// Index is a page that lists sealed segments. The package metadata/state has its layout.
+	Index
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{Intake, Spool, Pack, Sealed}
+var Kinds = []Kind{Intake, Spool, Pack, Sealed, Index}
 
 // Prefix returns the part of the bucket that holds objects of this kind.
 func (k Kind) Prefix() string {
@@ -30,6 +32,8 @@ func (k Kind) Prefix() string {
 		return "spools/"
 	case Pack:
 		return "packs/"
+	case Index:
+		return "indexes/"
 	}
 	return "topics/"
 }
@@ -68,7 +72,7 @@ var Files = []File{LogFile, IndexFile, TimeIndexFile, TxnIndexFile}
 // systems allow a folder's name. From format 2 on, the rest is left out of Location.Topic.
 const MaxTopicInName = 255 - 1 - 32
 
-// Location is all that goes into the names of an object. Beyond ID, only sealed segments use it.
+// Location is all that goes into the names of an object. Beyond ID, only sealed segments and index pages use it.
 type Location struct {
 	ID        ID
 	Topic     string
@@ -79,10 +83,24 @@ type Location struct {
 
 // Name returns the name of one of a sealed segment's files.
 func (l Location) Name(file File) string {
-	return fmt.Sprintf("topics/%s-%x/%d/%020d-%s/%020d%s", l.Topic, l.TopicID, l.Partition, l.Base, l.ID.unique(), l.Base, file)
+	return fmt.Sprintf("%s-%s/%020d%s", l.Stem(), l.ID.unique(), l.Base, file)
 }
 
-// ParseName is the inverse of ID.Name and Location.Name. It accepts only a name that one of them
+// PageName returns the name of an index page.
+func (l Location) PageName() string { return l.Stem() + "-" + l.ID.unique() }
+
+// Folder returns the part of the bucket that holds the partition's objects of this kind.
+func (l Location) Folder() string {
+	if l.ID.Kind == Index {
+		return fmt.Sprintf("%s%x/%d/", Index.Prefix(), l.TopicID, l.Partition)
+	}
+	return fmt.Sprintf("%s%s-%x/%d/", Sealed.Prefix(), l.Topic, l.TopicID, l.Partition)
+}
+
+// Stem is how the names of those objects begin that have this Base.
+func (l Location) Stem() string { return fmt.Sprintf("%s%020d", l.Folder(), l.Base) }
+
+// ParseName is the inverse of ID.Name, Location.Name and Location.PageName. It accepts only a name that one of them
 // makes exactly, since garbage collection must leave all others alone. file is empty unless the kind is Sealed.
 func ParseName(name string) (l Location, file File, ok bool) {
 	for _, kind := range []Kind{Intake, Spool, Pack} {
@@ -93,17 +111,19 @@ func ParseName(name string) (l Location, file File, ok bool) {
 	}
 	const idDigits, baseDigits = 32, 20
 	parts := strings.Split(name, "/")
-	if len(parts) != 5 || len(parts[1]) < idDigits+2 || len(parts[3]) <= baseDigits {
+	if len(parts) < 4 || len(parts[1]) < idDigits || len(parts[3]) <= baseDigits {
 		return l, "", false
 	}
 	// A part that does not parse leaves a value that does not print as it, which the comparison catches.
-	topicEnd := len(parts[1]) - idDigits - 1
-	l.Topic = parts[1][:topicEnd]
-	_, _ = hex.Decode(l.TopicID[:], []byte(parts[1][topicEnd+1:]))
+	idStart := len(parts[1]) - idDigits
+	_, _ = hex.Decode(l.TopicID[:], []byte(parts[1][idStart:]))
 	partition, _ := strconv.ParseUint(parts[2], 10, 31)
 	base, _ := strconv.ParseUint(parts[3][:baseDigits], 10, 63)
 	l.Partition, l.Base = int32(partition), int64(base)
-	l.ID = parseUnique(Sealed, parts[3][baseDigits+1:])
+	if l.ID = parseUnique(Index, parts[3][baseDigits+1:]); idStart < 2 {
+		return l, "", l.PageName() == name
+	}
+	l.ID.Kind, l.Topic = Sealed, parts[1][:idStart-1]
 	for _, file := range Files {
 		if l.Name(file) == name {
 			return l, file, true

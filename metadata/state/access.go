@@ -39,6 +39,9 @@ type accessState struct {
 	ACLs map[ACL]struct{}
 	// AccessVersion rises whenever a user or an ACL changes.
 	AccessVersion uint64
+
+	keptUsers keeper[string]
+	keptACLs  keeper[ACL]
 }
 
 func newAccessState() accessState {
@@ -47,11 +50,11 @@ func newAccessState() accessState {
 
 func (s *State) codeAccess(c *codec) {
 	num(c, &s.AccessVersion)
-	table(c, &s.Users, text, pointed(func(c *codec, u *User) {
+	largeTable(c, &s.Users, &s.keptUsers, cmp.Compare[string], text, pointed(func(c *codec, u *User) {
 		num(c, &u.Created)
 		table(c, &u.Credentials, num, codeCredential)
 	}))
-	tableBy(c, &s.ACLs, ACL.Compare, codeACL, nothing)
+	largeTable(c, &s.ACLs, &s.keptACLs, ACL.Compare, codeACL, nothing)
 }
 
 // User is someone who can log in.
@@ -111,6 +114,7 @@ func (a *AlterUser) apply(s *State) Result {
 		delete(next.Credentials, mechanism)
 	}
 	maps.Copy(next.Credentials, a.Set)
+	s.keptUsers.willChange(a.Name)
 	s.AccessVersion++
 	if len(next.Credentials) == 0 {
 		delete(s.Users, a.Name)
@@ -145,8 +149,10 @@ func (a ACL) Compare(b ACL) int {
 		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 }
 
-// SortedACLs returns a copy of all ACLs, in the order of Compare.
-func (s *State) SortedACLs() []ACL { return slices.SortedFunc(maps.Keys(s.ACLs), ACL.Compare) }
+// AllACLs returns a copy of them, in no order.
+func (s *State) AllACLs() []ACL {
+	return slices.AppendSeq(make([]ACL, 0, len(s.ACLs)), maps.Keys(s.ACLs))
+}
 
 // CreateACL adds an ACL, if it is not there yet.
 type CreateACL struct{ ACL ACL }
@@ -162,6 +168,7 @@ func (a *CreateACL) apply(s *State) Result {
 	if len(s.ACLs) >= MaxACLs {
 		return refuse(OverCap)
 	}
+	s.keptACLs.willChange(a.ACL)
 	s.ACLs[a.ACL] = struct{}{}
 	s.AccessVersion++
 	return Result{}
@@ -178,6 +185,7 @@ func (a *DeleteACL) apply(s *State) Result {
 	if _, ok := s.ACLs[a.ACL]; !ok {
 		return Result{}
 	}
+	s.keptACLs.willChange(a.ACL)
 	delete(s.ACLs, a.ACL)
 	s.AccessVersion++
 	return Result{}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"strings"
 
 	"github.com/millrace/millrace/internal/format"
 )
@@ -35,23 +36,38 @@ var sections = []section{
 	{12, format.V2, (*State).codeHistory},
 	{13, format.V2, (*State).codeHidden},
 	{14, format.V2, (*State).codeQuick},
+	{20, format.V2, (*State).codeDropped},
 	{30, format.V2, (*State).codeOwners},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.
 func (s *State) Checkpoint() []byte {
-	c := &codec{buf: []byte(checkpointMagic)}
-	num(c, &s.Format)
+	c := beginCheckpoint(s.Format)
 	for _, part := range sections {
-		switch {
-		case part.from > s.Format:
-		case s.Format == format.V1:
-			part.code(s, c)
-		default:
-			num(c, &part.tag)
-			c.framed(func(c *codec) { part.code(s, c) })
+		if part.from <= s.Format {
+			c.section(part.tag, func(c *codec) { part.code(s, c) })
 		}
 	}
+	return c.seal()
+}
+
+func beginCheckpoint(v format.Version) *codec {
+	c := &codec{buf: []byte(checkpointMagic), first: v == format.V1, pause: func() {}}
+	num(c, &v)
+	return c
+}
+
+func (c *codec) section(tag uint8, body func(*codec)) {
+	if c.first {
+		body(c)
+		return
+	}
+	num(c, &tag)
+	c.framed(body)
+}
+
+// seal ends a checkpoint.
+func (c *codec) seal() []byte {
 	return binary.BigEndian.AppendUint32(c.buf, crc32.Checksum(c.buf, castagnoli))
 }
 
@@ -68,11 +84,12 @@ func Restore(checkpoint []byte) (*State, error) {
 	if crc32.Checksum(checkpoint[:end], castagnoli) != binary.BigEndian.Uint32(checkpoint[end:]) {
 		return nil, fmt.Errorf("%w: a checkpoint fails its checksum", ErrDamaged)
 	}
+	c.first = s.Format == format.V1
 	if s.readSections(c); c.damaged || len(c.buf) > 0 {
 		return nil, fmt.Errorf("%w: a checkpoint does not parse", ErrDamaged)
 	}
-	for number, t := range s.Topics {
-		t.Number = number
+	s.SettingsChanged = s.Count
+	for _, t := range s.Topics {
 		s.indexTopic(t)
 	}
 	for id, t := range s.Transactions {
@@ -80,7 +97,7 @@ func Restore(checkpoint []byte) (*State, error) {
 			s.openTransactions[id] = t
 		}
 	}
-	if err := s.indexObjects(); err != nil {
+	if err := s.indexPartitions(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -92,7 +109,7 @@ func (s *State) readSections(c *codec) {
 	for _, part := range sections {
 		switch {
 		case part.from > s.Format:
-		case s.Format == format.V1:
+		case c.first:
 			part.code(s, c)
 		case c.skip(part.tag):
 			c.framed(func(c *codec) { part.code(s, c) })
@@ -112,9 +129,10 @@ func (s *State) codeJournal(c *codec) {
 
 func (s *State) codeTopics(c *codec) {
 	table(c, &s.Defaults, text, text)
-	table(c, &s.Topics, num, pointed(codeTopic))
+	s.codeTopicTable(c, &s.Topics, &s.keptTopics)
+	s.keepPartitions(c)
 }
 
 func (s *State) codeTransactions(c *codec) {
-	table(c, &s.Transactions, text, pointed(codeTransaction))
+	largeTable(c, &s.Transactions, &s.keptTransactions, strings.Compare, text, pointed(codeTransaction))
 }

@@ -19,6 +19,11 @@ type codec struct {
 	buf     []byte
 	reading bool
 	damaged bool
+	// first is set in a checkpoint of format 1.
+	first bool
+	// frozen is set during Freeze, and pause during the encoding that follows.
+	frozen *Frozen
+	pause  func()
 }
 
 type integer interface {

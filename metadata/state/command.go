@@ -16,7 +16,7 @@ type Command interface {
 }
 
 // commandKind names a command in the journal. A number is never reused. Each subject has a range:
-// 1 to 29 here, 30 to 59 groups, 60 to 79 storage, 80 to 99 access, 120 to 129 slots.
+// 1 to 29 here, 30 to 59 groups, 60 to 79 and 100 to 119 storage, 80 to 99 access, 120 to 129 slots.
 type commandKind uint8
 
 const (
@@ -76,6 +76,8 @@ var commands = func() commandTable {
 		kindExpireTransactionalIDs: since[ExpireTransactionalIDs](format.V1),
 		kindEndSessions:            since[EndSessions](format.V1),
 		kindMarkTime:               since[MarkTime](format.V1),
+		kindForgetProducers:        since[ForgetProducers](format.V2),
+		kindForgetTransactionalIDs: since[ForgetTransactionalIDs](format.V2),
 		kindRaiseFormat:            since[RaiseFormat](format.V2),
 		kindRememberFlag:           since[RememberFlag](format.V2),
 	}

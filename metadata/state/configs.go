@@ -48,6 +48,7 @@ func (a *AlterConfigs) code(c *codec) {
 }
 
 func (a *AlterConfigs) apply(s *State) Result {
+	s.SettingsChanged = s.Count
 	if a.Topic == 0 {
 		s.Defaults = a.Altered(s.Defaults)
 		s.reconfigure(0)
@@ -57,6 +58,7 @@ func (a *AlterConfigs) apply(s *State) Result {
 	if t == nil {
 		return refuse(UnknownPartition)
 	}
+	s.keptTopics.willChange(a.Topic)
 	t.Configs = a.Altered(t.Configs)
 	s.reconfigure(a.Topic)
 	return Result{}

@@ -11,6 +11,7 @@
 //	view:        place | digest (8) | place up to which the bucket holds the journal
 //	checkpoint:  "MRCP" | format | sections | CRC-32C of all before it (4)
 //	section:     tag | length of body (8) | body
+//	index page:  "MRIX" | format | its own object id | count | count × (extent | object) | CRC-32C of all before it (4)
 //
 // Format 1 has no view, and its sections are their bodies alone. A body is the fields that the code
 // method of its command or section names, in that order. What Apply does with a command is part of the

@@ -11,6 +11,8 @@ const (
 	InPack   = ExtentKind(Pack)
 	// InSegment is a whole sealed segment.
 	InSegment = ExtentKind(Segment)
+	// InIndex is the segments that an index page lists. Its Length and Bytes add up theirs.
+	InIndex = ExtentKind(Index)
 	// LoneMarker is the end of a transaction that no merge has written out yet. It lies in the state alone.
 	LoneMarker ExtentKind = 16
 	// Gap is offsets that no record has. It lies in the state alone until a merge writes it out as an empty batch.
@@ -20,6 +22,9 @@ const (
 
 // Stored reports whether extents of this kind lie in an object.
 func (k ExtentKind) Stored() bool { return k != LoneMarker && k != Gap }
+
+// Sealed reports whether extents of this kind stand for whole segments. Those come first in a partition.
+func (k ExtentKind) Sealed() bool { return k == InSegment || k == InIndex }
 
 // Unmerged reports whether extents of this kind wait for their first merge.
 func (k ExtentKind) Unmerged() bool { return ObjectKind(k).Fresh() || !k.Stored() }

@@ -303,3 +303,20 @@ func FuzzDecodeProvenance(f *testing.F) {
 		}
 	})
 }
+
+func FuzzDecodePage(f *testing.F) {
+	var unwrap Unwrap
+	populate(reflect.ValueOf(&unwrap).Elem(), new(int64))
+	page := EncodePage(unwrap.Page, unwrap.Entries)
+	f.Add(page[:len(page)-crc32.Size])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		id, entries, err := DecodePage((&codec{buf: slices.Clip(body)}).seal())
+		if err != nil {
+			return
+		}
+		againID, again, err := DecodePage(EncodePage(id, entries))
+		if err != nil || againID != id || !reflect.DeepEqual(entries, again) {
+			t.Fatalf("%+v came back as %+v, %v", entries, again, err)
+		}
+	})
+}

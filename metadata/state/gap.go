@@ -15,7 +15,7 @@ const maxGap = math.MaxInt32
 // Skip moves a partition's end up to an offset, and gives those between to no record. A gap needs format 2,
 // so a state that is older is raised.
 func (r *Recovery) Skip(id PartitionID, to int64) {
-	for p := r.s.Partition(id); p.End < to; {
+	for p := r.s.change(id); p.End < to; {
 		end := min(to, p.End+maxGap)
 		r.s.appendExtent(id, p, Extent{Base: p.End, End: end, Bytes: gapBytes, MaxTimestamp: r.s.nowMs})
 		r.s.Format, p.End = max(r.s.Format, format.V2), end

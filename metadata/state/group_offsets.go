@@ -1,6 +1,9 @@
 package state
 
-import "maps"
+import (
+	"maps"
+	"slices"
+)
 
 // GroupOffset is a group's position in one partition.
 type GroupOffset struct {
@@ -222,6 +225,7 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 	if g == nil {
 		return
 	}
+	s.keptGroups.willChange(group)
 	for id, offset := range g.pending[producerID] {
 		current, exists := g.Offsets[id]
 		if !commit || current.order > offset.order {
@@ -237,10 +241,12 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 }
 
 // dropOffsets forgets the offsets of a group that drop picks, pending ones too.
-func (s *State) dropOffsets(g *Group, drop func(PartitionID, GroupOffset) bool) {
+func (s *State) dropOffsets(group string, drop func(PartitionID, GroupOffset) bool) {
+	g := s.Groups[group]
 	dropFrom := func(offsets map[PartitionID]GroupOffset) {
 		for id, offset := range offsets {
 			if drop(id, offset) {
+				s.keptGroups.willChange(group)
 				s.groupBytes -= offset.weight()
 				delete(offsets, id)
 			}
@@ -256,8 +262,8 @@ func (s *State) dropOffsets(g *Group, drop func(PartitionID, GroupOffset) bool) 
 
 // dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic.
 func (s *State) dropTopicOffsets(topic uint32) {
-	for _, g := range s.Groups {
-		s.dropOffsets(g, func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic })
+	for group := range s.Groups {
+		s.dropOffsets(group, func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic })
 	}
 }
 
@@ -290,7 +296,7 @@ func (d *DeleteOffsets) apply(s *State) Result {
 			parts[i] = TopicSubscribed
 		}
 	}
-	s.dropOffsets(g, func(id PartitionID, _ GroupOffset) bool { return doomed[id] })
+	s.dropOffsets(d.Group, func(id PartitionID, _ GroupOffset) bool { return doomed[id] })
 	return d.answer(parts)
 }
 
@@ -330,28 +336,68 @@ func (e *ExpireOffsets) bare(g *Group) bool {
 	return len(g.Members)+len(g.Offsets)+len(g.pending) == 0 && g.Updated <= e.BareThrough
 }
 
-// Due reports whether applying the command now would change anything.
-func (e *ExpireOffsets) Due(s *State) bool {
-	for _, g := range s.Groups {
+// Commands implements Sweep.
+func (e *ExpireOffsets) Commands(s *State, pause func()) (commands []Command) {
+	for group, g := range s.Groups {
+		var due []PartitionID
 		if e.bare(g) {
-			return true
+			commands = append(commands, &ForgetOffsets{*e, group, nil})
 		}
 		expired := e.expired(s, g)
 		for id, offset := range g.Offsets {
 			if expired(id, offset) {
-				return true
+				due = append(due, id)
 			}
+			pause()
 		}
+		for some := range slices.Chunk(due, forgottenAtOnce) {
+			commands = append(commands, &ForgetOffsets{*e, group, some})
+		}
+		pause()
 	}
-	return false
+	return sweepIn(s, e, commands)
 }
 
 func (e *ExpireOffsets) apply(s *State) Result {
 	s.dropAbandonedPieces()
 	for id, g := range s.Groups {
-		if s.dropOffsets(g, e.expired(s, g)); e.bare(g) {
+		if s.dropOffsets(id, e.expired(s, g)); e.bare(g) {
 			s.removeGroup(id)
 		}
+	}
+	return Result{}
+}
+
+// ForgetOffsets is ExpireOffsets for one group, and for those of its offsets that it names.
+type ForgetOffsets struct {
+	ExpireOffsets
+	Group      string
+	Partitions []PartitionID
+}
+
+func (*ForgetOffsets) kind() commandKind { return kindForgetOffsets }
+
+func (f *ForgetOffsets) code(c *codec) {
+	f.ExpireOffsets.code(c)
+	text(c, &f.Group)
+	list(c, &f.Partitions, codePartitionID)
+}
+
+func (f *ForgetOffsets) apply(s *State) Result {
+	g := s.Groups[f.Group]
+	if g == nil {
+		return Result{}
+	}
+	s.keptGroups.willChange(f.Group)
+	expired := f.expired(s, g)
+	for _, id := range f.Partitions {
+		if offset, held := g.Offsets[id]; held && expired(id, offset) {
+			s.groupBytes -= offset.weight()
+			delete(g.Offsets, id)
+		}
+	}
+	if f.bare(g) {
+		s.removeGroup(f.Group)
 	}
 	return Result{}
 }

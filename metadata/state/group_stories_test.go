@@ -44,7 +44,7 @@ func (s groupStep) run() string {
 		result = s.do(&state.DeleteGroup{Group: "g"})
 	case "expire-offsets":
 		expiry := &state.ExpireOffsets{Through: uint64(s.number("through", 0)), BareThrough: uint64(s.number("bare-through", 0))}
-		before, due := s.group(), expiry.Due(s.State)
+		before, due := s.group(), len(expiry.Commands(s.State, func() {})) > 0
 		if result = s.do(expiry); due != (s.group() != before) {
 			s.Fatalf("Due said %t", due)
 		}

@@ -3,6 +3,7 @@ package state
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/format"
 )
@@ -54,6 +55,7 @@ func groupCommands() commandTable {
 		kindCommitOffsets:    since[CommitOffsets](format.V1),
 		kindDeleteOffsets:    since[DeleteOffsets](format.V1),
 		kindExpireOffsets:    since[ExpireOffsets](format.V1),
+		kindForgetOffsets:    since[ForgetOffsets](format.V2),
 	}
 }
 
@@ -67,6 +69,7 @@ type groupState struct {
 	groupBytes      int
 	// groupPieces holds the unfinished update of each session, by its number.
 	groupPieces map[uint64][]byte
+	keptGroups  keeper[string]
 }
 
 func newGroupState() groupState {
@@ -78,7 +81,7 @@ func (s *State) codeGroups(c *codec) {
 	num(c, &s.lastGroupChange)
 	num(c, &s.groupBytes)
 	table(c, &s.groupPieces, num, blob)
-	table(c, &s.Groups, text, pointed(codeGroup))
+	largeTable(c, &s.Groups, &s.keptGroups, strings.Compare, text, pointed(codeGroup))
 }
 
 // GroupPhase is where a classic group stands in a rebalance.
@@ -199,6 +202,7 @@ func (s *State) admitGroup(id string, weight int) *Group {
 	if g == nil && len(s.Groups) >= MaxGroups || weight > 0 && s.groupBytes+weight > MaxGroupBytes {
 		return nil
 	}
+	s.keptGroups.willChange(id)
 	s.groupBytes += weight
 	if g == nil {
 		g = newGroup()
@@ -209,7 +213,8 @@ func (s *State) admitGroup(id string, weight int) *Group {
 
 // removeGroup forgets a group that has no members.
 func (s *State) removeGroup(id string) {
-	s.dropOffsets(s.Groups[id], func(PartitionID, GroupOffset) bool { return true })
+	s.keptGroups.willChange(id)
+	s.dropOffsets(id, func(PartitionID, GroupOffset) bool { return true })
 	s.groupBytes -= groupWeight + len(id)
 	delete(s.Groups, id)
 }

@@ -1,6 +1,7 @@
 package state_test
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/millrace/millrace/metadata/state"
@@ -11,10 +12,12 @@ type machine struct {
 	testing.TB
 	*state.State
 	entries, objects uint64
+	checksFrozen     bool
 }
 
 func newMachine(tb testing.TB) *machine {
 	m := &machine{TB: tb, State: state.New()}
+	_, m.checksFrozen = tb.(*testing.T)
 	m.apply()
 	return m
 }
@@ -34,11 +37,22 @@ func (m *machine) applyRaw(raw []byte) []state.Result {
 	if err != nil {
 		m.Fatal(err)
 	}
+	if m.checksFrozen {
+		defer m.checkFrozen(m.Checkpoint(), m.Freeze())
+	}
 	results, err := m.Apply(entry)
 	if err != nil {
 		m.Fatal(err)
 	}
 	return results
+}
+
+// checkFrozen finds a command that changes a row without having it kept first.
+func (m *machine) checkFrozen(before []byte, frozen *state.Frozen) {
+	defer frozen.Thaw()
+	if !bytes.Equal(before, frozen.Encode(func() {})) {
+		m.Fatalf("entry %d changed a checkpoint that was frozen before it", m.Count)
+	}
 }
 
 func (m *machine) apply(commands ...state.Command) []state.Result {

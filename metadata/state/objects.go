@@ -2,7 +2,8 @@ package state
 
 import (
 	"cmp"
-	"fmt"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // ObjectKind says how an object is laid out, and under which prefix it lies.
@@ -15,6 +16,8 @@ const (
 	Segment
 	// Spool is laid out as an intake object, and holds quick flushes.
 	Spool
+	// Index is a page that lists segments. It exists from format 2.
+	Index
 )
 
 // Fresh reports whether objects of this kind hold batches as producers sent them, before any merge.
@@ -53,12 +56,16 @@ type Object struct {
 	// clock when the first and the last of them did. All three are handed down from object to object.
 	Origin             uint64
 	OldestMs, NewestMs int64
-	// Level counts the merges that a pack's records have been through.
+	// Level counts the merges that a pack's records have been through. An index page of segments has 1, and one of those 2.
 	Level uint8
 	// WastedMs is when it first held records that no reader gets from it, or zero.
 	WastedMs int64
-	// Path is set for a segment, and never changes.
+	// Path is set for a segment, and without its Topic for an index page. It never changes.
 	Path *SegmentPath
+	// MovedBytes adds up the Length of the extents that merges and seals have taken over. It counts from format 2.
+	MovedBytes int64
+	// Page is set for an index page. It is replaced, never changed.
+	Page *PageCount
 
 	// Extents counts those that lie in it, and LiveBytes adds up their Length, which in an intake object
 	// they may share. Both are derived.
@@ -76,6 +83,13 @@ func codeObject(c *codec, o *Object) {
 	num(c, &o.Level)
 	num(c, &o.WastedMs)
 	optional(c, &o.Path, codeSegmentPath)
+	if !c.first {
+		num(c, &o.MovedBytes)
+		optional(c, &o.Page, func(c *codec, p *PageCount) {
+			num(c, &p.Entries)
+			num(c, &p.Segments)
+		})
+	}
 }
 
 // SegmentPath is the rest of a segment's name, which has to outlive its topic and its extent.
@@ -112,7 +126,9 @@ type objectState struct {
 	// Garbage holds those that wait to be deleted.
 	Garbage map[ObjectID]*Object
 
-	unmergedExtents int
+	keptObjects, keptGarbage keeper[ObjectID]
+	// Derived: the Size of all of both, and what lies below their index pages.
+	storedBytes, wrappedSegments int64
 }
 
 func newObjectState() objectState {
@@ -120,27 +136,42 @@ func newObjectState() objectState {
 }
 
 func (s *State) codeObjects(c *codec) {
-	tableBy(c, &s.Objects, ObjectID.Compare, codeObjectID, pointed(codeObject))
-	tableBy(c, &s.Garbage, ObjectID.Compare, codeObjectID, pointed(codeObject))
+	largeTable(c, &s.Objects, &s.keptObjects, ObjectID.Compare, codeObjectID, pointed(codeObject))
+	largeTable(c, &s.Garbage, &s.keptGarbage, ObjectID.Compare, codeObjectID, pointed(codeObject))
 }
 
-// indexObjects rebuilds the reference counts after a restore.
-func (s *State) indexObjects() error {
-	for _, t := range s.Topics {
-		for _, p := range t.Partitions {
-			for _, e := range p.Extents {
-				if e.Kind().Stored() && (e.Object.Kind > Spool || s.Objects[e.Object] == nil) {
-					return fmt.Errorf("%w: a checkpoint has an extent in unknown object %v", ErrDamaged, e.Object)
-				}
-				s.retain(e)
-			}
-		}
-	}
-	return nil
+// StoredBytes is what the cluster's records take in the bucket, garbage included.
+func (s *State) StoredBytes() int64 { return s.storedBytes }
+
+// ObjectCount counts the objects that hold records or list them.
+func (s *State) ObjectCount() int64 { return int64(len(s.Objects)) + s.wrappedSegments }
+
+// changeObject returns an object that the caller is about to change, or nil.
+func (s *State) changeObject(id ObjectID) *Object {
+	s.keptObjects.willChange(id)
+	return s.Objects[id]
 }
 
-// UnmergedExtents counts the markers, the gaps and the extents in intake objects, which merging has yet to fold.
-func (s *State) UnmergedExtents() int { return s.unmergedExtents }
+func (s *State) addObject(id ObjectID, o *Object) {
+	s.keptObjects.willChange(id)
+	s.Objects[id], s.storedBytes = o, s.storedBytes+o.Size
+}
+
+func (s *State) removeObject(id ObjectID) {
+	s.storedBytes -= s.changeObject(id).Size
+	delete(s.Objects, id)
+}
+
+func (s *State) resize(id ObjectID, size int64) *Object {
+	o := s.changeObject(id)
+	o.Size, s.storedBytes = size, s.storedBytes+size-o.Size
+	return o
+}
+
+func (s *State) addGarbage(id ObjectID, o *Object) {
+	s.keptGarbage.willChange(id)
+	o.Place, s.Garbage[id], s.storedBytes = s.Count, o, s.storedBytes+o.Size
+}
 
 // admit lets a new object into the state, unless the collector may have taken it for an orphan.
 // The caller retains its extents and then calls settle.
@@ -148,7 +179,7 @@ func (s *State) admit(id ObjectID, size int64) bool {
 	if !s.unfinished(id) || s.Objects[id] != nil || s.Garbage[id] != nil {
 		return false
 	}
-	s.Objects[id] = s.newObject(size)
+	s.addObject(id, s.newObject(size))
 	return true
 }
 
@@ -164,35 +195,32 @@ func (s *State) unfinished(id ObjectID) bool {
 // waste notes that an object holds records which are gone, or are now read from elsewhere.
 func (s *State) waste(id ObjectID) {
 	if o := s.Objects[id]; o != nil && o.WastedMs == 0 {
-		o.WastedMs = max(s.nowMs, 1)
+		s.changeObject(id).WastedMs = max(s.nowMs, 1)
 	}
 }
 
 // settle turns an object into garbage if no extent lies in it.
 func (s *State) settle(id ObjectID) {
 	if o := s.Objects[id]; o != nil && o.Extents == 0 && s.RestingSpool(id) == nil {
-		o.Place = s.Count
-		s.Garbage[id] = o
-		delete(s.Objects, id)
+		s.removeObject(id)
+		s.addGarbage(id, o)
 	}
 }
 
-// retain counts an extent that joins a partition, and release one that leaves it.
-func (s *State) retain(e Extent) { s.countExtent(e, 1) }
+// retain counts an extent that joins a partition.
+func (s *State) retain(p *Partition, e Extent) { s.countExtent(p, e, 1) }
 
-func (s *State) release(e Extent) {
-	s.countExtent(e, -1)
+// drop counts one that leaves it with its records.
+func (s *State) drop(p *Partition, e Extent) {
+	s.countExtent(p, e, -1)
 	s.waste(e.Object)
 	s.settle(e.Object)
 }
 
-func (s *State) countExtent(e Extent, by int) {
-	if e.Kind().Unmerged() {
-		s.unmergedExtents += by
+// release counts one whose records now lie in another.
+func (s *State) release(p *Partition, e Extent) {
+	if e.Kind().Stored() && s.Format >= format.V2 {
+		s.changeObject(e.Object).MovedBytes += e.Length
 	}
-	if e.Kind().Stored() {
-		o := s.Objects[e.Object]
-		o.Extents += by
-		o.LiveBytes += int64(by) * e.Length
-	}
+	s.drop(p, e)
 }

@@ -22,6 +22,10 @@ type Partition struct {
 	Unstable map[int64]int64
 	// Clean is how far key compaction has come.
 	Clean CleanPoint
+
+	// Derived.
+	changeLinks
+	bytes, unsealedBytes int64
 }
 
 // AbortedTransaction is a range of offsets in which read_committed consumers drop a producer's records.
@@ -96,12 +100,19 @@ func (p *Partition) abortedBelow(offset int64) int {
 }
 
 // Bytes is the size of the partition's batches as a consumer gets them.
-func (p *Partition) Bytes() int64 {
-	var total int64
-	for i := range p.Extents {
-		total += p.Extents[i].Bytes
+func (p *Partition) Bytes() int64 { return p.bytes }
+
+// UnsealedBytes is the part of that which lies in no segment.
+func (p *Partition) UnsealedBytes() int64 { return p.unsealedBytes }
+
+// splice replaces the extents from one index up to another. Extents are most of the state, so little room is left spare.
+func (p *Partition) splice(from, to int, with ...Extent) {
+	n := len(p.Extents) - (to - from) + len(with)
+	if n <= cap(p.Extents) && cap(p.Extents) <= n+n/3+8 {
+		p.Extents = slices.Replace(p.Extents, from, to, with...)
+		return
 	}
-	return total
+	p.Extents = append(append(append(make([]Extent, 0, n+n/6+min(n/2, 3)), p.Extents[:from]...), with...), p.Extents[to:]...)
 }
 
 // LeaderEpoch is the epoch that clients see. It changes only on recovery.
@@ -129,15 +140,18 @@ func (p *Partition) EndOfEpoch(epoch int32) int64 {
 
 // raiseStart moves the log start offset, never down, and lets go of what lies wholly below it.
 func (s *State) raiseStart(p *Partition, start int64) {
-	if start <= p.Start {
-		return
+	if start > p.Start {
+		p.Start = start
+		s.dropBelowStart(p)
 	}
-	p.Start = start
-	gone := len(p.Extents) - len(p.ExtentsFrom(p.Start))
+}
+
+func (s *State) dropBelowStart(p *Partition) {
+	gone := p.indexOf(p.Start)
 	for _, e := range p.Extents[:gone] {
-		s.release(e)
+		s.drop(p, e)
 	}
-	p.Extents = slices.Delete(p.Extents, 0, gone)
+	p.splice(0, gone)
 	p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(p.Start))
 	if len(p.Extents) > 0 && p.Extents[0].Base < p.Start {
 		s.waste(p.Extents[0].Object)
@@ -160,7 +174,7 @@ func (d *DeleteRecords) code(c *codec) {
 }
 
 func (d *DeleteRecords) apply(s *State) Result {
-	p := s.Partition(d.Partition)
+	p := s.change(d.Partition)
 	switch {
 	case p == nil:
 		return refuse(UnknownPartition)

@@ -120,7 +120,7 @@ func (p *Produce) apply(s *State) Result {
 
 // applyRun makes one extent of the accepted batches between any two others.
 func (p *Produce) applyRun(s *State, run *Run, parts []Written) []Written {
-	partition := s.Partition(run.Partition)
+	partition := s.change(run.Partition)
 	inExtent := false
 	for i := range run.Batches {
 		b := &run.Batches[i]
@@ -136,16 +136,21 @@ func (p *Produce) applyRun(s *State, run *Run, parts []Written) []Written {
 			})
 			inExtent = true
 		}
-		partition.End += int64(b.Records)
-		e := &partition.Extents[len(partition.Extents)-1]
-		e.End, e.Bytes, e.MaxTimestamp = partition.End, e.Bytes+int64(b.Bytes), max(e.MaxTimestamp, b.MaxTimestamp)
+		partition.lengthen(b)
 	}
 	return parts
 }
 
+// lengthen adds a batch to the last extent, which lies in an intake object or a spool.
+func (p *Partition) lengthen(b *Batch) {
+	e, bytes := &p.Extents[len(p.Extents)-1], int64(b.Bytes)
+	p.End, p.bytes, p.unsealedBytes = p.End+int64(b.Records), p.bytes+bytes, p.unsealedBytes+bytes
+	e.End, e.Bytes, e.MaxTimestamp = p.End, e.Bytes+bytes, max(e.MaxTimestamp, b.MaxTimestamp)
+}
+
 func (s *State) appendExtent(id PartitionID, p *Partition, e Extent) {
-	p.Extents = append(p.Extents, e)
-	s.retain(e)
+	p.splice(len(p.Extents), len(p.Extents), e)
+	s.retain(p, e)
 	s.grown = append(s.grown, id)
 }
 

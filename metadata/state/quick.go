@@ -208,14 +208,15 @@ func (s *State) rest(length, size, records int64) (spool ObjectID, position int6
 		position = s.Resting[n-1].ChunkBytes()
 	} else {
 		id := ObjectID{Kind: Spool, Incarnation: s.Incarnation, Session: s.Count}
-		s.Resting, s.Objects[id] = append(s.Resting, &RestingSpool{ID: id}), s.newObject(0)
+		s.Resting = append(s.Resting, &RestingSpool{ID: id})
+		s.addObject(id, s.newObject(0))
 	}
 	r := s.Resting[len(s.Resting)-1]
 	r.Flushes = append(r.Flushes, RestingFlush{LuggageKey{s.writerID, s.writer.Counter}, s.Count, position, length, size})
 	r.Records, r.Bytes = r.Records+records, r.Bytes+size
 	r.Closed = r.Bytes >= spoolBytes || len(r.Flushes) >= spoolFlushes
-	o := s.Objects[r.ID]
-	o.Size, o.NewestMs = r.ChunkBytes(), max(o.NewestMs, s.nowMs)
+	o := s.resize(r.ID, r.ChunkBytes())
+	o.NewestMs = max(o.NewestMs, s.nowMs)
 	return r.ID, position
 }
 
@@ -256,7 +257,6 @@ func (x *ReleaseSpool) apply(s *State) Result {
 
 func (s *State) releaseSpool(id ObjectID, size int64) {
 	s.Resting = slices.DeleteFunc(s.Resting, func(r *RestingSpool) bool { return r.ID == id })
-	o := s.Objects[id]
-	o.Size, o.Place = size, s.Count
+	s.resize(id, size).Place = s.Count
 	s.settle(id)
 }

@@ -28,6 +28,7 @@ func TestAgainstModel(t *testing.T) {
 				}
 				w.check()
 				if step%200 == 199 {
+					w.checkFrozenWhileBusy()
 					w.checkCheckpoint()
 				}
 			}
@@ -80,6 +81,7 @@ type world struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{machine: newMachine(t), twin: newMachine(t), rand: rand.New(rand.NewPCG(seed, 0))}
+	w.checksFrozen, w.twin.checksFrozen = seed%12 == 0, false
 	w.do(&state.CreateTopic{Name: "orders", Partitions: simulatedPartitions})
 	w.clients = []*simulatedClient{{producer: state.NoProducer}, {producer: ask(w.do, &state.NewProducer{})}}
 	for i := range 4 {
@@ -277,9 +279,26 @@ func (w *world) check() {
 	}
 }
 
+// checkFrozenWhileBusy has the clients go on between the rows of a checkpoint.
+func (w *world) checkFrozenWhileBusy() {
+	want, frozen := w.Checkpoint(), w.Freeze()
+	defer func(was bool) { w.checksFrozen = was }(w.checksFrozen)
+	w.checksFrozen = false
+	got := frozen.Encode(func() {
+		if w.rand.IntN(32) == 0 {
+			w.step()
+		}
+	})
+	if frozen.Thaw(); !bytes.Equal(want, got) {
+		w.Fatal("entries changed a checkpoint that was being encoded")
+	}
+}
+
 func (w *world) checkCheckpoint() {
 	w.restore()
-	scratch := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".grown" || p.Last().String() == ".scratch" }, cmp.Ignore())
+	scratch := cmp.Options{cmpopts.IgnoreFields(state.Share{}, "Partitions"), cmp.FilterPath(func(p cmp.Path) bool {
+		return slices.Contains([]string{".grown", ".scratch", ".changeState", ".changeLinks"}, p.Last().String())
+	}, cmp.Ignore())}
 	if diff := cmp.Diff(w.twin.State, w.State, cmp.Exporter(func(reflect.Type) bool { return true }), cmpopts.EquateEmpty(), scratch); diff != "" {
 		w.Fatalf("a restored state differs (-original +restored):\n%s", diff)
 	}

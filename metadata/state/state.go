@@ -30,6 +30,7 @@ type State struct {
 	ownershipState
 	quickState
 	objectState
+	droppedState
 	troubleState
 	groupState
 	accessState
@@ -38,7 +39,12 @@ type State struct {
 	lastProducer    int64
 	lastTransaction uint64
 
+	keptTopics       keeper[uint32]
+	keptTransactions keeper[string]
+
 	// Derived from the above, and rebuilt by Restore.
+	changeState
+	shareState
 	topicsByName     map[string]*Topic
 	topicsByID       map[TopicID]*Topic
 	topicsByMetric   map[string]*Topic
@@ -67,6 +73,8 @@ func New() *State {
 		ownershipState:   ownershipState{Owners: map[int]Owner{}},
 		quickState:       newQuickState(),
 		objectState:      newObjectState(),
+		droppedState:     droppedState{dropped: map[uint32]*Topic{}},
+		shareState:       newShareState(),
 		troubleState:     newTroubleState(),
 		groupState:       newGroupState(),
 		accessState:      newAccessState(),
@@ -76,6 +84,9 @@ func New() *State {
 		openTransactions: map[string]*Transaction{},
 	}
 }
+
+// WholeTopic is the index by which Grown names all partitions of a topic that was deleted.
+const WholeTopic = -1
 
 // Grown lists the partitions that the last entry added to or removed, perhaps more than once.
 func (s *State) Grown() []PartitionID { return s.grown }

@@ -17,21 +17,35 @@ const (
 	kindReleaseSpool
 )
 
+const (
+	kindWrap commandKind = 100 + iota
+	kindUnwrap
+	kindCondemnUnlisted
+	kindReapTopics
+	kindForgetProducers
+	kindForgetTransactionalIDs
+	kindForgetOffsets
+)
+
 // storageCommands lists the commands that move and drop stored data.
 func storageCommands() commandTable {
 	return commandTable{
-		kindReplace:        since[Replace](format.V1),
-		kindExpireRecords:  since[ExpireRecords](format.V1),
-		kindMarkClean:      since[MarkClean](format.V1),
-		kindCondemnOrphans: since[CondemnOrphans](format.V1),
-		kindForgetGarbage:  since[ForgetGarbage](format.V1),
-		kindReplaceUnder:   since[ReplaceUnder](format.V2),
-		kindNoteDamage:     since[NoteDamage](format.V2),
-		kindNoteStuck:      since[NoteStuck](format.V2),
-		kindAllowQuick:     since[AllowQuick](format.V2),
-		kindProduceQuick:   since[ProduceQuick](format.V2),
-		kindCloseSpool:     since[CloseSpool](format.V2),
-		kindReleaseSpool:   since[ReleaseSpool](format.V2),
+		kindReplace:         since[Replace](format.V1),
+		kindExpireRecords:   since[ExpireRecords](format.V1),
+		kindMarkClean:       since[MarkClean](format.V1),
+		kindCondemnOrphans:  since[CondemnOrphans](format.V1),
+		kindForgetGarbage:   since[ForgetGarbage](format.V1),
+		kindReplaceUnder:    since[ReplaceUnder](format.V2),
+		kindNoteDamage:      since[NoteDamage](format.V2),
+		kindNoteStuck:       since[NoteStuck](format.V2),
+		kindAllowQuick:      since[AllowQuick](format.V2),
+		kindProduceQuick:    since[ProduceQuick](format.V2),
+		kindCloseSpool:      since[CloseSpool](format.V2),
+		kindReleaseSpool:    since[ReleaseSpool](format.V2),
+		kindWrap:            since[Wrap](format.V2),
+		kindUnwrap:          since[Unwrap](format.V2),
+		kindCondemnUnlisted: since[CondemnUnlisted](format.V2),
+		kindReapTopics:      since[ReapTopics](format.V2),
 	}
 }
 
@@ -57,7 +71,7 @@ func (e *ExpireRecords) code(c *codec) {
 
 func (e *ExpireRecords) apply(s *State) Result {
 	for _, start := range e.Starts {
-		if p := s.Partition(start.Partition); p != nil {
+		if p := s.change(start.Partition); p != nil {
 			s.raiseStart(p, min(start.Offset, p.Stable()))
 		}
 	}
@@ -78,7 +92,7 @@ func (m *MarkClean) code(c *codec) {
 }
 
 func (m *MarkClean) apply(s *State) Result {
-	switch p := s.Partition(m.Partition); {
+	switch p := s.change(m.Partition); {
 	case p == nil:
 		return refuse(UnknownPartition)
 	case m.Point.Offset < p.Clean.Offset || m.Point.Offset > p.End:

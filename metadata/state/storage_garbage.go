@@ -1,7 +1,9 @@
 package state
 
-// IsOrphan reports whether an object is not in the state and can never enter it. Once true, it stays
-// true, so a stale state cannot call a live object an orphan.
+import "github.com/millrace/millrace/internal/format"
+
+// IsOrphan reports whether an object is not in the state and can never enter it, unless an index page
+// lists it. Page says which may.
 func (s *State) IsOrphan(id ObjectID) bool {
 	switch {
 	case s.Objects[id] != nil || s.Garbage[id] != nil || id.Incarnation > s.Incarnation:
@@ -23,7 +25,7 @@ type CondemnOrphans struct {
 	Orphans []Orphan
 }
 
-// Orphan is an object as a listing shows it. Path is set for a segment.
+// Orphan is an object as a listing shows it. Path is set for a segment or an index page.
 type Orphan struct {
 	ID   ObjectID
 	Path *SegmentPath
@@ -40,8 +42,38 @@ func (o *CondemnOrphans) code(c *codec) {
 
 func (o *CondemnOrphans) apply(s *State) Result {
 	for _, orphan := range o.Orphans {
-		if s.IsOrphan(orphan.ID) && (orphan.Path != nil) == (orphan.ID.Kind == Segment) {
-			s.Garbage[orphan.ID] = &Object{Place: s.Count, Path: orphan.Path}
+		if _, _, mayBeListed := s.Page(orphan.Path); !mayBeListed {
+			s.condemn(orphan)
+		}
+	}
+	return Result{}
+}
+
+func (s *State) condemn(orphan Orphan) {
+	kind := orphan.ID.Kind
+	if s.IsOrphan(orphan.ID) && (orphan.Path != nil) == (kind == Segment || kind == Index && s.Format >= format.V2) {
+		s.addGarbage(orphan.ID, &Object{Path: orphan.Path})
+	}
+}
+
+// CondemnUnlisted is CondemnOrphans for objects that the sender did not find below an index page.
+// It passes over those for which that is no longer the page to ask.
+type CondemnUnlisted struct {
+	Page ObjectID
+	CondemnOrphans
+}
+
+func (*CondemnUnlisted) kind() commandKind { return kindCondemnUnlisted }
+
+func (u *CondemnUnlisted) code(c *codec) {
+	codeObjectID(c, &u.Page)
+	u.CondemnOrphans.code(c)
+}
+
+func (u *CondemnUnlisted) apply(s *State) Result {
+	for _, orphan := range u.Orphans {
+		if _, page, found := s.Page(orphan.Path); found && page.Object == u.Page {
+			s.condemn(orphan)
 		}
 	}
 	return Result{}
@@ -58,7 +90,11 @@ func (f *ForgetGarbage) code(c *codec) { list(c, &f.Objects, codeObjectID) }
 
 func (f *ForgetGarbage) apply(s *State) Result {
 	for _, id := range f.Objects {
-		delete(s.Garbage, id)
+		if o := s.Garbage[id]; o != nil {
+			s.keptGarbage.willChange(id)
+			s.storedBytes -= o.Size
+			delete(s.Garbage, id)
+		}
 	}
 	return Result{}
 }

@@ -42,17 +42,20 @@ func (s *State) uncommitted() func(ObjectID) bool {
 	}
 }
 
+// Partition returns one that shows what is then done to it, which one that the state returns while it is empty does not.
+func (r *Recovery) Partition(id PartitionID) *Partition { return r.s.change(id) }
+
 // BeginEpoch starts the new leader epoch at a partition's end. Call it once the partition has every offset that
 // the old one can have given out, so that no consumer is told that the log was cut.
 func (r *Recovery) BeginEpoch(id PartitionID) {
-	p := r.s.Partition(id)
+	p := r.s.change(id)
 	p.Epochs = append(slices.DeleteFunc(p.Epochs, func(e EpochStart) bool { return e.Epoch == r.s.LeaderEpoch() }),
 		EpochStart{Epoch: r.s.LeaderEpoch(), Start: p.End})
 }
 
 // Admit brings an intake object into the state. Finish makes it garbage if no batch of it was appended.
 func (r *Recovery) Admit(id ObjectID, size int64) {
-	r.s.Objects[id] = r.s.newObject(size)
+	r.s.addObject(id, r.s.newObject(size))
 }
 
 // ReleaseSpool notes that a resting spool is in the bucket.
@@ -63,7 +66,7 @@ func (r *Recovery) DiscardIfOrphan(id ObjectID) bool {
 	s := r.s
 	orphan := id.Kind == Intake && id.Incarnation == r.incarnation && !r.Uncommitted(id) && s.Objects[id] == nil && s.Garbage[id] == nil
 	if orphan {
-		s.Garbage[id] = &Object{Place: s.Count}
+		s.addGarbage(id, new(Object))
 	}
 	return orphan
 }
@@ -114,7 +117,7 @@ func (p *Partition) SequenceAhead(producer Producer, sequence int32) (distance i
 // previous is the Skip of the partition's last appended batch.
 func (r *Recovery) Append(id PartitionID, at Extent, previous int32, b Batch) {
 	s := r.s
-	p := s.Partition(id)
+	p := s.change(id)
 	if b.Producer.ID >= 0 {
 		s.rememberBatch(p, &b)
 		if b.Transaction != 0 {
@@ -126,9 +129,7 @@ func (r *Recovery) Append(id PartitionID, at Extent, previous int32, b Batch) {
 		at.Base, at.Bytes, at.MaxTimestamp = p.End, 0, b.MaxTimestamp
 		s.appendExtent(id, p, at)
 	}
-	p.End += int64(b.Records)
-	e := &p.Extents[len(p.Extents)-1]
-	e.End, e.Bytes, e.MaxTimestamp = p.End, e.Bytes+int64(b.Bytes), max(e.MaxTimestamp, b.MaxTimestamp)
+	p.lengthen(&b)
 }
 
 // RecoveryAbort is the part, in one partition, of a transaction that recovery aborted.

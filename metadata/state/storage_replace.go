@@ -77,7 +77,7 @@ func (r *Replace) apply(s *State) Result {
 	default:
 		return refuse(ObjectNotAdmitted)
 	}
-	o := s.Objects[r.Object]
+	o := s.changeObject(r.Object)
 	o.Level = r.Level
 	if r.Object.Kind == Segment {
 		x := r.Ranges[0]
@@ -95,7 +95,7 @@ func (r *Replace) apply(s *State) Result {
 }
 
 func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
-	p := s.Partition(x.Partition)
+	p := s.change(x.Partition)
 	if p == nil {
 		return UnknownPartition
 	}
@@ -111,7 +111,7 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 	with := []Extent{e}
 	if overhang := p.Extents[last]; overhang.End != e.End {
 		at := slices.IndexFunc(x.Cuts, func(cut Cut) bool { return cut.Offset == overhang.Base })
-		if r.Object.Kind != Segment || overhang.Kind() == InSegment || at < 0 {
+		if r.Object.Kind != Segment || overhang.Kind().Sealed() || at < 0 {
 			return Outdated
 		}
 		overhang.Base, overhang.Skip, overhang.Bytes = e.End, overhang.Skip+x.Cuts[at].Batches, overhang.Bytes-x.Cuts[at].Bytes
@@ -120,15 +120,13 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 
 	// Retain before release, or the overhang's object would turn into garbage on the way.
 	for _, kept := range with {
-		s.retain(kept)
+		s.retain(p, kept)
 	}
 	for _, old := range p.Extents[first : last+1] {
 		s.inherit(o, old)
-		s.release(old)
+		s.release(p, old)
 	}
-	if p.Extents = slices.Replace(p.Extents, first, last+1, with...); cap(p.Extents) > 4*len(p.Extents)+16 {
-		p.Extents = slices.Clone(p.Extents)
-	}
+	p.splice(first, last+1, with...)
 	if r.Object.Kind == Segment {
 		p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(e.End))
 	}
@@ -145,7 +143,7 @@ func (p *Partition) indexOf(offset int64) int { return len(p.Extents) - len(p.Ex
 func (r *Replace) supersedes(s *State, p *Partition, first, last int, end int64) bool {
 	sealing := r.Object.Kind == Segment
 	// Segments come first in a partition, and hold only transactions that have ended.
-	if sealing && (end > p.Stable() || first > 0 && p.Extents[first-1].Kind() != InSegment) {
+	if sealing && (end > p.Stable() || first > 0 && !p.Extents[first-1].Kind().Sealed()) {
 		return false
 	}
 	for _, old := range p.Extents[first : last+1] {
@@ -155,7 +153,7 @@ func (r *Replace) supersedes(s *State, p *Partition, first, last int, end int64)
 		// A newer segment may lack records that key compaction removed, which an older copy would bring
 		// back. A newer pack holds the same records, so a seal may overrule it.
 		newer := s.Objects[old.Object].Place > r.Seen
-		if sealed := old.Kind() == InSegment; sealed && !sealing || newer && (sealed || !sealing) {
+		if sealed := old.Kind() == InSegment; old.Kind() == InIndex || sealed && !sealing || newer && (sealed || !sealing) {
 			return false
 		}
 	}

@@ -9,7 +9,7 @@ const (
 	MaxStuckBytes = 1024
 )
 
-// troubleState is what one agent's upkeep has found, for the others and for the operator. No other command reads it.
+// troubleState is what one agent's upkeep has found, for the others and for the operator. Only Wrap heeds it.
 type troubleState struct {
 	// Damaged holds the objects that could not be read. Some may have left Objects since.
 	Damaged map[ObjectID]struct{}

@@ -3,14 +3,18 @@ package state
 import (
 	"cmp"
 	"hash/fnv"
+	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 const (
 	// MaxTopics caps the cluster's topics. Past it CreateTopic is refused with OverCap.
 	MaxTopics = 100_000
-	// MaxPartitions caps the partitions of all topics together, at about 100 MiB of each agent's memory.
-	MaxPartitions = 500_000
+	// MaxPartitions caps the partitions of all topics together. Each that has been written to takes about 200 bytes
+	// of every agent's memory, besides its extents. Format 1 has half as many.
+	MaxPartitions = 1_000_000
 
 	// Slots is the number of partition leases. It divides evenly among 1 to 6, 8, 10 or 12 agents, and
 	// all of them can be claimed within the 128 operations of one etcd transaction.
@@ -29,13 +33,6 @@ type Topic struct {
 	// Configs holds the settings made on this topic. It is replaced, never changed.
 	Configs    map[string]string
 	Partitions []*Partition
-}
-
-func codeTopic(c *codec, t *Topic) {
-	fixed(c, t.ID[:])
-	text(c, &t.Name)
-	table(c, &t.Configs, text, text)
-	list(c, &t.Partitions, pointed(codePartition))
 }
 
 // PartitionID names a partition by its topic's number.
@@ -89,20 +86,26 @@ func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_"
 func (s *State) indexTopic(t *Topic) {
 	s.topicsByName[t.Name], s.topicsByID[t.ID], s.topicsByMetric[metricName(t.Name)] = t, t, t
 	s.partitionCount += len(t.Partitions)
-	for _, p := range t.Partitions {
-		s.producerCount += len(p.Producers)
+}
+
+func (s *State) partitionCap() int {
+	if s.Format == format.V1 {
+		return MaxPartitions / 2
 	}
+	return MaxPartitions
 }
 
 func (s *State) addPartitions(t *Topic, total int32) {
-	for len(t.Partitions) < int(total) {
-		p := &Partition{}
-		if epoch := s.LeaderEpoch(); epoch > 0 {
-			p.Epochs = []EpochStart{{Epoch: epoch}}
-		}
-		t.Partitions = append(t.Partitions, p)
-		s.partitionCount++
+	var epochs []EpochStart
+	if epoch := s.LeaderEpoch(); epoch > 0 {
+		epochs = []EpochStart{{Epoch: epoch}}
 	}
+	more := max(int(total)-len(t.Partitions), 0)
+	t.Partitions = slices.Grow(t.Partitions, more)
+	for blank := s.blankWith(epochs); len(t.Partitions) < int(total); {
+		t.Partitions = append(t.Partitions, blank)
+	}
+	s.partitionCount += more
 }
 
 // CreateTopic makes a topic. It answers with the topic's number.
@@ -132,7 +135,7 @@ func (t *CreateTopic) Check(s *State) Refusal {
 		return TopicNameCollides
 	case t.Partitions < 1:
 		return InvalidPartitions
-	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > MaxPartitions:
+	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > s.partitionCap():
 		return OverCap
 	}
 	return ""
@@ -144,6 +147,7 @@ func (t *CreateTopic) apply(s *State) Result {
 	}
 	s.lastTopic++
 	topic := &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
+	s.keptTopics.willChange(topic.Number)
 	s.Topics[topic.Number] = topic
 	s.indexTopic(topic)
 	s.addPartitions(topic, t.Partitions)
@@ -171,7 +175,7 @@ func (g *GrowTopic) Check(s *State) Refusal {
 		return UnknownPartition
 	case int(g.Partitions) <= len(t.Partitions):
 		return InvalidPartitions
-	case s.partitionCount+int(g.Partitions)-len(t.Partitions) > MaxPartitions:
+	case s.partitionCount+int(g.Partitions)-len(t.Partitions) > s.partitionCap():
 		return OverCap
 	}
 	return ""
@@ -181,6 +185,7 @@ func (g *GrowTopic) apply(s *State) Result {
 	if r := g.Check(s); r != "" {
 		return refuse(r)
 	}
+	s.keptTopics.willChange(g.Topic)
 	s.addPartitions(s.Topics[g.Topic], g.Partitions)
 	s.reconfigure(g.Topic)
 	return Result{}
@@ -200,14 +205,10 @@ func (d *DeleteTopic) apply(s *State) Result {
 	if t == nil {
 		return refuse(UnknownPartition)
 	}
-	for index, p := range t.Partitions {
-		for _, e := range p.Extents {
-			s.release(e)
-		}
-		s.producerCount -= len(p.Producers)
-		s.grown = append(s.grown, PartitionID{t.Number, int32(index)})
-	}
+	s.keptTopics.willChange(t.Number)
 	s.partitionCount -= len(t.Partitions)
+	s.grown = append(s.grown, PartitionID{t.Number, WholeTopic})
+	s.reap(t)
 	delete(s.Topics, t.Number)
 	delete(s.topicsByName, t.Name)
 	delete(s.topicsByID, t.ID)

@@ -111,6 +111,7 @@ func (s *State) endAndBump(id string, t *Transaction, ending Ending) {
 
 // end writes the markers and settles the offsets of the id's open transaction, if it has one.
 func (s *State) end(id string, t *Transaction, ending Ending, signer Producer) {
+	s.keptTransactions.willChange(id)
 	open := t.Open
 	t.Open, t.Ended, t.Active = nil, ending, s.Count
 	if open == nil {
@@ -120,7 +121,7 @@ func (s *State) end(id string, t *Transaction, ending Ending, signer Producer) {
 	marker := &Marker{Producer: signer, Commit: ending == Committed}
 	hidden := marker.Commit && !s.onlyQuick(open)
 	for partition := range open.Partitions {
-		if p := s.Partition(partition); p != nil {
+		if p := s.change(partition); p != nil {
 			if first, wrote := p.Unstable[signer.ID]; wrote && hidden {
 				s.hide(partition, first)
 			}

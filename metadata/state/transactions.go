@@ -110,6 +110,7 @@ func (s *State) checkTransactional(id string, partition PartitionID, b *Batch, s
 
 // openTransaction returns the id's open transaction, and begins one if there is none.
 func (s *State) openTransaction(id string) *OpenTransaction {
+	s.keptTransactions.willChange(id)
 	t := s.Transactions[id]
 	if t.Open == nil {
 		s.lastTransaction++
@@ -159,6 +160,7 @@ func (i *InitTransactions) apply(s *State) Result {
 		return refuse(OverCap)
 	case t == nil:
 		t = &Transaction{Producer: s.newProducer(), Previous: NoProducer, TimeoutMs: i.TimeoutMs, Active: s.Count}
+		s.keptTransactions.willChange(i.ID)
 		s.Transactions[i.ID] = t
 		return i.answer(t.Producer)
 	case !takesOver && i.Current == t.Previous:
@@ -217,35 +219,6 @@ func (a *AddToTransaction) apply(s *State) Result {
 		open.Groups[group] = struct{}{}
 	}
 	return a.answer(open.Number)
-}
-
-// ExpireTransactionalIDs forgets the ids with no open transaction that were last active at or before
-// the place Through.
-type ExpireTransactionalIDs struct {
-	Through uint64
-}
-
-func (*ExpireTransactionalIDs) kind() commandKind { return kindExpireTransactionalIDs }
-
-func (e *ExpireTransactionalIDs) code(c *codec) { num(c, &e.Through) }
-
-func (e *ExpireTransactionalIDs) expires(_ string, t *Transaction) bool {
-	return t.Open == nil && t.Active <= e.Through
-}
-
-// Due reports whether applying the command now would change anything.
-func (e *ExpireTransactionalIDs) Due(s *State) bool {
-	for id, t := range s.Transactions {
-		if e.expires(id, t) {
-			return true
-		}
-	}
-	return false
-}
-
-func (e *ExpireTransactionalIDs) apply(s *State) Result {
-	maps.DeleteFunc(s.Transactions, e.expires)
-	return Result{}
 }
 
 // LeavesNoTrace reports whether ending the id's transaction would put a marker in a partition that it has not

@@ -13,7 +13,7 @@ func (*RaiseFormat) kind() commandKind { return kindRaiseFormat }
 func (r *RaiseFormat) code(c *codec) { num(c, &r.To) }
 
 func (r *RaiseFormat) apply(s *State) Result {
-	s.Format = max(s.Format, r.To)
+	s.Format, s.SettingsChanged = max(s.Format, r.To), s.Count
 	return Result{}
 }
 

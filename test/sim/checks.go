@@ -23,13 +23,15 @@ import (
 // Consume reads a whole partition of s, and leaves it to franz-go to hide what is aborted.
 func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bool) []Seen {
 	c.T.Helper()
+	bucket := c.bucketOf(s)
+	s = c.opened(s, bucket)
 	p := s.Partition(id)
 	limit, aborted := p.End, extent.AbortedIn(p, p.Start, p.End)
 	if readCommitted {
 		limit = p.Stable()
 	}
 	var log []byte
-	rig.Must(c.T, extent.Scan(c.T.Context(), c.bucketOf(s), extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
+	rig.Must(c.T, extent.Scan(c.T.Context(), bucket, extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
 		aborted = append(aborted, contents.Aborted...)
 		return contents.Each(c.T.Context(), 0, func(b segment.Numbered) error {
 			if max(b.Base, p.Start) < limit {
@@ -41,6 +43,20 @@ func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bo
 	}))
 	return c.Parse(log, p.Start, extent.Distinct(aborted), readCommitted)
 }
+
+// opened returns a state with the segments of its index pages in it.
+func (c *Cluster) opened(s *state.State, bucket objectstore.Bucket) *state.State {
+	for range extent.Indexed(s) {
+		opened, err := state.Restore(s.Checkpoint())
+		rig.Must(c.T, err)
+		rig.Must(c.T, extent.OpenAllPages(c.T.Context(), bucket, opened))
+		return opened
+	}
+	return s
+}
+
+// Opened returns the state with the segments of its index pages in it.
+func (c *Cluster) Opened() *state.State { return c.opened(c.State, c.Bucket) }
 
 // bucketOf returns where a state's objects are.
 func (c *Cluster) bucketOf(s *state.State) objectstore.Bucket {
@@ -194,8 +210,9 @@ func (c *Cluster) CheckTidy(a *Agent) {
 		c.Advance(a.Config.PurgeAfter)
 		a.Settle()
 	}
-	for _, name := range c.Names("intake/", "spools/", "packs/", "topics/") {
-		if l, _, _ := segment.ParseName(name); c.State.Objects[extent.ObjectID(l.ID)] == nil {
+	opened := c.Opened() // whose garbage is the index pages
+	for _, name := range c.Names("intake/", "spools/", "packs/", "topics/", "indexes/") {
+		if l, _, _ := segment.ParseName(name); opened.Objects[extent.ObjectID(l.ID)] == nil && (l.ID.Kind != segment.Index || opened.Garbage[extent.ObjectID(l.ID)] == nil) {
 			c.T.Fatalf("%s was left behind", name)
 		}
 	}

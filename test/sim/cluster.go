@@ -4,6 +4,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -36,6 +37,9 @@ type Cluster struct {
 	writers  uint64
 	// luggage is what etcd holds of quick flushes.
 	luggage map[state.LuggageKey][]byte
+
+	// ChecksFrozen has every entry applied while a checkpoint is being made, which it must not change.
+	ChecksFrozen bool
 
 	// Front is the agent that clients talk to, and Logs holds what it has acknowledged.
 	Front     *Agent
@@ -84,6 +88,12 @@ func (c *Cluster) Snapshot(context.Context) (*state.State, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return state.Restore(c.State.Checkpoint())
+}
+
+func (c *Cluster) Checkpoint(context.Context) (state.Summary, []byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.State.Summary(), c.State.Checkpoint(), nil
 }
 
 // Agent believes that it holds every lease, or those that it was last dealt, whatever the others do.
@@ -152,6 +162,10 @@ func (a *Agent) View(read func(*state.State)) {
 	read(a.State)
 }
 
+func (a *Agent) Walk(read func(*state.State, func())) {
+	a.View(func(s *state.State) { read(s, func() {}) })
+}
+
 func (a *Agent) Holds(slot int) bool           { return a.among == 0 || slot%a.among == a.turn }
 func (a *Agent) Barrier(context.Context) error { return nil }
 func (a *Agent) Halt(reason error)             { a.Halted = reason }
@@ -200,6 +214,9 @@ func (a *Agent) appendWith(command state.Command, luggage []byte) metadata.Outco
 	header.View.InBucket, _ = a.inBucket.Place()
 	raw := state.EncodeEntry(header, state.EncodeCommand(command))
 	entry, err := state.DecodeEntry(raw)
+	if a.ChecksFrozen {
+		defer a.checkFrozen(a.State.Checkpoint(), a.State.Freeze())
+	}
 	results, applyErr := a.State.Apply(entry)
 	if err := errors.Join(err, applyErr); err != nil {
 		panic(err)
@@ -211,6 +228,13 @@ func (a *Agent) appendWith(command state.Command, luggage []byte) metadata.Outco
 		return metadata.Outcome{Err: metadata.ErrOutcomeUnknown}
 	}
 	return metadata.Outcome{Result: results[0]}
+}
+
+func (c *Cluster) checkFrozen(before []byte, frozen *state.Frozen) {
+	defer frozen.Thaw()
+	if !bytes.Equal(before, frozen.Encode(func() {})) {
+		c.T.Errorf("entry %d changed a checkpoint that was frozen before it", c.State.Count)
+	}
 }
 
 func (a *Agent) EntriesAfter(place uint64) (state.Stretch, bool) {
@@ -245,7 +269,7 @@ func (a *Agent) Provenance(ctx context.Context, id state.ObjectID) (from *state.
 }
 
 func (a *Agent) Steps() []func(context.Context) error {
-	return []func(context.Context) error{a.Merge, a.Seal, a.RewriteSegments, a.Expire, a.Backup.Write, a.Collect, a.Recheck}
+	return []func(context.Context) error{a.Merge, a.Seal, a.RewriteSegments, a.Expire, a.Index, a.Backup.Write, a.Collect, a.Recheck}
 }
 
 // Take takes steps that must succeed.

@@ -26,7 +26,8 @@ func (c *Cluster) Spoil(name string, change func([]byte) []byte) (restore func()
 
 // Ref returns the extent that holds an offset.
 func (c *Cluster) Ref(id state.PartitionID, offset int64) extent.Ref {
-	return extent.LogOf(c.State, id).Ref(c.State, c.State.Partition(id).ExtentsFrom(offset)[0])
+	s := c.Opened()
+	return extent.LogOf(s, id).Ref(s, s.Partition(id).ExtentsFrom(offset)[0])
 }
 
 // SpoilExtent flips a bit in the middle of the extent that holds an offset.

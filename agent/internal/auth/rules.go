@@ -69,12 +69,18 @@ func (g *Guard) Rules() *Rules {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	var acls []state.ACL
+	var version uint64
+	var stale bool
 	g.Journal.View(func(s *state.State) {
-		if g.rules == nil || g.rules.version != s.AccessVersion {
-			g.rules = NewRules(s.SortedACLs(), g.Superusers)
-			g.rules.version = s.AccessVersion
+		if version, stale = s.AccessVersion, g.rules == nil || g.rules.version != s.AccessVersion; stale {
+			acls = s.AllACLs()
 		}
 	})
+	if stale {
+		g.rules = NewRules(acls, g.Superusers)
+		g.rules.version = version
+	}
 	return g.rules
 }
 

@@ -147,7 +147,7 @@ func (c *Console) overview(call *call) (any, error) {
 		f.History, loads = append([]point{}, c.history.points...), c.history.byAgent
 		c.history.mu.Unlock()
 		c.Journal.View(func(s *state.State) {
-			f.Topics, f.Partitions, f.Groups, f.StoredBytes = len(s.Topics), s.PartitionCount(), len(s.Groups), metrics.StoredBytes(s)
+			f.Topics, f.Partitions, f.Groups, f.StoredBytes = len(s.Topics), s.PartitionCount(), len(s.Groups), s.StoredBytes()
 			_, _, f.RestingBytes = s.RestingTotals()
 		})
 		answer.Figures = f

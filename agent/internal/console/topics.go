@@ -125,7 +125,7 @@ var keySettings = []string{"cleanup.policy", "compression.type", "max.message.by
 
 // stretches shows each segment and pack by itself while there are few. Markers wait for a merge, as intake does.
 func stretches(p *state.Partition) []stretch {
-	kinds := map[state.ObjectKind]string{0: "intake", state.Intake: "intake", state.Spool: "intake", state.Pack: "pack", state.Segment: "segment"}
+	kinds := map[state.ObjectKind]string{0: "intake", state.Intake: "intake", state.Spool: "intake", state.Pack: "pack", state.Segment: "segment", state.Index: "segment"}
 	gather := func(joins func(last, e state.Extent) bool) []stretch {
 		found := []stretch{}
 		for i, e := range p.Extents {

@@ -1,11 +1,13 @@
 package fetch
 
 import (
+	"errors"
 	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
 	"github.com/millrace/millrace/test/sim"
@@ -61,4 +63,51 @@ func TestAGapIsCrossedFromAnywhereInEveryStageOfItsLife(t *testing.T) {
 		c.Front.Settle()
 	}
 	c.CheckTidy(c.Front)
+}
+
+func TestSegmentsBelowIndexPagesAreReadAndSearched(t *testing.T) {
+	const segments, offsetsEach = 24, 3
+	c, id := sim.Paged(t, segments)
+	r, want := newReader(t, c), c.Expected(id, true)
+	var got []sim.Seen
+	for from := int64(0); from < segments*offsetsEach; from = got[len(got)-1].Offset + 1 {
+		request := &Request{MaxBytes: 5 << 20, ReadCommitted: true, Wants: []Want{{Partition: id, Offset: from, MaxBytes: 5 << 20}}}
+		release := r.Fetch(t.Context(), request)
+		rig.Must(t, request.Wants[0].Err)
+		got = append(got, c.Parse(request.Wants[0].Records, from, request.Wants[0].Aborted, true)...)
+		release()
+	}
+	rig.Same(t, want, got)
+
+	for i, e := range c.Opened().Partition(id).Extents {
+		found, err := r.FirstAtOrAfter(t.Context(), id, e.MaxTimestamp-time.Minute.Milliseconds())
+		rig.Must(t, err)
+		rig.Same(t, int64(i*offsetsEach), found.Offset)
+	}
+}
+
+func TestTheGreatestTimestampIsFoundPastALogStartInsideAnIndexPage(t *testing.T) {
+	c, id := sim.Paged(t, 2)
+	for _, ahead := range []time.Duration{100 * time.Hour, 0, 0, 0, 50 * time.Hour, 0, 0} {
+		c.Flush(c.BatchOf(id, nil, record.None, record.Record{Timestamp: c.NowMs() + ahead.Milliseconds()}))
+		c.AddSegments(id, 1)
+	}
+	extents := c.Opened().Partition(id).Extents
+	for _, nth := range []int{2, 6} {
+		latest, err := newReader(t, c).Latest(t.Context(), id)
+		rig.Must(t, err)
+		rig.Same(t, Found{extents[nth].Base, extents[nth].MaxTimestamp}, latest)
+		c.Apply(&state.DeleteRecords{Partition: id, Before: extents[3].Base})
+		rig.Same(t, state.Index, c.Kinds(id)[0])
+	}
+}
+
+func TestADamagedIndexPageIsAnErrorAndNoGap(t *testing.T) {
+	c, id := sim.Paged(t, 8)
+	c.Spoil(c.Names("indexes/")[0], func(page []byte) []byte { return page[:len(page)-1] })
+	request := &Request{MaxBytes: 1 << 20, Wants: []Want{{Partition: id, Offset: 9, MaxBytes: 1 << 20}}}
+	defer newReader(t, c).Fetch(t.Context(), request)()
+	if w := request.Wants[0]; !errors.Is(w.Err, ErrDamaged) || len(w.Records) > 0 {
+		t.Errorf("%d bytes, %v", len(w.Records), w.Err)
+	}
 }

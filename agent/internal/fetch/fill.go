@@ -29,6 +29,10 @@ func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 	}
 	parallel.Each(len(p.tasks), workersPerFetch, func(_, i int) {
 		t := p.tasks[i]
+		if err := r.openPage(ctx, t); err != nil && len(t.extents) == 0 { // otherwise the next fetch meets it
+			t.want.Err = err
+			return
+		}
 		end := r.fill(ctx, t)
 		if readCommitted && len(t.want.Records) > 0 {
 			r.listAborted(ctx, t, end)

@@ -123,12 +123,12 @@ func (r *Reader) isInflated(e state.Extent, offset int64) bool {
 
 // extend gives a task its next extent, if all bounds allow. The very first is always allowed.
 func (p *plan) extend(t *task) bool {
-	if len(t.rest) == 0 || t.rest[0].Base >= t.limit {
+	if len(t.rest) == 0 || t.rest[0].Base >= t.limit || len(t.extents) > 0 && isPage(t.extents[len(t.extents)-1]) {
 		return false
 	}
 	e, wanted := t.rest[0], int64(t.want.MaxBytes)
 	inflated := e.Bytes
-	if e.Kind() == state.InSegment {
+	if e.Kind().Sealed() {
 		inflated = min(e.Bytes, max(blockBytes, min(wanted, p.maxBytes)))
 	}
 	missing, missingBytes := p.missingPages(e)

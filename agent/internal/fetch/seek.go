@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
@@ -21,7 +22,7 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		// Only an extent that the log start has cut, or that key compaction thinned, can disappoint.
 		for from := int64(0); ; {
-			e, start, ok := r.pick(id, from, func(extents []state.Extent) int {
+			e, start, ok, err := r.pick(ctx, id, from, func(extents []state.Extent) int {
 				for i := range extents {
 					if extents[i].MaxTimestamp >= ms {
 						return i
@@ -30,7 +31,7 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 				return -1
 			})
 			if !ok {
-				return notFound, nil
+				return notFound, err
 			}
 			if found, err := r.searchExtent(ctx, t, e, ms, start); err != nil || found != notFound {
 				return found, err
@@ -45,9 +46,9 @@ func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error
 	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		best := notFound
 		for from := int64(0); ; {
-			e, start, ok := r.pick(id, from, greatest)
+			e, start, ok, err := r.pick(ctx, id, from, greatest)
 			if !ok || e.MaxTimestamp <= best.Timestamp {
-				return best, nil
+				return best, err
 			}
 			if found, err := r.searchExtent(ctx, t, e, e.MaxTimestamp, start); err != nil || found != notFound {
 				return found, err
@@ -98,7 +99,8 @@ func (r *Reader) seek(ctx context.Context, search func(context.Context, *turn) (
 }
 
 // pick chooses among a partition's extents from an offset on, and returns where to begin in the chosen one.
-func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Extent) int) (e extent.Ref, start int64, ok bool) {
+func (r *Reader) pick(ctx context.Context, id state.PartitionID, from int64, choose func([]state.Extent) int) (e extent.Ref, start int64, ok bool, err error) {
+	var refs []extent.Ref
 	r.Journal.View(func(s *state.State) {
 		p := s.Partition(id)
 		if p == nil {
@@ -107,10 +109,29 @@ func (r *Reader) pick(id state.PartitionID, from int64, choose func([]state.Exte
 		start = max(from, p.Start)
 		extents := p.ExtentsFrom(start)
 		if at := choose(extents); at >= 0 {
-			e, ok = extent.LogOf(s, id).Ref(s, extents[at]), true
+			if e, ok = extent.LogOf(s, id).Ref(s, extents[at]), true; isPage(e) {
+				refs = e.Log.Refs(s, extents)
+			}
 		}
 	})
-	return e, start, ok
+	// What made a page the choice may lie before start, so its entries compete with all the rest again.
+	for ok && isPage(e) {
+		listed, err := r.listed(ctx, e, start)
+		if err != nil {
+			return e, start, false, err
+		}
+		at := slices.IndexFunc(refs, func(other extent.Ref) bool { return other.Object == e.Object })
+		refs = slices.Replace(refs, at, at+1, listed...)
+		extents := make([]state.Extent, len(refs))
+		for i := range refs {
+			extents[i] = refs[i].Extent
+		}
+		if at = choose(extents); at < 0 {
+			return e, start, false, nil
+		}
+		e = refs[at]
+	}
+	return e, start, ok, nil
 }
 
 func (r *Reader) searchExtent(ctx context.Context, t *turn, e extent.Ref, ms, from int64) (Found, error) {

@@ -53,6 +53,7 @@ type Journal interface {
 	AppendAll(ctx context.Context, commands ...state.Command) []metadata.Outcome
 	Barrier(ctx context.Context) error
 	View(read func(*state.State))
+	Walk(read func(s *state.State, pause func()))
 	Healthy() bool
 	Holds(slot int) bool
 	PlaceAgo(age time.Duration) uint64
@@ -169,11 +170,12 @@ func (c *Coordinator) followSlots(held *[state.Slots]bool) {
 		return
 	}
 	var ids []string
-	c.journal.View(func(s *state.State) {
+	c.journal.Walk(func(s *state.State, pause func()) {
 		for id, g := range s.Groups {
 			if len(g.Members) > 0 && held[state.SlotOf(id)] {
 				ids = append(ids, id)
 			}
+			pause()
 		}
 	})
 	for _, id := range ids {
@@ -204,11 +206,9 @@ func (c *Coordinator) expireOffsets(swept *time.Time) {
 		Through:     c.journal.PlaceAgo(retention),
 		BareThrough: c.journal.PlaceAgo(min(expiryInterval, retention)),
 	}
-	var due bool
-	c.journal.View(func(s *state.State) { due = expiry.Due(s) })
-	if due {
-		c.append(expiry) // if it fails, it is due again next time
-	}
+	var due []state.Command
+	c.journal.Walk(func(s *state.State, pause func()) { due = expiry.Commands(s, pause) })
+	c.append(due...) // what fails is due again next time
 }
 
 // loaded returns the working copy of a group, if there is one.

@@ -57,6 +57,10 @@ func (l *sharedLog) Barrier(context.Context) error {
 	return nil
 }
 
+func (l *sharedLog) Walk(read func(*state.State, func())) {
+	l.View(func(s *state.State) { read(s, func() {}) })
+}
+
 func (l *sharedLog) View(read func(*state.State)) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

@@ -71,8 +71,8 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("millrace_groups", "Consumer groups in the cluster.", int64(len(s.Groups)))
 		gauge("millrace_producer_states", "Pairs of producer and partition whose sequences are remembered.", int64(s.ProducerCount()))
 		gauge("millrace_transactional_ids", "Transactional ids that are remembered.", int64(len(s.Transactions)))
-		gauge("millrace_objects", "Intake objects, packs and segments that hold the cluster's records.", int64(len(s.Objects)))
-		gauge("millrace_stored_bytes", "Bytes of those objects, and of garbage that waits to be deleted.", StoredBytes(s))
+		gauge("millrace_objects", "Intake objects, packs and segments that hold the cluster's records.", s.ObjectCount())
+		gauge("millrace_stored_bytes", "Bytes of those objects, and of garbage that waits to be deleted.", s.StoredBytes())
 		_, _, resting := s.RestingTotals()
 		gauge("millrace_quick_resting_bytes", "Bytes of quick flushes, in the whole cluster, that etcd holds until the backup has stored them.", resting)
 		var open, oldestMs int64
@@ -103,14 +103,4 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range found {
 		out <- m
 	}
-}
-
-// StoredBytes is what the cluster's records take in the bucket.
-func StoredBytes(s *state.State) (bytes int64) {
-	for _, objects := range []map[state.ObjectID]*state.Object{s.Objects, s.Garbage} {
-		for _, o := range objects {
-			bytes += o.Size
-		}
-	}
-	return bytes
 }

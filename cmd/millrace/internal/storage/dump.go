@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata/state"
@@ -28,7 +29,7 @@ func dumpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump FILE-OR-URL",
 		Short: "Print the batches, records or index entries of a stored object",
-		Long: "Print what an intake object, a pack, a segment's log or index, or a backup object holds, one thing to a line.\n" +
+		Long: "Print what an intake object, a pack, a segment's log or index, an index page or a backup object holds, one thing to a line.\n" +
 			"An intake object was written before its offsets were known, so there they count from 0 in each chunk.",
 		Example: "  millrace segment dump --records millrace-data/bucket/intake/00000001-0000000000000001-0000000000000001\n" +
 			"  millrace segment dump --json 's3://records/prod/packs/00000001-0000000000000001-000000000000002a?region=eu-west-1'",
@@ -97,7 +98,24 @@ func (d *dumper) dump(ctx context.Context) error {
 	if backup.IsBackup(head) {
 		return d.backup(ctx)
 	}
+	if state.IsPage(head) {
+		return d.page(ctx)
+	}
 	return d.pack(ctx)
+}
+
+func (d *dumper) page(ctx context.Context) error {
+	page, err := d.bucket.Get(ctx, d.name, 0, objectstore.ToEnd)
+	if err != nil {
+		return err
+	}
+	_, entries, err := state.DecodePage(page)
+	for i := 0; i < len(entries) && err == nil; i++ {
+		e := entries[i].Extent
+		err = d.print("entry", "base", e.Base, "end", e.End, "bytes", e.Bytes, "max_timestamp", e.MaxTimestamp,
+			"segments", entries[i].Segments(), "object", extent.FileNames(e.Object, entries[i].Object.Path)[0])
+	}
+	return err
 }
 
 func (d *dumper) pack(ctx context.Context) error {

@@ -1,0 +1,69 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/millrace/millrace/metadata/state"
+)
+
+var errRebuilt = errors.New("the state was read afresh while its checkpoint was being made")
+
+type lastEntry struct{ counter, place uint64 }
+
+// lastEntries is by writer.
+type lastEntries map[uint64]lastEntry
+
+func (l lastEntries) note(h state.Header, place uint64) { l[h.Writer] = lastEntry{h.Counter, place} }
+
+func (l lastEntries) forgetThrough(place uint64) {
+	maps.DeleteFunc(l, func(_ uint64, last lastEntry) bool { return last.place <= place })
+}
+
+// frozenState is a checkpoint of this agent's state.
+type frozenState struct {
+	state.Summary
+	checkpoint []byte
+	of         *state.State
+	// counters holds the last entry of each writer who has one after the checkpoint before.
+	counters map[uint64]uint64
+}
+
+// freeze encodes the state as it is now, while entries go on being applied to it.
+func (j *Journal) freeze() frozenState {
+	j.freezing.Lock()
+	defer j.freezing.Unlock()
+	j.mu.Lock()
+	s, frozen, counters := j.state, j.state.Freeze(), map[uint64]uint64{}
+	for writer, last := range j.lastEntries {
+		counters[writer] = last.counter
+	}
+	j.mu.Unlock()
+
+	var checkpoint []byte
+	j.Walk(func(_ *state.State, pause func()) { checkpoint = frozen.Encode(pause) })
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	frozen.Thaw()
+	return frozenState{frozen.Summary, checkpoint, s, counters}
+}
+
+// vouchFor gives every entry that other agents have written since the chance to contradict a checkpoint's digest.
+func (j *Journal) vouchFor(ctx context.Context, frozen frozenState) (err error) {
+	if err = j.Barrier(ctx); err != nil {
+		return err
+	}
+	j.View(func(s *state.State) {
+		if s != frozen.of {
+			err = errRebuilt
+		}
+	})
+	return err
+}
+
+// Checkpoint encodes the state as this agent has applied it.
+func (j *Journal) Checkpoint(ctx context.Context) (state.Summary, []byte, error) {
+	frozen := j.freeze()
+	return frozen.Summary, frozen.checkpoint, j.vouchFor(ctx, frozen)
+}
