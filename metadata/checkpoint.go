@@ -44,11 +44,11 @@ func (j *Journal) checkpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	frozen := j.freeze()
-	m, err := e.writePages(ctx, frozen.Summary, frozen.checkpoint)
-	if err == nil {
-		err = j.vouchFor(ctx, frozen)
+	frozen, err := j.checked(ctx, j.freeze())
+	if err != nil {
+		return err
 	}
+	m, err := e.writePages(ctx, frozen.Summary, frozen.checkpoint)
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,16 @@
 package metadata
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
 
 	"github.com/millrace/millrace/metadata/state"
 )
+
+// maxReplayedBytes is a checkpoint whose state takes some 10 MiB.
+const maxReplayedBytes = 2 << 20
 
 var errRebuilt = errors.New("the state was read afresh while its checkpoint was being made")
 
@@ -49,21 +53,33 @@ func (j *Journal) freeze() frozenState {
 	return frozenState{frozen.Summary, checkpoint, s, counters}
 }
 
-// vouchFor gives every entry that other agents have written since the chance to contradict a checkpoint's digest.
-func (j *Journal) vouchFor(ctx context.Context, frozen frozenState) (err error) {
-	if err = j.Barrier(ctx); err != nil {
-		return err
+// checked returns a checkpoint that this agent's memory does not stand behind alone. A small one is made again from
+// etcd. A large one, which would take a second copy of the state, has every entry that others have written since
+// for a witness.
+func (j *Journal) checked(ctx context.Context, frozen frozenState) (_ frozenState, err error) {
+	if len(frozen.checkpoint) > maxReplayedBytes {
+		err = j.Barrier(ctx)
+		j.View(func(s *state.State) {
+			if s != frozen.of {
+				err = errRebuilt
+			}
+		})
+		return frozen, err
 	}
-	j.View(func(s *state.State) {
-		if s != frozen.of {
-			err = errRebuilt
-		}
-	})
-	return err
+	s, err := j.etcd.snapshotAt(ctx, frozen.Count)
+	if err != nil {
+		return frozen, err
+	}
+	replayed := s.Checkpoint()
+	if s.Count == frozen.Count && !bytes.Equal(replayed, frozen.checkpoint) && j.follower.mayDispute() {
+		j.follower.doubt(dispute{place: s.Count, with: "the journal in etcd"})
+	}
+	frozen.Summary, frozen.checkpoint = s.Summary(), replayed
+	return frozen, nil
 }
 
 // Checkpoint encodes the state as this agent has applied it.
 func (j *Journal) Checkpoint(ctx context.Context) (state.Summary, []byte, error) {
-	frozen := j.freeze()
-	return frozen.Summary, frozen.checkpoint, j.vouchFor(ctx, frozen)
+	frozen, err := j.checked(ctx, j.freeze())
+	return frozen.Summary, frozen.checkpoint, err
 }

@@ -148,7 +148,7 @@ func TestCommandsShareEntries(t *testing.T) {
 	c := newCluster(t)
 	j := c.join(1)
 	before := j.Stats().Appends
-	outcomes := j.AppendAll(rig.Patiently(c), bulk(400<<10), bulk(400<<10), bulk(400<<10), bulk(MaxCommandBytes), &state.NewProducer{})
+	outcomes := j.AppendAll(rig.Patiently(c), bulk(maxPackedBytes*2/5), bulk(maxPackedBytes*2/5), bulk(maxPackedBytes*2/5), bulk(MaxCommandBytes), &state.NewProducer{})
 	for i, outcome := range outcomes {
 		if (i >= 3) != errors.Is(outcome.Err, ErrCommandTooLarge) || i < 3 && outcome.Err != nil {
 			t.Errorf("command %d: %v", i, outcome.Err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -132,11 +133,19 @@ func (e *Etcd) lastEntries(ctx context.Context, revision int64, n uint64) ([][]b
 // Snapshot builds a private copy of the current state from etcd, as a starting agent does.
 // It holds up no running agent.
 func (e *Etcd) Snapshot(ctx context.Context) (*state.State, error) {
+	return e.snapshotAt(ctx, math.MaxUint64)
+}
+
+// snapshotAt stops at a place, or at the checkpoint's if that is later.
+func (e *Etcd) snapshotAt(ctx context.Context, place uint64) (*state.State, error) {
 	l, err := e.load(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	for _, raw := range l.entries {
+		if l.restored.Count >= place {
+			break
+		}
 		if _, err := replay(l.restored, raw); err != nil {
 			return nil, err
 		}
