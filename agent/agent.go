@@ -64,6 +64,7 @@ type Agent struct {
 	nameplate   backup.Nameplate
 	journal     *metadata.Journal
 	slots       *metadata.Slots
+	standby     *standby
 	housekeeper *metadata.Housekeeper
 	hurrier     *backup.Hurrier
 	lookout     *backup.Lookout
@@ -93,7 +94,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
 	// What fails quickest comes first, and nothing is written before all else has been checked.
-	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.keepSettings, a.serveKafka, a.serveHTTP} {
+	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
 		if err := step(ctx); err != nil {
 			a.undo()
 			return nil, err
@@ -190,7 +191,7 @@ func (a *Agent) join(ctx context.Context) error {
 		house.DiskFull = a.disk.Full
 	}
 	a.housekeeper = metadata.StartHousekeeper(a.slots, house)
-	for _, step := range []func(context.Context) error{a.admit, a.finalizeDev, a.slots.Take} {
+	for _, step := range []func(context.Context) error{a.admit, a.finalizeDev, a.takeSlots} {
 		if err := step(ctx); err != nil {
 			return err
 		}

@@ -33,6 +33,9 @@ type Config struct {
 	Listen []string
 	// Advertise holds what each listener's clients are told to connect to. It defaults to Listen.
 	Advertise []string
+	// AdvertiseWait is how long the first of those may take to lead to this agent, once no other agent has it. Until then
+	// the others keep the slots. Zero takes them at once, whoever has the address.
+	AdvertiseWait time.Duration
 	// HTTP is the host:port of health checks, metrics and the console. Empty turns them off.
 	HTTP string
 	// HTTPHosts are more host names under which the console answers when there is no authentication.
@@ -93,7 +96,8 @@ func DefaultConfig() Config {
 	return Config{
 		Etcd:   EtcdConfig{Prefix: metadata.DefaultPrefix, QuotaBytes: metadata.DefaultQuotaBytes},
 		Listen: []string{"127.0.0.1:9092"}, HTTP: "127.0.0.1:8080",
-		Linger: 100 * time.Millisecond, BatchSize: 8 << 20, BufferMemory: 128 << 20, CacheSize: 256 << 20,
+		AdvertiseWait: 45 * time.Second, // Kubernetes caches a name for 30 s
+		Linger:        100 * time.Millisecond, BatchSize: 8 << 20, BufferMemory: 128 << 20, CacheSize: 256 << 20,
 		AutoCreateTopics: true, DefaultPartitions: 1, AckAfter: topicconfig.AfterBucket,
 		InitialRebalanceDelay: 3 * time.Second, OffsetRetention: topicconfig.OffsetRetention.DefaultDuration(), MaxTransactionTimeout: 15 * time.Minute,
 		ProducerExpiry: topicconfig.ProducerExpiry.DefaultDuration(), TransactionalIDExpiry: topicconfig.TransactionalIDExpiry.DefaultDuration(),
@@ -122,6 +126,7 @@ func (c *Config) check() error {
 		within("--buffer-memory", c.BufferMemory, minMemory, math.MaxInt64),
 		within("--cache-size", c.CacheSize, minMemory, math.MaxInt64),
 		within("--linger-ms", c.Linger, 0, maxLinger),
+		within("--advertise-wait-ms", c.AdvertiseWait, 0, time.Hour),
 		within("--default-partitions", c.DefaultPartitions, 1, state.MaxPartitions),
 		within("--group-initial-rebalance-delay-ms", c.InitialRebalanceDelay, 0, time.Hour),
 		within("--offsets-retention-ms", c.OffsetRetention, time.Second, math.MaxInt64),

@@ -7,3 +7,6 @@ func (a *Agent) Server() *server.Server { return a.server }
 
 // FreeBytes lets tests give the data directory a small disk.
 var FreeBytes = &freeBytes
+
+// LookupHost lets tests move a name.
+var LookupHost = &lookupHost

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,10 +21,12 @@ const rosterInterval = 2 * time.Second
 
 // Slots is an agent's line in the roster, and its share of the partition leases.
 type Slots struct {
-	journal *Journal
-	self    atomic.Pointer[Member]
-	roster  atomic.Pointer[Roster]
-	changed announcer
+	journal   *Journal
+	self      atomic.Pointer[Member]
+	roster    atomic.Pointer[Roster]
+	changed   announcer
+	standing  atomic.Int32
+	following sync.Once
 	// claimsAtOnce belongs to the goroutine that keeps the roster.
 	claimsAtOnce int
 }
@@ -39,11 +42,17 @@ func NewSlots(j *Journal, self Member) *Slots {
 
 // Take puts the agent in the roster, and returns once it has its share. It keeps both up from then on.
 func (s *Slots) Take(ctx context.Context) error {
+	s.standing.Store(entering)
+	signal(s.journal.rosterStale)
+	return s.await(ctx, "take this agent's leases", func(r *Roster) bool { return r.settledFor(s.journal.writer()) })
+}
+
+func (s *Slots) await(ctx context.Context, step string, done func(*Roster) bool) error {
 	j := s.journal
-	j.tasks.Go(s.keepRoster)
+	s.following.Do(func() { j.tasks.Go(s.keepRoster) })
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	return j.explainJoin("take this agent's leases", j.until(ctx, &s.changed, func() bool { return s.Roster().settledFor(j.writer()) }))
+	return j.explainJoin(step, j.until(ctx, &s.changed, func() bool { return done(s.Roster()) }))
 }
 
 // Roster returns the agents and their leases as last read.
@@ -90,7 +99,7 @@ func (s *Slots) Drain(ctx context.Context) error {
 	return j.until(ctx, &s.changed, func() bool {
 		r := s.Roster()
 		others := slices.ContainsFunc(r.Serving, func(m *Member) bool { return !m.Draining && m.NodeID != self.NodeID })
-		return !others || !j.Healthy() || r.heldBy(j.writer()) == 0 && r.values[j.writer()] == toJSON(self)
+		return !others || s.StandsBy() || !j.Healthy() || r.heldBy(j.writer()) == 0 && r.values[j.writer()] == toJSON(self)
 	})
 }
 
@@ -136,7 +145,11 @@ func (s *Slots) refresh() error {
 	// A lease is taken from its holder rather than waited for, so a slot is never without one.
 	var ops []clientv3.Op
 	var conditions []clientv3.Cmp
-	if self := toJSON(s.Self()); r.values[session.writer] != self {
+	if s.reviewStanding(r, session.writer); s.StandsBy() {
+		if r.values[session.writer] != "" {
+			ops = append(ops, clientv3.OpDelete(j.etcd.keys.agent(session.writer)))
+		}
+	} else if self := toJSON(s.Self()); r.values[session.writer] != self {
 		ops = append(ops, clientv3.OpPut(j.etcd.keys.agent(session.writer), self, clientv3.WithLease(session.lease())))
 	} else if deal := toJSON(r.deal); j.Format() >= format.V2 && deal != string(r.dealt.Value) {
 		conditions = append(conditions, unchanged(j.etcd.keys.deal(), r.dealt.ModRevision))

@@ -16,7 +16,7 @@ import (
 )
 
 // Java 3 never returns to its bootstrap address, so it depends on the names that it has been told. As in a
-// deploy on AWS, each agent's successor starts beside it, with the same name and another IP address.
+// deploy on AWS, each agent's successor starts beside it, with the same name and another IP address. Only Java knows the names.
 func TestIdleJava3OutlivesEveryAgent(t *testing.T) {
 	name, hosts := unique("cluster"), filepath.Join(t.TempDir(), "hosts")
 	_, port, err := net.SplitHostPort(rig.FreeAddr(t))
@@ -25,7 +25,7 @@ func TestIdleJava3OutlivesEveryAgent(t *testing.T) {
 		var names []byte
 		for i, ip := range ips {
 			host := fmt.Sprintf("agent-%d.millrace.test", i)
-			flags := append(clusterFlags(name), "--advertise", host, "--default-partitions", fmt.Sprint(partitions))
+			flags := append(clusterFlags(name), "--advertise", host, "--advertise-wait-ms=0", "--default-partitions", fmt.Sprint(partitions))
 			agents = append(agents, rig.StartAgentAt(t, net.JoinHostPort(ip, port), etcd.URLs(), minio.StoreURL(name), flags...))
 			names = fmt.Appendln(names, ip, host)
 		}

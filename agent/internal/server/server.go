@@ -61,6 +61,7 @@ type Server struct {
 	abandon, drain context.CancelFunc
 	tasks          sync.WaitGroup
 	warnings       rate.Sometimes
+	ownCalls       ownCalls
 
 	mu        sync.Mutex
 	conns     map[*conn]struct{}
@@ -75,6 +76,7 @@ func New(config Config) *Server {
 		decoded: budget.NewWithReserve(decodedMemory, decodedReserve), decodedWrites: budget.NewWithReserve(decodedMemory, decodedReserve),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
+	s.TLS = s.ownCalls.notedIn(config.TLS)
 	s.handler.Store(new(kafka.Handler(dispatch)))
 	s.Use(s.measure)
 	s.ctx, s.abandon = context.WithCancel(context.Background())
