@@ -53,11 +53,12 @@ test-faults:
 
 # One short seed, with its loss of etcd and its recovery, on the emulators of Google's and Azure's stores.
 test-faults-stores:
-	for store in gs azblob; do \
-	  $(TEST_ENV) FAULTS_STORE=$$store FAULTS_SEEDS=4 FAULTS_SECONDS=24 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/ || exit; \
-	done
+	$(MAKE) -j2 faults-on-gs faults-on-azblob
 
-# Terraform on mocks and on moto, etcd's script, and the local cluster. They mostly wait, so all run at once.
+faults-on-%:
+	$(TEST_ENV) FAULTS_STORE=$* FAULTS_SEEDS=4 FAULTS_SECONDS=24 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
+
+# Terraform on mocks and on moto, etcd's script, the Helm chart, and the local cluster. They mostly wait, so all run at once.
 test-infra:
 	$(TEST_ENV) go test -count=1 -timeout 20m -parallel 4 -tags infra ./test/infra/
 

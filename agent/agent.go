@@ -89,12 +89,12 @@ type Agent struct {
 // Start returns once the agent is serving, or with an error that names cause and remedy in one line.
 // ctx bounds only the start.
 func Start(ctx context.Context, config Config) (*Agent, error) {
-	if err := config.check(); err != nil {
+	if err := config.Check(); err != nil {
 		return nil, err
 	}
 	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
 	// What fails quickest comes first, and nothing is written before all else has been checked.
-	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
+	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.watchCertificates, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
 		if err := step(ctx); err != nil {
 			a.undo()
 			return nil, err
@@ -163,11 +163,7 @@ func (a *Agent) claim(context.Context) (err error) {
 			return err
 		}
 		a.onClose(func() { _ = listener.Close() })
-		var wish string
-		if len(c.Advertise) > 0 {
-			wish = c.Advertise[i]
-		}
-		told, err := advertised(listener, address, wish)
+		told, err := c.advertised(i, listener.Addr().(*net.TCPAddr).Port)
 		if err != nil {
 			return err
 		}

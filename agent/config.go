@@ -120,7 +120,8 @@ const (
 	maxLinger = 5 * time.Second
 )
 
-func (c *Config) check() error {
+// Check says what Start would find wrong with the settings themselves.
+func (c *Config) Check() error {
 	return firstError(
 		within("--batch-size", c.BatchSize, minBatchSize, maxBatchSize),
 		within("--buffer-memory", c.BufferMemory, minMemory, math.MaxInt64),

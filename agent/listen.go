@@ -21,20 +21,36 @@ func listen(address, flag string) (net.Listener, error) {
 	return listener, nil
 }
 
-// advertised returns what a listener's clients are told. What the wish leaves out comes from the listener.
-func advertised(listener net.Listener, listening, wish string) (string, error) {
-	bound := listener.Addr().(*net.TCPAddr)
+// AdvertisedHosts returns the host that each listener's clients would be told.
+func (c *Config) AdvertisedHosts() (hosts []string, err error) {
+	for i := range c.Listen {
+		address, err := c.advertised(i, 0)
+		if err != nil {
+			return nil, err
+		}
+		host, _, _ := net.SplitHostPort(address)
+		hosts = append(hosts, host)
+	}
+	return hosts, nil
+}
+
+// advertised returns what a listener's clients are told. What --advertise leaves out comes from the listener.
+func (c *Config) advertised(listener, boundPort int) (string, error) {
+	var wish string
+	if listener < len(c.Advertise) {
+		wish = c.Advertise[listener]
+	}
 	host, port, err := net.SplitHostPort(wish)
 	if err != nil {
 		host, port = wish, "0"
 	}
 	if wish == "" {
-		if host, _, _ = net.SplitHostPort(listening); bound.IP.IsUnspecified() {
+		if host, _, _ = net.SplitHostPort(c.Listen[listener]); host == "" || net.ParseIP(host).IsUnspecified() {
 			host, _ = os.Hostname()
 		}
 	}
 	if port == "0" {
-		port = strconv.Itoa(bound.Port)
+		port = strconv.Itoa(boundPort)
 	}
 	ip := net.ParseIP(host)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || host == "" || ip.IsUnspecified() || ip == nil && strings.ContainsAny(host, ":/ ") {

@@ -94,7 +94,7 @@ func (h *Housekeeper) keepCheckpoints() {
 		j.View(func(s *state.State) { partitions = s.PartitionCount() })
 		// Only a checkpoint gives back the room of the journal, and of what has been deleted. One that does not fit sets off the alarm.
 		pays := used+size.checkpointBytes < quota && (j.crowded.Load() || size.sinceCheckpoint > max(size.checkpointBytes, quota/100))
-		early := h.past(slowAtQuotaPercent) && size.sinceCheckpoint > 0 && (pays || partitions < mostPartitions)
+		early := h.past(SlowAtQuotaPercent) && size.sinceCheckpoint > 0 && (pays || partitions < mostPartitions)
 		if mostPartitions = max(mostPartitions, partitions); size.sinceCheckpoint < at && !early || !h.slots.Holds(0) {
 			return
 		}
@@ -135,7 +135,7 @@ func (h *Housekeeper) keepSpace() {
 			// Leases and reports leave history too, and only its revisions count that.
 			history := max(size.written-compactedAt, (lastRevision-compactedTo)*entryOverheadBytes)
 			// Near the quota producers are slowed, and would take hours to write enough to earn a compaction.
-			due := history >= h.config.CheckpointBytes || h.past(slowAtQuotaPercent)
+			due := history >= h.config.CheckpointBytes || h.past(SlowAtQuotaPercent)
 			if due && lastRevision > 0 && !h.config.SharedEtcd && h.slots.Holds(0) && h.history.note(j, j.etcd.compact(j.ctx, lastRevision)) {
 				compactedAt, compactedTo = size.written, lastRevision
 			}
@@ -162,7 +162,7 @@ func (h *Housekeeper) checkRoom() {
 func (h *Housekeeper) keepReserve() {
 	used, quota := h.Space()
 	bytes := min(quota/reserveShare, maxReserveBytes)
-	if used > 0 && !h.config.SharedEtcd && quota-used < reserveWithinBytes && used+bytes < quota/100*slowAtQuotaPercent {
+	if used > 0 && !h.config.SharedEtcd && quota-used < reserveWithinBytes && used+bytes < quota/100*SlowAtQuotaPercent {
 		h.journal.noteError(h.journal.etcd.fillReserve(h.journal.ctx, bytes))
 	}
 }
@@ -177,7 +177,7 @@ func (h *Housekeeper) readStatus() {
 			j.noteError(rpctypes.ErrNoSpace)
 		}
 	}
-	j.crowded.Store(h.past(fullAtQuotaPercent) && !h.sizeGuard.off())
+	j.crowded.Store(h.past(FullAtQuotaPercent) && !h.sizeGuard.off())
 }
 
 // rescue makes room in a full etcd. That refuses leases too, so any agent does it, without a session.

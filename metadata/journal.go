@@ -73,7 +73,7 @@ type Journal struct {
 	// rosterStale receives when the roster may have changed, asked when a joining agent may have a question, and
 	// full when etcd has refused a write for want of space.
 	rosterStale, asked, full chan struct{}
-	// refused is set from then until etcd takes writes again, and crowded while it is past fullAtQuotaPercent.
+	// refused is set from then until etcd takes writes again, and crowded while it is past FullAtQuotaPercent.
 	refused, crowded atomic.Bool
 
 	appends, appendedBytes, reloads, divergences atomic.Int64

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// Producers are slowed at slowAtQuotaPercent, so that a checkpoint still has room. What lies past
-	// fullAtQuotaPercent is kept for the changes that free space.
-	slowAtQuotaPercent, fullAtQuotaPercent = 70, 90
+	// Producers are slowed at SlowAtQuotaPercent, so that a checkpoint still has room. What lies past
+	// FullAtQuotaPercent is kept for the changes that free space.
+	SlowAtQuotaPercent, FullAtQuotaPercent = 70, 90
 	// slowAtCheckpointsDue is how many checkpoints' worth of journal may pile up before they are slowed.
 	slowAtCheckpointsDue = 16
 
@@ -76,7 +76,7 @@ func (h *Housekeeper) Pressure() string {
 	switch full := h.Full(); {
 	case full != nil:
 		return full.Error()
-	case h.past(slowAtQuotaPercent):
+	case h.past(SlowAtQuotaPercent):
 		return "etcd is close to its quota"
 	case size.sinceCheckpoint > slowAtCheckpointsDue*max(checkpointAt, DefaultCheckpointBytes):
 		return "checkpoints are falling behind the journal"

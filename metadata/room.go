@@ -14,7 +14,7 @@ import (
 // changes that free more, even where nothing else can be compacted away.
 const (
 	// It takes a reserveShare of the quota, and is given up past tightAtQuotaPercent. That leaves etcd past
-	// fullAtQuotaPercent, so only what frees space gets the room.
+	// FullAtQuotaPercent, so only what frees space gets the room.
 	reserveShare, tightAtQuotaPercent = 16, 97
 	maxReserveBytes                   = 8 << 20
 	reservePageBytes                  = 64 << 10

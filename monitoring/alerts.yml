@@ -136,3 +136,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A flag of {{ $labels.instance }} differs from the cluster's setting, and is not in force. Its log and its console say which.
+
+      - alert: MillraceCertificateExpiring
+        expr: millrace_certificate_seconds_left < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}. `millrace check` says which; renew it.

@@ -29,24 +29,33 @@ func PropertiesFile(path string) Option {
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		properties, err := parseProperties(data)
-		if err != nil {
-			return fmt.Errorf("%s %w", path, err)
-		}
-		last := map[string]int{}
-		for _, p := range properties {
-			last[p.name] = p.line
-		}
-		for _, p := range properties {
-			if p.line != last[p.name] {
-				continue
-			}
-			if err := c.set(p.name, p.value); err != nil {
-				return fmt.Errorf("%s line %d: %w", path, p.line, err)
-			}
-		}
-		return nil
+		return c.setAll(path, data)
 	}
+}
+
+// PropertiesText is PropertiesFile for a file's text, as a platform may hand it over in the environment.
+func PropertiesText(text string) Option {
+	return func(c *config) error { return c.setAll("the properties", []byte(text)) }
+}
+
+func (c *config) setAll(source string, data []byte) error {
+	properties, err := parseProperties(data)
+	if err != nil {
+		return fmt.Errorf("%s %w", source, err)
+	}
+	last := map[string]int{}
+	for _, p := range properties {
+		last[p.name] = p.line
+	}
+	for _, p := range properties {
+		if p.line != last[p.name] {
+			continue
+		}
+		if err := c.set(p.name, p.value); err != nil {
+			return fmt.Errorf("%s line %d: %w", source, p.line, err)
+		}
+	}
+	return nil
 }
 
 // readConfigFile leaves the path out of its errors, since a key may have been pasted in its place.

@@ -12,12 +12,15 @@ import (
 	"github.com/millrace/millrace/objectstore"
 )
 
-// probePrefix begins the name of an object of one byte, which is there for a moment to try something out.
+// probePrefix begins the name of a small object, which is there for a moment to try something out.
 const probePrefix = "probe-"
+
+// NewProbeName returns such a name, which no other object has.
+func NewProbeName() string { return probePrefix + rand.Text() }
 
 // WithProbes writes an object for each suffix, under a prefix that it makes up and gives to try. It deletes them in any case.
 func (n Nameplate) WithProbes(ctx context.Context, suffixes []string, try func(prefix string) error) (err error) {
-	prefix := probePrefix + rand.Text()
+	prefix := NewProbeName()
 	var names []string
 	defer func() {
 		if left := n.Bucket.Delete(context.WithoutCancel(ctx), names...); left != nil && err == nil {

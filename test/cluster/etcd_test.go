@@ -207,9 +207,8 @@ func TestAnAgentThatCannotJoinAFullEtcdSaysWhy(t *testing.T) {
 	}
 }
 
-func TestAnEtcdUserWhoHasOnlyOurPrefix(t *testing.T) {
-	t.Parallel()
-	etcd := rig.StartEtcd(t, 1)
+// grantOnlyOurPrefix turns etcd's logins on, with a user named millrace.
+func grantOnlyOurPrefix(t *testing.T, etcd *rig.Etcd) {
 	root, ctx := etcdClient(t, etcd), rig.Patiently(t)
 	must := func(_ any, err error) { t.Helper(); rig.Must(t, err) }
 	for _, name := range []string{"root", "millrace"} {
@@ -218,7 +217,14 @@ func TestAnEtcdUserWhoHasOnlyOurPrefix(t *testing.T) {
 		must(root.UserGrantRole(ctx, name, name))
 	}
 	must(root.RoleGrantPermission(ctx, "millrace", "/millrace/", clientv3.GetPrefixRangeEnd("/millrace/"), clientv3.PermissionType(clientv3.PermReadWrite)))
+	must(root.RoleGrantPermission(ctx, "millrace", "/seen/", clientv3.GetPrefixRangeEnd("/seen/"), clientv3.PermissionType(clientv3.PermRead)))
 	must(root.AuthEnable(ctx))
+}
+
+func TestAnEtcdUserWhoHasOnlyOurPrefix(t *testing.T) {
+	t.Parallel()
+	etcd := rig.StartEtcd(t, 1)
+	grantOnlyOurPrefix(t, etcd)
 	passwordFile := filepath.Join(t.TempDir(), "password")
 	rig.Must(t, os.WriteFile(passwordFile, []byte(password), 0o600))
 
@@ -227,7 +233,8 @@ func TestAnEtcdUserWhoHasOnlyOurPrefix(t *testing.T) {
 
 	// This etcd tells any user its size, and lets only root compact.
 	admin := kadm.NewClient(kafkaClient(t, a))
-	must(admin.CreateTopic(ctx, widePartitions, 1, nil, "wide"))
+	_, err := admin.CreateTopic(rig.Patiently(t), widePartitions, 1, nil, "wide")
+	rig.Must(t, err)
 	for i := range 6 { // history enough for a compaction to be due
 		rig.Must(t, commitMuch(t, admin, fmt.Sprint(i)))
 	}

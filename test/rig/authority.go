@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -17,6 +18,8 @@ import (
 // Authority is a certificate authority made for one test. File is its certificate, as PEM.
 type Authority struct {
 	File string
+	// Left is how long the certificates that it issues have to run. Zero means a day.
+	Left time.Duration
 
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
@@ -50,7 +53,7 @@ func (a *Authority) Issue(t T, name string) Certificate {
 func (a *Authority) issue(t T, template *x509.Certificate) Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(cmp.Or(a.Left, 24*time.Hour))
 	first := a.key == nil
 	if first {
 		a.certificate, a.key = template, key

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/cmd/millrace/internal/latency"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -92,14 +93,14 @@ func bench(c call, t *target, flags benchFlags) (err error) {
 }
 
 type benchReport struct {
-	Partitions int         `json:"partitions"`
-	RecordSize int         `json:"record_size"`
-	Records    int64       `json:"records"`
-	Checked    int64       `json:"checked"`
-	Produce    throughput  `json:"produce"`
-	Consume    *throughput `json:"consume,omitempty"`
-	Ack        *latencies  `json:"ack_ms"`
-	EndToEnd   *latencies  `json:"end_to_end_ms,omitempty"`
+	Partitions int              `json:"partitions"`
+	RecordSize int              `json:"record_size"`
+	Records    int64            `json:"records"`
+	Checked    int64            `json:"checked"`
+	Produce    throughput       `json:"produce"`
+	Consume    *throughput      `json:"consume,omitempty"`
+	Ack        *latency.Summary `json:"ack_ms"`
+	EndToEnd   *latency.Summary `json:"end_to_end_ms,omitempty"`
 }
 
 type throughput struct {
@@ -121,7 +122,7 @@ func (r benchReport) tables() []table {
 			rates.add(name, int64(t.RecordsPerSecond), fixed(t.MiBPerSecond), fixed(t.Seconds))
 		}
 	}
-	addWaits := func(name string, l *latencies) {
+	addWaits := func(name string, l *latency.Summary) {
 		if l != nil {
 			waits.add(name, fixed(l.P50), fixed(l.P90), fixed(l.P99), fixed(l.P999), fixed(l.Max))
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/cmd/millrace/internal/latency"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -24,7 +25,7 @@ type benchRun struct {
 	began          time.Time
 	acked, checked atomic.Int64
 	dueSoFar       atomic.Int64 // a time.Duration
-	ack, endToEnd  histogram
+	ack, endToEnd  latency.Histogram
 }
 
 func (b *benchRun) run(ctx context.Context) (report benchReport, err error) {
@@ -54,14 +55,14 @@ func (b *benchRun) run(ctx context.Context) (report benchReport, err error) {
 			return err
 		}
 		report.Records = b.acked.Load()
-		report.Produce, report.Ack = measure(report.Records, b.flags.recordSize, time.Since(b.began)), b.ack.summary()
+		report.Produce, report.Ack = measure(report.Records, b.flags.recordSize, time.Since(b.began)), b.ack.Summary()
 		allWritten()
 		return nil
 	})
 	if tail != nil {
 		group.Go(func() (err error) {
 			report.Consume, err = b.readBack(running, written, tail, b.began)
-			report.EndToEnd = b.endToEnd.summary()
+			report.EndToEnd = b.endToEnd.Summary()
 			return err
 		})
 	}
@@ -99,7 +100,7 @@ func (b *benchRun) write(ctx context.Context, producer *sdk.Producer[[]byte, []b
 				return
 			}
 			value.release()
-			b.ack.add(time.Since(b.began) - due)
+			b.ack.Add(time.Since(b.began) - due)
 			b.acked.Add(1)
 		})
 	}
@@ -156,7 +157,7 @@ func (b *benchRun) readBack(ctx, written context.Context, consumer *rawConsumer,
 			if due, ours, err := checker.check(r); err != nil {
 				return nil, err
 			} else if ours {
-				b.endToEnd.add(lastArrival.Sub(b.began) - due)
+				b.endToEnd.Add(lastArrival.Sub(b.began) - due)
 				b.checked.Add(1)
 			}
 		}
@@ -171,5 +172,5 @@ func (b *benchRun) progressLine() string {
 		done = float64(acked) / float64(b.flags.records)
 	}
 	return fmt.Sprintf("%s%.0f MiB written, %.0f checked, p99 %.0f ms", bar(done),
-		mebibytes(acked*int64(b.flags.recordSize)), mebibytes(b.checked.Load()*int64(b.flags.recordSize)), b.ack.percentile(99))
+		mebibytes(acked*int64(b.flags.recordSize)), mebibytes(b.checked.Load()*int64(b.flags.recordSize)), b.ack.Percentile(99))
 }

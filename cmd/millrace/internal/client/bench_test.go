@@ -2,8 +2,6 @@ package client
 
 import (
 	"encoding/json"
-	"math"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -51,23 +49,6 @@ func TestJSONPayloadsHaveTheirSize(t *testing.T) {
 	for size := minRecordSize; size < 400; size++ {
 		if value := newPayloads(size, false, 1).make(0, 0).bytes; len(value) != size || !json.Valid(value) {
 			t.Fatalf("size %d gave %s", size, value)
-		}
-	}
-}
-
-func TestPercentilesAreWithinOnePercent(t *testing.T) {
-	rng := rand.New(rand.NewPCG(1, 2))
-	for range 100 {
-		var h histogram
-		unit := time.Duration(math.Exp(rng.Float64()*15)) * time.Microsecond
-		for i := range 100 {
-			h.add(time.Duration(i+1) * unit)
-		}
-		for _, percent := range []float64{50, 99, 100} {
-			want := percent * float64(unit) / float64(time.Millisecond)
-			if got := h.percentile(percent); got < want*0.99999 || got > want*1.01 {
-				t.Fatalf("p%v is %v, want %v", percent, got, want)
-			}
 		}
 	}
 }

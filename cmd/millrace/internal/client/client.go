@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +48,8 @@ func (t *target) options(defaults ...sdk.Option) []sdk.Option {
 	options := append([]sdk.Option{sdk.ClientID("millrace-cli")}, defaults...)
 	if t.configFile != "" {
 		options = append(options, sdk.PropertiesFile(t.configFile))
+	} else {
+		options = append(options, sdk.PropertiesText(os.Getenv(cli.EnvName("client-config-text"))))
 	}
 	if t.brokers != "" {
 		options = append(options, sdk.Brokers(t.brokers))

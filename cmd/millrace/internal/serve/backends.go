@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
@@ -43,18 +44,24 @@ func (b *Backends) HoldsWholeCluster() bool { return b.config.DataDir != "" && b
 
 // Bucket opens the bucket.
 func (b *Backends) Bucket(ctx context.Context) (backup.Nameplate, error) {
-	store := b.config.Store
-	if store == "" && b.config.DataDir == "" {
+	o := b.options
+	if o.config.Store == "" && o.config.DataDir == "" {
 		return backup.Nameplate{}, cli.Usagef("no bucket given: pass --store as the agents had it, or --data for `millrace dev`")
 	}
-	if store == "" {
-		var err error
-		if store, err = datadir.BucketURL(b.config.DataDir); err != nil {
-			return backup.Nameplate{}, err
-		}
+	removePEMs, err := o.writePEMs()
+	defer removePEMs()
+	if err == nil && o.config.Store == "" {
+		o.config.Store, err = datadir.BucketURL(o.config.DataDir)
 	}
-	bucket, err := objectstore.Open(ctx, store, b.config.StoreOptions)
-	return backup.Nameplate{Bucket: bucket, URL: store}, err
+	if err != nil {
+		return backup.Nameplate{}, err
+	}
+	return openBucket(ctx, o.config)
+}
+
+func openBucket(ctx context.Context, c agent.Config) (backup.Nameplate, error) {
+	bucket, err := objectstore.Open(ctx, c.Store, c.StoreOptions)
+	return backup.Nameplate{Bucket: bucket, URL: c.Store}, err
 }
 
 // Etcd connects to etcd, or starts the one in the data directory. The caller must call release.
@@ -68,19 +75,28 @@ func (b *Backends) Etcd(ctx context.Context) (store *metadata.Etcd, release func
 	case b.config.DataDir != "":
 		return b.embeddedEtcd(ctx)
 	}
-	password, err := secret(b.etcdPasswordFile, "etcd-password")
+	o := b.options
+	if o.config.Etcd.Password, err = secret(o.etcdPasswordFile, "etcd-password"); err != nil {
+		return nil, nil, err
+	}
+	removePEMs, err := o.writePEMs()
+	defer removePEMs() // the client keeps what it has read
 	if err != nil {
 		return nil, nil, err
 	}
-	secure, err := tlsfiles.Files{Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}.Client(slog.New(slog.DiscardHandler))
-	if err != nil {
-		return nil, nil, fmt.Errorf("etcd's TLS files: %w", err)
-	}
-	client, err := metadata.Connect(ctx, metadata.Endpoints{URLs: e.URLs, TLS: secure, User: e.User, Password: password}, e.Prefix)
+	client, err := connectEtcd(ctx, o.config.Etcd)
 	if err != nil {
 		return nil, nil, err
 	}
 	return metadata.NewEtcd(client, e.Prefix), func() { _ = client.Close() }, nil
+}
+
+func connectEtcd(ctx context.Context, e agent.EtcdConfig) (*clientv3.Client, error) {
+	secure, err := tlsfiles.Files{Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}.Client(slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, fmt.Errorf("etcd's TLS files: %w", err)
+	}
+	return metadata.Connect(ctx, metadata.Endpoints{URLs: e.URLs, TLS: secure, User: e.User, Password: e.Password}, e.Prefix)
 }
 
 func (b *Backends) embeddedEtcd(ctx context.Context) (*metadata.Etcd, func(), error) {

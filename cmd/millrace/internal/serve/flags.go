@@ -20,6 +20,7 @@ type options struct {
 	zoneSubnets                             []string
 	superuserPasswordFile, etcdPasswordFile string
 	zoneFromECS                             bool
+	zoneFromNode, kubernetesCredentials     string
 	acls                                    bool
 	logFormat                               string
 	logLevel                                slog.Level
@@ -53,6 +54,8 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.StringSliceVar(&c.HTTPHosts, "http-hosts", nil, "more host `names` under which the console answers when there is no authentication")
 	f.StringVar(&c.Zone, "zone", "", "`name` of the zone that this agent runs in")
 	f.BoolVar(&o.zoneFromECS, "zone-from-ecs", false, "take that name from the metadata of the ECS task")
+	f.StringVar(&o.zoneFromNode, "zone-from-node", "", "take that name from the label of this Kubernetes `node`")
+	f.StringVar(&o.kubernetesCredentials, "kubernetes-credentials", "/var/run/secrets/kubernetes.io/serviceaccount", "`directory` with the token and ca.crt by which that node is read")
 	f.StringSliceVar(&o.zoneSubnets, "zone-subnets", nil, "zones of clients by their address, as `CIDR=ZONE,...`")
 
 	f.Var((*millis)(&c.Linger), "linger-ms", "time that earns one upload: higher is cheaper, lower is quicker")

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"time"
@@ -53,9 +54,9 @@ func probe(ctx context.Context, address, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	// HTTPS goes first, because the other order would put a failed handshake in the agent's log each time.
-	resp, err := getDirect(ctx, "https://"+address+path, &tls.Config{InsecureSkipVerify: true})
+	resp, err := getDirect(ctx, "https://"+address+path, &tls.Config{InsecureSkipVerify: true}, nil)
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		resp, err = getDirect(ctx, "http://"+address+path, nil)
+		resp, err = getDirect(ctx, "http://"+address+path, nil, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("no agent answers (%w): check that it runs, and has the same --http", err)
@@ -67,11 +68,12 @@ func probe(ctx context.Context, address, path string) error {
 	return nil
 }
 
-// getDirect is a GET that ignores HTTP_PROXY, for addresses that mean something only on this machine.
-func getDirect(ctx context.Context, url string, secure *tls.Config) (*http.Response, error) {
+// getDirect is a GET that ignores HTTP_PROXY, for addresses that mean something only where it runs.
+func getDirect(ctx context.Context, url string, secure *tls.Config, header http.Header) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(req.Header, header)
 	return (&http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}}).Do(req)
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/millrace/millrace/internal/buildinfo"
 )
 
-// Commands returns `dev`, `agent` and `health`.
+// Commands returns `dev`, `agent`, `check` and `health`.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{devCommand(), agentCommand(), healthCommand()}
+	return []*cobra.Command{devCommand(), agentCommand(), checkCommand(), healthCommand()}
 }
 
 func devCommand() *cobra.Command {

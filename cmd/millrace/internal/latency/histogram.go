@@ -1,4 +1,5 @@
-package client
+// Package latency measures waits, for the commands that report them.
+package latency
 
 import (
 	"math"
@@ -10,19 +11,20 @@ import (
 // histogramBits gives each doubling 128 buckets, so a percentile is at most 0.8% too high.
 const histogramBits = 7
 
-// histogram counts durations in fixed memory. It is safe for many goroutines.
-type histogram struct {
+// Histogram counts durations in fixed memory. It is safe for many goroutines.
+type Histogram struct {
 	buckets [64 << histogramBits]atomic.Int64
 }
 
-func (h *histogram) add(d time.Duration) {
+// Add counts one.
+func (h *Histogram) Add(d time.Duration) {
 	micros := uint64(max(d.Microseconds(), 0))
 	shift := max(bits.Len64(micros)-histogramBits-1, 0)
 	h.buckets[shift<<histogramBits+int(micros>>shift)].Add(1)
 }
 
-// percentile returns, in milliseconds, the upper edge of the bucket that holds it.
-func (h *histogram) percentile(percent float64) float64 {
+// Percentile returns, in milliseconds, the upper edge of the bucket that holds it.
+func (h *Histogram) Percentile(percent float64) float64 {
 	var total int64
 	for i := range h.buckets {
 		total += h.buckets[i].Load()
@@ -37,8 +39,8 @@ func (h *histogram) percentile(percent float64) float64 {
 	return 0
 }
 
-// latencies are in milliseconds.
-type latencies struct {
+// Summary is in milliseconds.
+type Summary struct {
 	P50  float64 `json:"p50"`
 	P90  float64 `json:"p90"`
 	P99  float64 `json:"p99"`
@@ -46,6 +48,7 @@ type latencies struct {
 	Max  float64 `json:"max"`
 }
 
-func (h *histogram) summary() *latencies {
-	return &latencies{h.percentile(50), h.percentile(90), h.percentile(99), h.percentile(99.9), h.percentile(100)}
+// Summary returns the usual percentiles.
+func (h *Histogram) Summary() *Summary {
+	return &Summary{h.Percentile(50), h.Percentile(90), h.Percentile(99), h.Percentile(99.9), h.Percentile(100)}
 }
