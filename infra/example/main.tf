@@ -12,7 +12,7 @@ module "storage" {
 module "network" {
   source = "../modules/network"
   name   = var.name
-  zones  = var.zones != null ? var.zones : formatlist("${var.region}%s", ["a", "b", "c"])
+  zones  = var.zones
 }
 
 module "etcd" {

@@ -23,3 +23,13 @@ output "repository_url" {
   description = "Where to push the image."
   value       = module.agents.repository_url
 }
+
+output "cluster_sh" {
+  description = "What cluster.sh needs to know, as shell."
+  value       = <<-EOT
+    region='${var.region}' cluster='${module.agents.tasks.cluster}' tools='${module.agents.tasks.tools}'
+    network='${module.agents.tasks.network}' log_group='${module.agents.tasks.log_group}'
+    agents=(${join(" ", module.agents.tasks.services)}) min_agents=${module.agents.tasks.min_agents}
+    members=(${join(" ", module.etcd.instances[*].id)})
+  EOT
+}

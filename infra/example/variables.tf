@@ -10,7 +10,7 @@ variable "region" {
 }
 
 variable "zones" {
-  description = "Three availability zones. By default the region's a, b and c."
+  description = "Three availability zones. By default the first three that the account has."
   type        = list(string)
   default     = null
 }

@@ -17,9 +17,13 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// fakeAWS stands in for AWS's command line: a secret is a file, and a metric is printed.
+// fakeAWS stands in for AWS's command line: a secret and an object are files, and a metric is printed.
 const fakeAWS = `#!/bin/sh
-if [ "$1" = secretsmanager ]; then cat "$4"; else echo "$@"; fi
+case $1 in
+secretsmanager) cat "$4" ;;
+s3) cp "$UPLOADED" "$5" ;;
+*) echo "$@" ;;
+esac
 `
 
 func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
@@ -42,8 +46,8 @@ func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
 	}
 	tools := filepath.Dir(rig.Program(t, "etcd"))
 	volume := func(i int) string { return filepath.Join(dir, fmt.Sprint(i)) }
-	script := func(i int, verb string) *exec.Cmd {
-		cmd := rig.Command(t, "bash", root+"/infra/modules/etcd/member.sh", verb)
+	script := func(i int, args ...string) *exec.Cmd {
+		cmd := rig.Command(t, "bash", append([]string{root + "/infra/modules/etcd/member.sh"}, args...)...)
 		cmd.Env = append(cmd.Env, "PATH="+dir+":"+tools+":"+os.Getenv("PATH"), "CLUSTER=test", fmt.Sprint("INDEX=", i),
 			"CLIENT_URLS="+strings.Join(clients, ","), "PEER_URLS="+strings.Join(peers, ","),
 			"BIND=127.0.0.1", "DIR="+volume(i), "QUOTA_BYTES=2147483648", "SECRET="+secret)
@@ -109,6 +113,7 @@ func TestEtcdMembersFoundRejoinAndRebuild(t *testing.T) {
 	if block, _ := pem.Decode([]byte(renewed)); !bytes.Equal(conn.ConnectionState().PeerCertificates[0].Raw, block.Bytes) {
 		t.Error("the renewed certificate is not served")
 	}
+	rig.Same(t, "kept\n", rig.Run(t, script(0, "etcdctl", "get", "key", "--print-value-only")))
 	if out := rig.Run(t, script(0, "report")); !strings.HasSuffix(out, "--value 3\n") {
 		t.Errorf("reported %s", out)
 	}

@@ -86,7 +86,7 @@ func (m moto) task(t *testing.T, family string) (command, health, env []string) 
 		parts := strings.Split(v.ValueFrom, ":") // an ARN of seven parts, a key, a stage and a version
 		env = append(env, v.Name+"="+m.secret(t, strings.Join(parts[:7], ":"), parts[9])[parts[7]])
 	}
-	return container.Command, container.HealthCheck.Command[2:], env
+	return container.Command, container.HealthCheck.Command, env
 }
 
 const motoProvider = `provider "aws" {
@@ -100,19 +100,29 @@ const motoProvider = `provider "aws" {
 }
 `
 
-func TestTheExampleOnMoto(t *testing.T) {
-	t.Parallel()
-	aws, w := startMoto(t), newWorkspace(t, "infra/example")
+// onMoto returns a configuration whose provider talks to a new emulator.
+func onMoto(t *testing.T, path string) (moto, *workspace) {
+	aws, w := startMoto(t), newWorkspace(t, path)
 	w.env = append(w.env, "AWS_ENDPOINT_URL="+string(aws), "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false")
 	write(t, filepath.Join(w.dir, "moto_override.tf"), motoProvider)
 	// moto does not speak the protocol in which the provider makes alarms, so those are tested only on mocks.
-	write(t, filepath.Join(w.dir, "../modules/etcd/alarms.tf"), "")
-	write(t, filepath.Join(w.dir, "../modules/agents/alarms.tf"), "")
-	// It also forgets these two settings, which would then show in every plan.
+	// It has no Instance Connect, and forgets some settings, which would then show in every plan.
 	const forgotten = "resource %s {\n  lifecycle {\n    ignore_changes = [%s]\n  }\n}\n"
-	write(t, filepath.Join(w.dir, "../modules/etcd/moto_override.tf"), fmt.Sprintf(forgotten, `"aws_route53_zone" "this"`, "vpc"))
-	write(t, filepath.Join(w.dir, "../modules/agents/moto_override.tf"),
-		fmt.Sprintf(forgotten, `"aws_ecs_service" "agent"`, "health_check_grace_period_seconds"))
+	zone := fmt.Sprintf(forgotten, `"aws_route53_zone" "this"`, "vpc")
+	for module, overrides := range map[string]string{
+		"etcd":      zone + `resource "aws_ec2_instance_connect_endpoint" "this" { count = 0 }`,
+		"agents":    fmt.Sprintf(forgotten, `"aws_ecs_service" "agent"`, "health_check_grace_period_seconds"),
+		"colocated": zone,
+	} {
+		write(t, filepath.Join(w.dir, "../modules", module, "alarms.tf"), "")
+		write(t, filepath.Join(w.dir, "../modules", module, "moto_override.tf"), overrides)
+	}
+	return aws, w
+}
+
+func TestTheExampleOnMoto(t *testing.T) {
+	t.Parallel()
+	aws, w := onMoto(t, "infra/example")
 	configure := func(etcdVersion string) {
 		archive := "etcd-" + etcdVersion + "-linux-amd64.tar.gz"
 		write(t, filepath.Join(w.dir, archive), "moto boots no instance, so nothing unpacks "+archive)
@@ -122,9 +132,8 @@ func TestTheExampleOnMoto(t *testing.T) {
 	}
 	configure("v3.6.17")
 	w.run("apply", "-auto-approve", "-parallelism=50")
-	if out, err := w.command("plan", "-detailed-exitcode").CombinedOutput(); err != nil {
-		t.Errorf("the second plan is not empty: %v\n%s", err, out)
-	}
+	w.planIsEmpty()
+	t.Run("cluster.sh", func(t *testing.T) { tryClusterScript(t, w) })
 
 	// moto speaks plain HTTP here, and the bucket's TLS-only policy makes it refuse the agent.
 	rig.Must(t, aws.s3(t).SetBucketPolicy(t.Context(), "records", ""))
@@ -167,6 +176,23 @@ func (m moto) emptyBucket(t *testing.T, name string) {
 	}
 }
 
+// startEtcdFor starts one that demands a client certificate from that authority. Its own is for loopback, from the one that it returns.
+func startEtcdFor(t *testing.T, clientsAuthority string) (url, ownAuthority string) {
+	dir, authority := t.TempDir(), rig.NewAuthority(t)
+	write(t, filepath.Join(dir, "clients.pem"), clientsAuthority)
+	etcd, peer, own := "https://"+rig.FreeAddr(t), "http://"+rig.FreeAddr(t), authority.Issue(t, "etcd")
+	member := rig.Start(t, "etcd", rig.EtcdCommand(t, "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
+		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--cert-file", own.CertFile, "--key-file", own.KeyFile,
+		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "clients.pem")), nil)
+	rig.Eventually(t, "etcd to serve", func() error {
+		if log := member.Log(); !strings.Contains(log, "ready to serve client requests") {
+			return errors.New(log)
+		}
+		return nil
+	})
+	return etcd, read(t, authority.File)
+}
+
 // runTask changes only the addresses of the task, which must be on loopback, and so drops the host name check.
 func runTask(t *testing.T, aws moto, w *workspace) {
 	command, health, env := aws.task(t, "millrace-agent-1")
@@ -186,35 +212,23 @@ func runTask(t *testing.T, aws moto, w *workspace) {
 	rig.Must(t, served.Leaf.VerifyHostname(advertised))
 	rig.Must(t, served.Leaf.VerifyHostname(bootstrap))
 
-	// This etcd demands the task's client certificate. Its own is for loopback, so the agent trusts one more authority.
-	dir, authority := t.TempDir(), rig.NewAuthority(t)
-	write(t, filepath.Join(dir, "clients.pem"), value("MILLRACE_ETCD_CA_PEM"))
-	etcd, peer, own := "https://"+rig.FreeAddr(t), "http://"+rig.FreeAddr(t), authority.Issue(t, "etcd")
-	member := rig.Start(t, "etcd", rig.EtcdCommand(t, "--data-dir", filepath.Join(dir, "etcd"), "--listen-peer-urls", peer,
-		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--cert-file", own.CertFile, "--key-file", own.KeyFile,
-		"--client-cert-auth", "--trusted-ca-file", filepath.Join(dir, "clients.pem")), nil)
-	rig.Eventually(t, "etcd to serve", func() error {
-		if log := member.Log(); !strings.Contains(log, "ready to serve client requests") {
-			return errors.New(log)
-		}
-		return nil
-	})
-
+	dir := t.TempDir()
+	etcd, authority := startEtcdFor(t, value("MILLRACE_ETCD_CA_PEM"))
 	ecs := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"AvailabilityZone": "eu-west-1b"}`)
 	}))
 	defer ecs.Close()
 	addr := rig.FreeAddr(t)
 	command[slices.Index(command, "--advertise")+1] = addr
-	env = append(env, "MILLRACE_LISTEN="+addr, "MILLRACE_HTTP="+rig.FreeAddr(t), "MILLRACE_ETCD="+etcd,
-		"MILLRACE_ETCD_CA_PEM="+value("MILLRACE_ETCD_CA_PEM")+read(t, authority.File),
-		"ECS_CONTAINER_METADATA_URI_V4="+ecs.URL, "AWS_ENDPOINT_URL="+string(aws), "TMPDIR="+dir)
+	onLoopback := []string{"MILLRACE_LISTEN=" + addr, "MILLRACE_HTTP=" + rig.FreeAddr(t), "MILLRACE_ETCD=" + etcd,
+		"MILLRACE_ETCD_CA_PEM=" + value("MILLRACE_ETCD_CA_PEM") + authority,
+		"ECS_CONTAINER_METADATA_URI_V4=" + ecs.URL, "AWS_ENDPOINT_URL=" + string(aws), "TMPDIR=" + dir}
 	inTask := func(args ...string) *exec.Cmd {
 		cmd := rig.Millrace(t, args...)
-		cmd.Env = append(cmd.Env, env...)
+		cmd.Env = slices.Concat(cmd.Env, env, onLoopback)
 		return cmd
 	}
-	agent := rig.Start(t, "agent", inTask(command...), func() error { return inTask(health...).Run() })
+	agent := rig.Start(t, "agent", inTask(command...), func() error { return inTask(health[2:]...).Run() })
 
 	properties := filepath.Join(dir, "client.properties")
 	write(t, properties, strings.Replace(w.run("output", "-raw", "client_properties"), bootstrap+":9092", addr, 1)+
@@ -232,4 +246,15 @@ func runTask(t *testing.T, aws moto, w *workspace) {
 		"--topic", "orders", "--partition", "0", "--offset", "0", "--max-messages", "1")); got != "tea\n" {
 		t.Errorf("Kafka's consumer read %q", got)
 	}
+
+	// The runbooks' commands need nothing but the tools' task.
+	_, _, env = aws.task(t, "millrace-tools")
+	env = append(env, "MILLRACE_BROKERS="+addr, "MILLRACE_CLIENT_CONFIG_TEXT="+value("MILLRACE_CLIENT_CONFIG_TEXT")+"ssl.endpoint.identification.algorithm=\n")
+	for args, want := range map[string]string{"check": "both hold", "verify": "0 problems", "repair": "", "upgrade finalize": "already"} {
+		if got := rig.Run(t, inTask(strings.Fields(args)...)); !strings.Contains(got, want) {
+			t.Errorf("%s printed %s", args, got)
+		}
+	}
+	agent.Terminate()
+	rig.Run(t, inTask("recover", "--quiet-period=100ms", "--etcd-prefix=/recovered/"))
 }

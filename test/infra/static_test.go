@@ -17,7 +17,7 @@ func TestTerraformIsFormatted(t *testing.T) {
 
 func TestModulesOnMocks(t *testing.T) {
 	t.Parallel()
-	for _, module := range []string{"storage", "network", "etcd", "agents"} {
+	for _, module := range []string{"storage", "network", "etcd", "agents", "colocated"} {
 		t.Run(module, func(t *testing.T) {
 			w := newWorkspace(t, "infra/modules/"+module)
 			write(t, filepath.Join(w.dir, "etcd-v3.6.17-linux-arm64.tar.gz"), "")
@@ -26,8 +26,9 @@ func TestModulesOnMocks(t *testing.T) {
 			}
 		})
 	}
-	// The example takes in every module.
+	// The two examples take in every module.
 	newWorkspace(t, "infra/example").run("validate")
+	newWorkspace(t, "infra/small").run("validate")
 	newWorkspace(t, "localstack/terraform").run("validate")
 }
 

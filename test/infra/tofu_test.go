@@ -3,6 +3,7 @@
 package infra
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -38,7 +39,7 @@ func newWorkspace(t *testing.T, path string) *workspace {
 	t.Helper()
 	top := t.TempDir()
 	// Only sources are copied: a developer's state, beside them, may describe a real cluster.
-	for _, pattern := range []string{"infra/modules/*/*.*", "infra/modules/*/tests/*.*", "infra/example/*.tf", "localstack/terraform/*.tf"} {
+	for _, pattern := range []string{"infra/modules/*/*.*", "infra/modules/*/tests/*.*", "infra/example/*.tf", "infra/example/*.sh", "infra/small/*.tf", "localstack/terraform/*.tf"} {
 		files, err := filepath.Glob(filepath.Join(root, pattern))
 		rig.Must(t, err)
 		for _, file := range files {
@@ -80,4 +81,38 @@ func (w *workspace) run(args ...string) string {
 		w.t.Fatalf("tofu %v: %v\n%s", args, err, out)
 	}
 	return string(out)
+}
+
+func (w *workspace) planIsEmpty() {
+	w.t.Helper()
+	if out, err := w.command("plan", "-detailed-exitcode").CombinedOutput(); err != nil {
+		w.t.Errorf("the second plan is not empty: %v\n%s", err, out)
+	}
+}
+
+// value returns a text attribute of a resource in a child module.
+func (w *workspace) value(address, attribute string) string {
+	w.t.Helper()
+	var state struct {
+		Values struct {
+			Root struct {
+				Children []struct {
+					Resources []struct {
+						Address string
+						Values  map[string]any
+					}
+				} `json:"child_modules"`
+			} `json:"root_module"`
+		}
+	}
+	rig.Must(w.t, json.Unmarshal([]byte(rig.Run(w.t, w.command("show", "-json"))), &state))
+	for _, module := range state.Values.Root.Children {
+		for _, resource := range module.Resources {
+			if resource.Address == address {
+				return resource.Values[attribute].(string)
+			}
+		}
+	}
+	w.t.Fatalf("there is no %s", address)
+	return ""
 }

@@ -7,27 +7,9 @@ resource "aws_iam_role" "this" {
   })
 }
 
-# What objectstore/s3.go calls.
 resource "aws_iam_role_policy" "task" {
-  role = aws_iam_role.this["task"].id
-  policy = jsonencode({
-    Version = "2012-10-17"
-    Statement = [
-      {
-        Effect   = "Allow"
-        Action   = ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:GetObject", "s3:PutObject"]
-        Resource = "${var.bucket.arn}/${var.prefix}/*"
-      },
-      {
-        # IfExists, because two requests come without a prefix: the search for unfinished uploads, and
-        # the GET of a missing object, which S3 answers with 404 only to one who may list.
-        Effect    = "Allow"
-        Action    = ["s3:ListBucket", "s3:ListBucketMultipartUploads"]
-        Resource  = var.bucket.arn
-        Condition = { StringLikeIfExists = { "s3:prefix" = "${var.prefix}/*" } }
-      },
-    ]
-  })
+  role   = aws_iam_role.this["task"].id
+  policy = jsonencode({ Version = "2012-10-17", Statement = module.settings.bucket_statements })
 }
 
 # What ECS needs to start a task. The agent itself never holds this role.
@@ -42,7 +24,7 @@ resource "aws_iam_role_policy" "execution" {
       {
         Effect   = "Allow"
         Action   = ["secretsmanager:GetSecretValue"]
-        Resource = [var.etcd.secret_arn, aws_secretsmanager_secret.tls.arn, aws_secretsmanager_secret.superuser.arn]
+        Resource = [var.etcd.secret_arn, aws_secretsmanager_secret.tls.arn, aws_secretsmanager_secret.superuser.arn, aws_secretsmanager_secret.client.arn]
       },
     ]
   })

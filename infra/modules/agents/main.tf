@@ -27,11 +27,31 @@ locals {
   })
 
   # Naming a secret's version makes its renewal a deploy.
+  etcd_secrets = { for key in ["ca", "cert", "key"] : "MILLRACE_ETCD_${upper(key)}_PEM" => "${var.etcd.secret_arn}:${key}::${var.etcd.secret_version}" }
   secrets = merge(
-    { for key in ["ca", "cert", "key"] : "MILLRACE_ETCD_${upper(key)}_PEM" => "${var.etcd.secret_arn}:${key}::${var.etcd.secret_version}" },
+    local.etcd_secrets,
     { for key in ["cert", "key"] : "MILLRACE_TLS_${upper(key)}_PEM" => "${aws_secretsmanager_secret.tls.arn}:${key}::${aws_secretsmanager_secret_version.tls.version_id}" },
     { MILLRACE_SUPERUSER_PASSWORD = "${aws_secretsmanager_secret.superuser.arn}:password::${aws_secretsmanager_secret_version.superuser.version_id}" },
   )
+
+  # What an agent's container has in common with that of tools.tf.
+  container = {
+    name                   = "millrace"
+    image                  = "${aws_ecr_repository.this.repository_url}:${var.image_tag}"
+    essential              = true
+    environment            = [for name, value in local.environment : { name = name, value = value }]
+    user                   = "65532:65532"
+    readonlyRootFilesystem = true
+  }
+  log_options     = { awslogs-group = aws_cloudwatch_log_group.this.name, awslogs-region = data.aws_region.this.region }
+  security_groups = concat([aws_security_group.agent.id], var.etcd.security_group_ids)
+}
+
+module "settings" {
+  source     = "../agent-settings"
+  bucket_arn = var.bucket.arn
+  prefix     = var.prefix
+  client     = { bootstrap = local.bootstrap, user = local.superuser, password = random_password.superuser.result, ca = module.certificates.ca }
 }
 
 resource "aws_ecr_repository" "this" {
@@ -62,32 +82,21 @@ resource "aws_ecs_task_definition" "agent" {
     operating_system_family = "LINUX"
     cpu_architecture        = var.architecture
   }
-  container_definitions = jsonencode([{
-    name      = "millrace"
-    image     = "${aws_ecr_repository.this.repository_url}:${var.image_tag}"
-    essential = true
+  container_definitions = jsonencode([merge(local.container, {
     command = [
       "agent", "--sasl", "--superuser", local.superuser,
       "--advertise", "${local.agents[count.index]}.${local.domain}:${local.kafka_port}",
     ]
-    environment            = [for name, value in local.environment : { name = name, value = value }]
-    secrets                = [for name, from in local.secrets : { name = name, valueFrom = from }]
-    portMappings           = [for port in [local.kafka_port, local.http_port] : { containerPort = port, hostPort = port, protocol = "tcp" }]
-    user                   = "65532:65532"
-    readonlyRootFilesystem = true
-    stopTimeout            = 60 # a drain takes up to about 20 s
-    ulimits                = [{ name = "nofile", softLimit = 65535, hardLimit = 65535 }]
-    healthCheck            = { command = ["CMD", "/millrace", "health"], interval = 10, timeout = 5, retries = 3, startPeriod = 120 }
+    secrets      = [for name, from in local.secrets : { name = name, valueFrom = from }]
+    portMappings = [for port in [local.kafka_port, local.http_port] : { containerPort = port, hostPort = port, protocol = "tcp" }]
+    stopTimeout  = 60 # a drain takes up to about 20 s
+    ulimits      = [{ name = "nofile", softLimit = 65535, hardLimit = 65535 }]
+    healthCheck  = { command = ["CMD", "/millrace", "health"], interval = 10, timeout = 5, retries = 3, startPeriod = 120 }
     logConfiguration = {
       logDriver = "awslogs"
-      options = {
-        awslogs-group         = aws_cloudwatch_log_group.this.name
-        awslogs-region        = data.aws_region.this.region
-        awslogs-stream-prefix = local.agents[count.index]
-        mode                  = "non-blocking"
-      }
+      options   = merge(local.log_options, { awslogs-stream-prefix = local.agents[count.index], mode = "non-blocking" })
     }
-  }])
+  })])
 }
 
 resource "aws_ecs_service" "agent" {
@@ -102,10 +111,14 @@ resource "aws_ecs_service" "agent" {
   deployment_minimum_healthy_percent = 100
   deployment_maximum_percent         = 200
   health_check_grace_period_seconds  = 120
+  deployment_circuit_breaker {
+    enable   = true
+    rollback = true
+  }
 
   network_configuration {
     subnets          = [var.network.subnets[count.index % 3].id]
-    security_groups  = concat([aws_security_group.agent.id], var.etcd.security_group_ids)
+    security_groups  = local.security_groups
     assign_public_ip = false
   }
   service_registries {

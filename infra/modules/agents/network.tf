@@ -22,6 +22,10 @@ resource "aws_service_discovery_service" "agent" {
       ttl  = 5
     }
   }
+  # ECS reports each task's health here. The provider drops an empty block, and would then replace the service at every apply.
+  health_check_custom_config {
+    failure_threshold = 1
+  }
 }
 
 resource "aws_lb" "bootstrap" {
@@ -40,7 +44,7 @@ resource "aws_lb_target_group" "bootstrap" {
   protocol             = "TCP"
   port                 = local.kafka_port
   preserve_client_ip   = true # an agent tells a client's zone by its address
-  deregistration_delay = 10
+  deregistration_delay = 30   # for which the old task serves on, while its name moves
 
   # Not /readyz: ECS replaces a task that fails this check, and no new task mends etcd or the bucket.
   health_check {

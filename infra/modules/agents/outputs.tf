@@ -10,14 +10,7 @@ output "bootstrap" {
 output "client_properties" {
   description = "The superuser's settings, for Java clients, Kafka's tools and millrace."
   sensitive   = true
-  value       = <<-EOT
-    bootstrap.servers=${local.bootstrap}
-    security.protocol=SASL_SSL
-    sasl.mechanism=SCRAM-SHA-512
-    sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="${local.superuser}" password="${random_password.superuser.result}";
-    ssl.truststore.type=PEM
-    ssl.truststore.certificates=${replace(trimspace(module.certificates.ca), "\n", "\\n")}
-  EOT
+  value       = module.settings.client_properties
 }
 
 output "ca" {
@@ -33,4 +26,16 @@ output "certificates_expire" {
 output "repository_url" {
   description = "Where to push the image."
   value       = aws_ecr_repository.this.repository_url
+}
+
+output "tasks" {
+  description = "What it takes to run the tools' task, to read its log, and to stop and start the agents."
+  value = {
+    cluster    = aws_ecs_cluster.this.name
+    tools      = aws_ecs_task_definition.tools.arn
+    network    = jsonencode({ awsvpcConfiguration = { subnets = var.network.subnets[*].id, securityGroups = local.security_groups } })
+    log_group  = aws_cloudwatch_log_group.this.name
+    services   = aws_ecs_service.agent[*].name
+    min_agents = var.min_agents
+  }
 }

@@ -37,6 +37,12 @@ resource "aws_security_group" "member" {
     security_groups = [aws_security_group.client.id]
   }
   ingress {
+    protocol        = "tcp"
+    from_port       = 22
+    to_port         = 22
+    security_groups = [aws_security_group.shell.id]
+  }
+  ingress {
     protocol  = "tcp"
     from_port = 2379
     to_port   = 2380

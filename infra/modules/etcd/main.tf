@@ -37,9 +37,9 @@ resource "aws_instance" "member" {
   ami                         = var.ami == null ? data.aws_ami.amazon_linux[0].id : var.ami
   instance_type               = coalesce(var.instance_type, local.arm ? "m7g.large" : "m7i.large")
   subnet_id                   = var.network.subnets[count.index].id
-  vpc_security_group_ids      = [aws_security_group.member.id]
+  vpc_security_group_ids      = concat([aws_security_group.member.id], var.guest[*].security_group_id)
   iam_instance_profile        = aws_iam_instance_profile.member.name
-  associate_public_ip_address = false
+  associate_public_ip_address = var.guest != null
   tags                        = { Name = "${var.name}-etcd-${count.index}" }
 
   user_data = templatefile("${path.module}/user-data.sh.tftpl", {
@@ -47,6 +47,7 @@ resource "aws_instance" "member" {
     volume        = replace(aws_ebs_volume.member[count.index].id, "-", "")
     archive       = "s3://${aws_s3_object.archive.bucket}/${aws_s3_object.archive.key}"
     sha256        = filesha256(var.archive)
+    guest         = join("", var.guest[*].user_data)
     defrag_hour   = 8 * count.index
     settings = {
       AWS_DEFAULT_REGION = data.aws_region.this.region

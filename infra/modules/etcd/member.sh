@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Runs and tends one etcd member: member.sh start | certificates | report | defrag
+# Runs and tends one etcd member: member.sh start | certificates | report | defrag | etcdctl ARGS...
 #
 # The environment gives CLUSTER, INDEX (0 to 2), CLIENT_URLS and PEER_URLS (of all members, with commas),
 # BIND (the IP address to listen on), DIR (the volume), QUOTA_BYTES and SECRET.
 set -euo pipefail
 umask 077
+if [[ ! -v CLIENT_URLS ]]; then set -a && source /etc/etcd-member.env && set +a; fi # as in an operator's shell
 
 IFS=, read -ra client_urls <<<"$CLIENT_URLS"
 IFS=, read -ra peer_urls <<<"$PEER_URLS"
@@ -12,7 +13,7 @@ name=member-$INDEX client_url=${client_urls[INDEX]} peer_url=${peer_urls[INDEX]}
 tls=$DIR/tls
 
 ctl() {
-  ETCDCTL_API=3 etcdctl --cacert "$tls/ca.pem" --cert "$tls/member.pem" --key "$tls/member.pem" "$@"
+  PATH=$PATH:/usr/local/bin ETCDCTL_API=3 etcdctl --cacert "$tls/ca.pem" --cert "$tls/member.pem" --key "$tls/member.pem" "$@"
 }
 
 # etcd reads its certificate at each handshake. With the key in the same file, one rename renews both.
@@ -84,5 +85,6 @@ defrag() {
 
 case ${1:-} in
 start | certificates | report | defrag) "$1" ;;
-*) echo "usage: $0 start | certificates | report | defrag" >&2 && exit 2 ;;
+etcdctl) ctl --endpoints "$CLIENT_URLS" "${@:2}" ;;
+*) echo "usage: $0 start | certificates | report | defrag | etcdctl ARGS..." >&2 && exit 2 ;;
 esac

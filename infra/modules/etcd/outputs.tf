@@ -8,6 +8,21 @@ output "connection" {
     quota_bytes        = local.quota_bytes
     shared             = false
   }
+  depends_on = [aws_volume_attachment.member, aws_route53_record.member] # agents that fail three times fail their deployment
+}
+
+output "instances" {
+  description = "The members' instances, in order."
+  value       = [for i in aws_instance.member : { id = i.id, private_ip = i.private_ip }]
+}
+
+output "host" {
+  description = "What a `guest` shares with the members."
+  value = {
+    role              = aws_iam_role.member.id
+    archive_bucket    = aws_s3_bucket.archive.bucket
+    client_secret_arn = aws_secretsmanager_secret.this["client"].arn
+  }
 }
 
 output "certificates_expire" {

@@ -58,3 +58,15 @@ variable "quota_gib" {
     error_message = "Give a whole number from 2 to 8."
   }
 }
+
+variable "shell_endpoint" {
+  description = "Make an EC2 Instance Connect Endpoint, for a shell on the members. A VPC can have only one: give yours the security group NAME-etcd-shell."
+  type        = bool
+  default     = true
+}
+
+variable "guest" {
+  description = "The colocated module's output of that name, to run an agent beside each member. New members then have public addresses."
+  type        = object({ user_data = string, security_group_id = string })
+  default     = null
+}

@@ -21,7 +21,7 @@ data "aws_ec2_managed_prefix_list" "s3" {
 }
 
 resource "aws_vpc_endpoint" "interface" {
-  for_each            = setsubtract(["ecr.api", "ecr.dkr", "logs", "monitoring", "secretsmanager"], local.present)
+  for_each            = setsubtract(var.public ? [] : ["ecr.api", "ecr.dkr", "logs", "monitoring", "secretsmanager"], local.present)
   vpc_id              = local.vpc.id
   service_name        = "${local.services}.${each.key}"
   vpc_endpoint_type   = "Interface"

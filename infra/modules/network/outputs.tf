@@ -10,12 +10,12 @@ output "vpc_cidr" {
 
 output "subnets" {
   description = "The three subnets, each with its id and zone."
-  value       = [for i, zone in var.zones : { id = local.subnet_ids[i], zone = zone }]
+  value       = [for i, zone in local.subnet_zones : { id = local.subnet_ids[i], zone = zone }]
 }
 
 output "zone_subnets" {
   description = "The zone of each subnet, by its address range."
-  value       = zipmap(local.subnet_cidrs, var.zones)
+  value       = zipmap(local.subnet_cidrs, local.subnet_zones)
 }
 
 output "s3_prefix_list_id" {

@@ -8,10 +8,11 @@ variable "name" {
 }
 
 variable "zones" {
-  description = "The three availability zones."
+  description = "The three availability zones. By default the first three that the account has, or those of your own subnets."
   type        = list(string)
+  default     = null
   validation {
-    condition     = length(var.zones) == 3 && length(distinct(var.zones)) == 3
+    condition     = var.zones == null ? true : length(var.zones) == 3 && length(distinct(var.zones)) == 3
     error_message = "Name three different zones."
   }
 }
@@ -23,6 +24,16 @@ variable "cidr" {
   validation {
     condition     = can(cidrnetmask(var.cidr)) && can(regex("/(1[6-9]|2[0-2])$", var.cidr))
     error_message = "Give an IPv4 range from /16 to /22."
+  }
+}
+
+variable "public" {
+  description = "Give a new VPC an internet gateway, in place of the interface endpoints. Only what has a public address can use it."
+  type        = bool
+  default     = false
+  validation {
+    condition     = !var.public || var.existing_vpc == null
+    error_message = "The routes of your own VPC are yours to set."
   }
 }
 

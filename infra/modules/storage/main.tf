@@ -16,6 +16,7 @@ resource "aws_s3_bucket_public_access_block" "this" {
 resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
   bucket = aws_s3_bucket.this.id
   rule {
+    bucket_key_enabled = true # with sse-kms, or else each PUT and GET is a request to KMS too
     apply_server_side_encryption_by_default {
       sse_algorithm = "AES256"
     }

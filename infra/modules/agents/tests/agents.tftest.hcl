@@ -61,6 +61,18 @@ run "agents_are_closed_named_and_scaled" {
     aws_ecs_service.agent[4].network_configuration[0].subnets == aws_ecs_service.agent[1].network_configuration[0].subnets)
     error_message = "A spare does not follow the load of its own zone."
   }
+  assert {
+    condition     = alltrue([for s in aws_service_discovery_service.agent : s.health_check_custom_config[0].failure_threshold == 1])
+    error_message = "A name leads to a task that is not ready."
+  }
+  assert {
+    condition     = alltrue([for s in aws_ecs_service.agent : s.deployment_circuit_breaker[0].enable && s.deployment_circuit_breaker[0].rollback])
+    error_message = "A bad image is tried for ever."
+  }
+  assert {
+    condition     = !strcontains(aws_ecs_task_definition.tools.container_definitions, random_password.superuser.result)
+    error_message = "The tools' task holds a secret."
+  }
 }
 
 run "the_internet_and_plain_etcd_are_refused" {

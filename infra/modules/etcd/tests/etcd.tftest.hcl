@@ -38,7 +38,7 @@ run "members_are_spread_encrypted_and_closed" {
     error_message = "User data lacks the quota, or holds a key."
   }
   assert {
-    condition     = length(distinct([for i in aws_instance.member : regex("schedule defrag .*", i.user_data)])) == 3
+    condition     = length(distinct([for i in aws_instance.member : regex("schedule etcd-member@defrag .*", i.user_data)])) == 3
     error_message = "Members defragment at the same time."
   }
   assert {

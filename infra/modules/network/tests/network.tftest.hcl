@@ -1,5 +1,6 @@
 mock_provider "aws" {
   mock_data "aws_region" { defaults = { region = "eu-west-1" } }
+  mock_data "aws_availability_zones" { defaults = { names = ["a", "c", "d", "e"] } }
   mock_data "aws_vpc" { defaults = { cidr_block = "172.20.0.0/16" } }
   mock_data "aws_subnet" { defaults = { availability_zone = "a" } }
 }
@@ -7,6 +8,22 @@ mock_provider "aws" {
 variables {
   name  = "test"
   zones = ["a", "b", "c"]
+}
+
+run "zones_are_looked_up_and_a_public_vpc_pays_for_no_endpoint" {
+  command = plan
+  variables {
+    zones  = null
+    public = true
+  }
+  assert {
+    condition     = join(",", output.subnets[*].zone) == "a,c,d"
+    error_message = "The zones are not the account's."
+  }
+  assert {
+    condition     = length(aws_vpc_endpoint.interface) == 0 && length(aws_vpc_endpoint.s3) == 1 && length(aws_route.internet) == 1
+    error_message = "The routes are not those of a public VPC."
+  }
 }
 
 run "a_new_vpc_is_private" {
@@ -25,6 +42,17 @@ run "a_new_vpc_is_private" {
   assert {
     condition     = alltrue([for service in ["ecr.api", "ecr.dkr", "logs", "monitoring", "secretsmanager"] : aws_vpc_endpoint.interface[service].private_dns_enabled])
     error_message = "A service has no private route."
+  }
+}
+
+run "other_zones_move_no_subnet" {
+  command = plan
+  variables {
+    zones = null
+  }
+  assert {
+    condition     = join(",", output.subnets[*].zone) == "a,b,c" && length(aws_route.internet) == 0
+    error_message = "A subnet would leave the zone of its etcd volume."
   }
 }
 

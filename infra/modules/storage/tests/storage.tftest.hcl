@@ -15,6 +15,10 @@ run "the_bucket_is_private_and_keeps_its_objects" {
     error_message = "The bucket is not encrypted."
   }
   assert {
+    condition     = one(aws_s3_bucket_server_side_encryption_configuration.this.rule).bucket_key_enabled
+    error_message = "KMS would be asked for every object."
+  }
+  assert {
     condition = anytrue([for s in jsondecode(aws_s3_bucket_policy.tls_only[0].policy).Statement :
     s.Effect == "Deny" && s.Action == "s3:*" && s.Condition.Bool["aws:SecureTransport"] == "false" && length(s.Resource) == 2])
     error_message = "Requests without TLS are allowed."
