@@ -3,6 +3,7 @@
 package storage
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/test/rig"
 )
@@ -101,4 +103,28 @@ func TestKafkaReadsOurSegmentsAndExports(t *testing.T) {
 	found, err := kadm.NewClient(connect(t, kafka.Addr)).ListOffsetsAfterMilli(rig.Patiently(t), target.Timestamp, "t")
 	rig.Must(t, err)
 	rig.Same(t, target.Offset, found["t"][0].Offset)
+}
+
+func TestZstdAndKafkaReadASegmentOfCopiedFrames(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	d := startDev(t, dir)
+	createTopic(t, d.Addr(), "t", 1, "segment.ms=2000")
+	producer := connect(t, d.Addr())
+	for i := range 4 {
+		rig.Must(t, producer.ProduceSync(rig.Patiently(t), &kgo.Record{Topic: "t", Value: bytes.Repeat(fmt.Append(nil, "record ", i), 80_000)}).FirstErr())
+	}
+	awaitAllSealed(t, dir)
+	rig.Must(t, d.Close())
+	var dump string
+	for _, log := range stored(dir, ".log.zst") {
+		copied := t.TempDir()
+		rig.Must(t, os.CopyFS(copied, os.DirFS(filepath.Dir(log))))
+		if data, err := os.ReadFile(log); err != nil || !bytes.Contains(data, []byte("MLRC\x02")) {
+			t.Fatalf("%s is not of version 2 (%v)", log, err)
+		}
+		rig.Run(t, rig.Command(t, "zstd", "-q", "-d", filepath.Join(copied, filepath.Base(log))))
+		dump += dumpLog(t, false, copied)
+	}
+	rig.Same(t, 4, strings.Count(dump, "isvalid: true"))
 }
