@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 )
@@ -26,7 +25,7 @@ func (e Expiry) Soon(now time.Time) bool {
 // Expiries returns that of the certificate's chain, which is its first, and that of the authorities, which is their last.
 func (f Files) Expiries() (all []Expiry, err error) {
 	byEnd := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
-	for _, file := range []string{f.Cert, f.CA} {
+	for i, file := range []string{f.Cert, f.CA} {
 		if file == "" {
 			continue
 		}
@@ -35,7 +34,7 @@ func (f Files) Expiries() (all []Expiry, err error) {
 			return nil, err
 		}
 		decisive := slices.MaxFunc(certificates, byEnd)
-		if file == f.Cert {
+		if i == 0 {
 			decisive = slices.MinFunc(certificates, byEnd)
 		}
 		all = append(all, Expiry{file, decisive})
@@ -44,7 +43,7 @@ func (f Files) Expiries() (all []Expiry, err error) {
 }
 
 func readCertificates(file string) (certificates []*x509.Certificate, err error) {
-	text, err := os.ReadFile(file)
+	text, err := Read(file)
 	if err != nil {
 		return nil, err
 	}

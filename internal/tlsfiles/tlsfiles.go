@@ -2,6 +2,8 @@
 package tlsfiles
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -22,19 +24,35 @@ type material struct {
 	pool *x509.CertPool
 }
 
+// Read drops a byte order mark, behind which the first block would not be found.
+func Read(file string) ([]byte, error) {
+	text, err := os.ReadFile(file)
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
+}
+
+// Pair loads the certificate with its key.
+func (f Files) Pair() (tls.Certificate, error) {
+	cert, certErr := Read(f.Cert)
+	key, keyErr := Read(f.Key)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
+}
+
 func (f Files) load() (m material, err error) {
 	if (f.Cert == "") != (f.Key == "") {
 		return m, errors.New("a certificate needs its key: give both files, or neither")
 	}
 	if f.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+		pair, err := f.Pair()
 		if err != nil {
 			return m, fmt.Errorf("cannot use certificate %s with key %s (%w): both must be PEM, and the key not encrypted", f.Cert, f.Key, err)
 		}
 		m.pair = &pair
 	}
 	if f.CA != "" {
-		pem, err := os.ReadFile(f.CA)
+		pem, err := Read(f.CA)
 		if err != nil {
 			return m, fmt.Errorf("cannot read the CA file (%w): check its path and permissions", err)
 		}

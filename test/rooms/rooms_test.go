@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"slices"
 	"strconv"
@@ -128,6 +129,17 @@ func TestRoomsImportOnlyWhatTheyMay(t *testing.T) {
 	for i, r := range rooms {
 		if !seen[i] {
 			t.Errorf("the room %s has no code", r.folder)
+		}
+	}
+}
+
+func TestOnlyTheCommandLinksGooglesAndAzuresLibraries(t *testing.T) {
+	for pkg, want := range map[string]bool{"objectstore": false, "agent": false, "sdk/millracetest": false, "cmd/millrace": true} {
+		linked := rig.Run(t, exec.Command("go", "list", "-deps", module+pkg))
+		for _, library := range []string{"cloud.google.com/", "github.com/Azure/"} {
+			if strings.Contains(linked, library) != want {
+				t.Errorf("%s links %s: %v", pkg, library, !want)
+			}
 		}
 	}
 }

@@ -10,8 +10,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"time"
+
+	"github.com/millrace/millrace/internal/tlsfiles"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 func TuneTransport(caFile string) (func(*http.Transport), error) {
 	var roots *x509.CertPool
 	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
+		pem, err := tlsfiles.Read(caFile)
 		if err != nil {
 			return nil, fmt.Errorf("read the store's CA file: %w", err)
 		}

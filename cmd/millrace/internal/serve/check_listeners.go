@@ -2,7 +2,6 @@ package serve
 
 import (
 	"context"
-	"crypto/tls"
 	"log/slog"
 	"net"
 	"strings"
@@ -52,7 +51,7 @@ func checkAddresses(ctx context.Context, f *inspect.Findings, c agent.Config) {
 	if err != nil {
 		f.Judge(check, err, "")
 	}
-	served, noTLS := tls.LoadX509KeyPair(c.Security.CertFile, c.Security.KeyFile)
+	served, noTLS := tlsfiles.Files{Cert: c.Security.CertFile, Key: c.Security.KeyFile}.Pair()
 	for _, host := range hosts {
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		ips, err := net.DefaultResolver.LookupHost(ctx, host)

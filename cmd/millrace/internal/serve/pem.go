@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 )
@@ -24,7 +25,7 @@ func (o *options) writePEMs() (remove func(), err error) {
 		"store-ca": &c.StoreOptions.CAFile,
 	} {
 		variable := cli.EnvName(flag + "-pem")
-		text := []byte(os.Getenv(variable))
+		text := []byte(strings.TrimPrefix(os.Getenv(variable), "\ufeff"))
 		if len(text) == 0 {
 			continue
 		}
