@@ -23,7 +23,7 @@ type guarded struct {
 	hides string
 }
 
-func guardedRequests(t *testing.T) []guarded {
+func guardedRequests(t *testing.T, topicID [16]byte) []guarded {
 	const topic, group, id = "orders", "billing", "app"
 	name, partitions := new(topic), []int32{0}
 	g := func(request kmsg.Request, needs ...string) guarded { return guarded{request: request, needs: needs} }
@@ -50,6 +50,16 @@ func guardedRequests(t *testing.T) []guarded {
 		g(&kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}}, "describe group"),
 		g(&kmsg.ConsumerGroupHeartbeatRequest{Group: group, MemberEpoch: 5, MemberID: "m", SubscribedTopicNames: []string{topic}}, "read group", "describe topic"),
 		g(&kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: 1}}}}}, "delete group", "read topic"),
+		g(&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: group, MemberEpoch: 5, MemberID: "m", SubscribedTopicNames: []string{topic}}, "read group", "describe topic"),
+		g(&kmsg.ShareGroupDescribeRequest{Version: 1, GroupIDs: []string{group}}, "describe group"),
+		g(&kmsg.ShareFetchRequest{Version: 1, GroupID: new(group), MemberID: new("m"), Topics: []kmsg.ShareFetchRequestTopic{{TopicID: topicID, Partitions: make([]kmsg.ShareFetchRequestTopicPartition, 1)}}}, "read group", "read topic"),
+		g(&kmsg.ShareAcknowledgeRequest{Version: 1, GroupID: new(group), MemberID: new("m")}, "read group"),
+		g(&kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: group, Topics: []kmsg.DescribeShareGroupOffsetsRequestGroupTopic{{Topic: topic, Partitions: partitions}}}}}, "describe group", "describe topic"),
+		g(&kmsg.AlterShareGroupOffsetsRequest{GroupID: "workers", Topics: []kmsg.AlterShareGroupOffsetsRequestTopic{{Topic: topic, Partitions: make([]kmsg.AlterShareGroupOffsetsRequestTopicPartition, 1)}}}, "read group", "read topic"),
+		g(&kmsg.DeleteShareGroupOffsetsRequest{GroupID: "workers", Topics: []kmsg.DeleteShareGroupOffsetsRequestTopic{{Topic: topic}}}, "delete group", "read topic"),
+		g(&kmsg.ListConfigResourcesRequest{}, "describe_configs cluster"),
+		g(&kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: 32, ResourceName: group}}}, "describe_configs group"),
+		g(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: 32, ResourceName: group}}}, "alter_configs group"),
 		g(&kmsg.DeleteGroupsRequest{Groups: []string{group}}, "delete group"),
 		g(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{{Topic: topic}}}, "create topic+cluster"),
 		g(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic}}}, "alter topic"),
@@ -127,7 +137,9 @@ func refusesAccess(v reflect.Value) bool {
 func TestEveryRequestIsGuarded(t *testing.T) {
 	n := newFleet(t).start(withSASL)
 	n.createTopic("orders", 2, as("root", rootPassword))
-	rows := guardedRequests(t)
+	topics, err := n.root().ListTopics(t.Context())
+	rig.Must(t, err)
+	rows := guardedRequests(t, topics["orders"].ID)
 	for _, api := range n.dial().call(&kmsg.ApiVersionsRequest{}).(*kmsg.ApiVersionsResponse).ApiKeys {
 		key := kmsg.Key(api.ApiKey)
 		if key == kmsg.ApiVersions || key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate {

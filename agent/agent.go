@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/groups"
@@ -28,6 +29,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/agent/internal/settings"
+	"github.com/millrace/millrace/agent/internal/share"
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
@@ -218,8 +220,12 @@ func (a *Agent) serveKafka(context.Context) error {
 	inForce := a.settings.InForce
 	metadata.Expiry{Slots: a.slots, BeforeEnd: a.beforeEnd, Producers: inForce(topicconfig.ProducerExpiry), TransactionalIDs: inForce(topicconfig.TransactionalIDExpiry)}.Start()
 	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: inForce(topicconfig.OffsetRetention), Logger: a.log})
+	shares := share.Start(share.Config{
+		Journal: a.member(), Reader: a.reader, Intake: a.intake, DefaultPartitions: c.DefaultPartitions, NewTopicID: admin.NewTopicID, Metrics: a.metrics, Logger: a.log,
+	})
+	a.onClose(shares.Close)
 	a.broker = kafka.New(kafka.Config{
-		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
+		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
 		AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,

@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/compaction"
+	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/internal/wallclock"
 )
 
@@ -20,7 +20,7 @@ func init() {
 		return c
 	}
 	checkpointBytes = 64 << 10
-	groups.IncrementalSessionMs = 6000
+	topicconfig.ConsumerSession.Default = "6000"
 	if file := os.Getenv("FAULTS_SKEW_FILE"); file != "" {
 		readSkew(file)
 		go func() {

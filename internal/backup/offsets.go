@@ -76,6 +76,9 @@ func (w *witness) provable(id state.PartitionID, left leftovers, batches []found
 	if w.open[id] > 0 || w.traceless || slices.ContainsFunc(batches, func(b foundBatch) bool { return b.Transaction != 0 }) {
 		return false
 	}
+	if len(batches) > 1 && w.s.Topics[id.Topic].TakesDeadLetters() { // any of them may have been written already, and refused
+		return false
+	}
 	first := batches[0]
 	oneProducer := first.Producer.ID >= 0 && !slices.ContainsFunc(batches, func(b foundBatch) bool { return b.Producer != first.Producer })
 	oneSession := !w.irregular[first.at.Object.Session] &&

@@ -1,5 +1,5 @@
 // Package topicconfig knows Kafka's topic settings: their names, defaults and valid values, and the
-// cluster-wide setting that each falls back on. It also knows those that only the cluster has.
+// cluster-wide setting that each falls back on. It also knows those that only the cluster has, and those of groups.
 package topicconfig
 
 import (
@@ -38,10 +38,14 @@ type Setting struct {
 	unit     time.Duration
 	min, max int64
 	choices  []string
+	check    func(string) error
 }
 
 // AckAfter is the setting that makes a topic quick, and the others are its values.
 const AckAfter, AfterBucket, AfterEtcd = "millrace.ack.after", "bucket", "etcd"
+
+// TakesDeadLetters is the setting by which a topic opts in to them.
+const TakesDeadLetters = "errors.deadletterqueue.group.enable"
 
 var never = strconv.FormatInt(math.MaxInt64, 10)
 
@@ -60,6 +64,7 @@ var All = []Setting{
 		Effect: "The level when `compression.type` is `zstd`; the nearest that the encoder has."},
 	{Name: "delete.retention.ms", ClusterName: "log.cleaner.delete.retention.ms", Type: Long, Default: "86400000",
 		Effect: "How long key compaction keeps a tombstone."},
+	{Name: TakesDeadLetters, Type: Bool, Default: "false", Effect: "Whether share groups may write their [dead letters](queues.md#dead-letters) here."},
 	{Name: "file.delete.delay.ms", ClusterName: "log.segment.delete.delay.ms", Type: Long, Default: "60000"},
 	{Name: "flush.messages", ClusterName: "log.flush.interval.messages", Type: Long, Default: never, min: 1},
 	{Name: "flush.ms", ClusterName: "log.flush.interval.ms", Type: Long, Default: never},

@@ -42,6 +42,9 @@ func (s *Setting) Normalize(value string) (string, error) {
 		}
 		return strings.Join(items, ","), nil
 	}
+	if s.check != nil {
+		return value, s.check(value)
+	}
 	return value, oneOf(value, s.choices)
 }
 

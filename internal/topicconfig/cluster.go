@@ -18,6 +18,11 @@ var (
 		ClusterName: "transactional.id.expiration.ms", Type: Long, Default: "604800000", min: 1000, max: int64(math.MaxInt64 / time.Millisecond),
 		Flag: "--transactional-id-expiration-ms", unit: time.Millisecond, Effect: "How long an idle transactional id is remembered."}
 
+	DeadLetterPrefix = &Setting{ClusterName: "errors.deadletterqueue.topic.name.prefix", Type: String, Default: "dlq.",
+		Effect: "What the name of a share group's dead-letter topic must begin with."}
+	DeadLetterCreation = &Setting{ClusterName: "errors.deadletterqueue.auto.create.topics.enable", Type: Bool, Default: "false",
+		Effect: "Whether a dead-letter topic that is missing is created."}
+
 	QuickRate = &Setting{ClusterName: "millrace.quick.bytes.per.second", Type: Int, Default: "4194304", max: 64 << 20,
 		Effect: "How fast quick topics may write to etcd, in batches as producers send them. Each agent has an equal share."}
 	QuickBurst = &Setting{ClusterName: "millrace.quick.burst.bytes", Type: Int, Default: "67108864", max: 256 << 20,
@@ -28,7 +33,7 @@ var (
 
 // Cluster lists the settings that only the cluster has, and so have no Name. They are kept with its defaults
 // for topics, from format 2. A row here is all that the config API, the command line and the manual need.
-var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry, QuickRate, QuickBurst, QuickResting}
+var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry, DeadLetterPrefix, DeadLetterCreation, QuickRate, QuickBurst, QuickResting}
 
 // Number returns the value of a setting of the cluster's, given those that were altered.
 func (s *Setting) Number(altered map[string]string) int64 {

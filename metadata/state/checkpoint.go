@@ -38,6 +38,8 @@ var sections = []section{
 	{14, format.V2, (*State).codeQuick},
 	{20, format.V2, (*State).codeDropped},
 	{30, format.V2, (*State).codeOwners},
+	{35, format.V2, (*State).codeGroupConfigs},
+	{36, format.V2, (*State).codeQueues},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

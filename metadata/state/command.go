@@ -83,6 +83,7 @@ var commands = func() commandTable {
 	}
 	maps.Copy(all, groupCommands())
 	maps.Copy(all, storageCommands())
+	maps.Copy(all, queueCommands())
 	maps.Copy(all, accessCommands())
 	maps.Copy(all, ownershipCommands())
 	return all

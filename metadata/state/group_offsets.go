@@ -112,6 +112,8 @@ func (t *CommitTransaction) check(s *State, group string) Refusal {
 func (o *CommitOffsets) checkClaim(g *Group) Refusal {
 	anonymous := o.Generation < 0 && o.MemberID == "" && o.InstanceID == ""
 	switch {
+	case g != nil && g.Shares():
+		return UnknownGroup
 	case o.Generation < 0 && (g == nil || len(g.Members) == 0):
 		return ""
 	case anonymous && o.In != nil: // from before KIP-447, when the producer's epoch was all the fencing
@@ -285,7 +287,7 @@ func (d *DeleteOffsets) code(c *codec) {
 func (d *DeleteOffsets) apply(s *State) Result {
 	g := s.Groups[d.Group]
 	switch {
-	case g == nil:
+	case g == nil || g.Shares():
 		return refuse(UnknownGroup)
 	case len(g.Members) > 0 && g.ProtocolType != ConsumerProtocolType:
 		return refuse(GroupNotEmpty)
@@ -333,7 +335,7 @@ func (e *ExpireOffsets) expired(s *State, g *Group) func(PartitionID, GroupOffse
 }
 
 func (e *ExpireOffsets) bare(g *Group) bool {
-	return len(g.Members)+len(g.Offsets)+len(g.pending) == 0 && g.Updated <= e.BareThrough
+	return len(g.Members)+len(g.Offsets)+len(g.pending) == 0 && g.Updated <= e.BareThrough && !g.Shares()
 }
 
 // Commands implements Sweep.

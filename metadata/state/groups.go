@@ -165,7 +165,7 @@ func (g *Group) StateName() string {
 		return "PreparingRebalance"
 	case g.Phase == AwaitingAssignment:
 		return "CompletingRebalance"
-	case !g.Incremental:
+	case !g.Incremental || g.Shares():
 		return "Stable"
 	case g.TargetEpoch != g.Generation:
 		return "Assigning"
@@ -176,6 +176,17 @@ func (g *Group) StateName() string {
 		}
 	}
 	return "Stable"
+}
+
+// Type is what Kafka calls the group's kind.
+func (g *Group) Type() string {
+	switch {
+	case g.Shares():
+		return "share"
+	case g.Incremental:
+		return "consumer"
+	}
+	return "classic"
 }
 
 // subscriptions returns a test of whether any member may be reading a topic.
@@ -235,6 +246,7 @@ func (d *DeleteGroup) apply(s *State) Result {
 	case len(g.Members) > 0:
 		return refuse(GroupNotEmpty)
 	}
+	s.dropQueues(s.queuesByGroup[d.Group])
 	s.removeGroup(d.Group)
 	return Result{}
 }

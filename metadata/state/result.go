@@ -12,7 +12,7 @@ func refuse(r Refusal) Result { return Result{Refusal: r} }
 
 // answerType lists what commands answer with. Each has its case in Result.fold.
 type answerType interface {
-	uint64 | int64 | Producer | Ended | []Written | []Refusal
+	uint64 | int64 | Producer | Ended | []Written | []Refusal | []Acquired
 }
 
 // answers is embedded in a command that gives a T.
@@ -50,6 +50,11 @@ func (r Result) fold(c *codec) {
 		for i := range answer {
 			c.present(answer[i].Refusal != "")
 			num(c, &answer[i].Offset)
+		}
+	case []Acquired:
+		for i := range answer {
+			codeOffsetRange(c, &answer[i].OffsetRange)
+			num(c, &answer[i].Deliveries)
 		}
 	case []Refusal:
 		for _, part := range answer {

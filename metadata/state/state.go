@@ -33,6 +33,8 @@ type State struct {
 	droppedState
 	troubleState
 	groupState
+	groupConfigState
+	queueState
 	accessState
 
 	lastTopic       uint32
@@ -77,6 +79,8 @@ func New() *State {
 		shareState:       newShareState(),
 		troubleState:     newTroubleState(),
 		groupState:       newGroupState(),
+		groupConfigState: groupConfigState{GroupConfigs: map[string]map[string]string{}},
+		queueState:       newQueueState(),
 		accessState:      newAccessState(),
 		topicsByName:     map[string]*Topic{},
 		topicsByID:       map[TopicID]*Topic{},

@@ -216,5 +216,6 @@ func (d *DeleteTopic) apply(s *State) Result {
 	delete(s.Quick, t.Number)
 	delete(s.shortened, t.Number)
 	s.dropTopicOffsets(t.Number)
+	s.dropQueues(s.queuesByTopic[t.Number])
 	return Result{}
 }

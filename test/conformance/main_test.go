@@ -23,6 +23,8 @@ var kafkaSettings = []string{
 	"group.consumer.min.heartbeat.interval.ms=500",
 	"group.consumer.heartbeat.interval.ms=500",
 	"group.consumer.assignment.interval.ms=0",
+	"group.share.min.heartbeat.interval.ms=500", "group.share.heartbeat.interval.ms=500", "group.share.assignment.interval.ms=0",
+	"group.share.min.record.lock.duration.ms=1000",
 }
 
 func TestMain(m *testing.M) {

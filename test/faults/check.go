@@ -86,6 +86,7 @@ func Check(h *History) []Violation {
 	c.checkSubscriptions()
 	c.checkSightings()
 	c.checkPipelines()
+	c.checkQueues()
 	for client, took := range h.Recoveries {
 		if took > RecoveryLimit {
 			c.report(Stuck, "%s, %v after the faults ended", client, took.Round(time.Second))

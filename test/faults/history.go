@@ -106,6 +106,11 @@ type History struct {
 	Reads        []Read
 	Sightings    []Sighting
 
+	// Deliveries are those of a share group, and Letters its dead letters. Queued names the topics of which it must settle every record.
+	Deliveries []Delivery
+	Letters    []Letter
+	Queued     map[string]bool
+
 	// Losses are the times from etcd's loss to its recovery, and Gaps and Undone what those reported.
 	Losses []Span
 	Gaps   []Gap

@@ -67,8 +67,9 @@ func TestFaults(t *testing.T) {
 type run struct {
 	*cluster
 	recorder
-	seed uint64
-	apps [][]*rig.Process
+	seed   uint64
+	apps   [][]*rig.Process
+	queues queues
 }
 
 // crew is goroutines that stop together.
@@ -100,7 +101,9 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	defer drop()
 	admin := kadm.NewClient(client)
 	r.createTopics(admin)
+	r.createQueues(admin, client)
 	writers, readers := r.startClients()
+	r.startWorkers(readers)
 
 	steps := plan(seed, length)
 	r.inflict(steps)
@@ -111,7 +114,7 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	}
 	slowest := r.awaitRecovery()
 	writers.stop()
-	if err := r.finish(admin); err != nil {
+	if err := errors.Join(r.finish(admin), r.finishQueues()); err != nil {
 		t.Error(err)
 	}
 	readers.stop()
@@ -137,8 +140,8 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	for _, process := range slices.Concat(r.apps...) {
 		commits += strings.Count(process.Log(), "committed true")
 	}
-	t.Logf("%d faults, %d losses of etcd with %d gaps; sends %v; transactions %v, and %d commits by pipelines; %d reads; %d offsets seen; all clients back in %v. %s",
-		len(steps), len(r.history.Losses), len(r.history.Gaps), sends, transactions, commits, len(r.history.Reads), len(r.history.Sightings), slowest.Round(100*time.Millisecond), r.verify())
+	t.Logf("%d faults, %d losses of etcd with %d gaps; sends %v; transactions %v, and %d commits by pipelines; %d reads; %d offsets seen; %d deliveries and %d dead letters; all clients back in %v. %s",
+		len(steps), len(r.history.Losses), len(r.history.Gaps), sends, transactions, commits, len(r.history.Reads), len(r.history.Sightings), len(r.history.Deliveries), len(r.history.Letters), slowest.Round(100*time.Millisecond), r.verify())
 }
 
 func (r *run) createTopics(admin *kadm.Client) {

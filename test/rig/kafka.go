@@ -34,6 +34,8 @@ var toolClasses = map[string]string{
 	"connect-mirror-maker":         "MirrorMaker",
 	"console-consumer":             "ConsoleConsumer",
 	"console-producer":             "ConsoleProducer",
+	"console-share-consumer":       "ConsoleShareConsumer",
+	"share-groups":                 "ShareGroupCommand",
 	"consumer-groups":              "ConsumerGroupCommand",
 	"consumer-perf-test":           "ConsumerPerformance",
 	"delete-records":               "DeleteRecordsCommand",
@@ -141,5 +143,8 @@ offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=4
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
+share.coordinator.state.topic.num.partitions=4
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
 %[4]s
 `

@@ -27,7 +27,7 @@ type room struct {
 
 var (
 	none     = []string{}
-	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/admin", "agent/internal/settings"}
+	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/share", "agent/internal/admin", "agent/internal/settings"}
 	upkeep   = []string{"compaction", "internal/inspect"}
 )
 
@@ -53,6 +53,7 @@ var rooms = []room{
 	{folder: "agent/internal/intake", not: upkeep},
 	{folder: "agent/internal/fetch", not: upkeep},
 	{folder: "agent/internal/groups", not: upkeep},
+	{folder: "agent/internal/share", not: upkeep},
 	{folder: "agent/internal/admin", not: upkeep},
 	{folder: "agent/internal/settings", not: upkeep},
 	{folder: "agent/internal/kafka", not: upkeep},
@@ -71,6 +72,7 @@ var forbidden = map[string][]string{
 	"agent/internal/fetch":  {"net"},
 	"agent/internal/groups": {"net"},
 	"agent/internal/admin":  {"net"},
+	"agent/internal/share":  {"net"},
 }
 
 // roomOf returns the index of a package's room, or -1. Folders directly under an internal one stand alone.

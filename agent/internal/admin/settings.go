@@ -12,7 +12,9 @@ import (
 // Settings is what an edit starts from.
 type Settings struct {
 	// Cluster is set if the edit is to the defaults. Otherwise it is to Own, which are those of Topic.
-	Cluster       bool
+	Cluster bool
+	// Group is set if Own are a group's.
+	Group         bool
 	Topic         uint32
 	Own, Defaults map[string]string
 	Format        format.Version
@@ -60,10 +62,22 @@ func (e Edit) Plan(now Settings) (*state.AlterConfigs, error) {
 			return nil, broken(ErrSetting, "a list would grow past %d bytes", topicconfig.MaxValueBytes)
 		}
 	}
-	if err := topicconfig.Resolve(own, defaults).Check(); err != nil {
+	if err := now.check(own, defaults); err != nil {
 		return nil, broken(ErrSetting, "%s", err)
 	}
 	return command, nil
+}
+
+func (s Settings) check(own, defaults map[string]string) error {
+	if !s.Group {
+		return topicconfig.Resolve(own, defaults).Check()
+	}
+	if name := own[topicconfig.DeadLetterTopic.Name]; name != "" {
+		if err := CheckTopicName(name); err != nil {
+			return err
+		}
+	}
+	return topicconfig.GroupValues(own).Check(defaults)
 }
 
 func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
@@ -71,13 +85,15 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 	setting, whose := topicconfig.Named(c.Name), "a topic setting"
 	if now.Cluster {
 		setting, whose = topicconfig.ClusterNamed(c.Name), "a cluster-wide setting that can be altered"
+	} else if now.Group {
+		setting, whose = topicconfig.GroupNamed(c.Name), "a group setting"
 	}
 	switch {
 	case c.Op == state.ConfigDelete: // as on Kafka, it is the result that is checked
 		return planned, nil
 	case setting == nil:
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
-	case (setting.Name == "" || setting.Name == topicconfig.AckAfter) && now.Format < format.V2: // older agents would not honour it
+	case (setting.Name == "" || setting.Name == topicconfig.AckAfter || setting.Name == topicconfig.TakesDeadLetters) && now.Format < format.V2: // older agents would not honour it
 		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
 		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)

@@ -36,6 +36,7 @@ var codes = map[state.Refusal]*kerr.Error{
 	state.InstanceFenced:          kerr.FencedInstanceID,
 	state.TopicSubscribed:         kerr.GroupSubscribedToTopic,
 	state.StaleMemberEpoch:        kerr.StaleMemberEpoch,
+	state.NotHeld:                 kerr.InvalidRecordState,
 	state.NoSuchCredential:        kerr.ResourceNotFound,
 }
 

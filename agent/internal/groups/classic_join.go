@@ -115,7 +115,7 @@ func newMemberID(prefix string) string {
 
 // join returns an error code, or else has answered or parked the request.
 func (g *group) join(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait *joinWait) int16 {
-	if len(g.members) > 0 && (g.Incremental || req.ProtocolType != g.ProtocolType || !slices.ContainsFunc(joiner.Protocols, g.allSupport)) {
+	if g.Shares() || len(g.members) > 0 && (g.Incremental || req.ProtocolType != g.ProtocolType || !slices.ContainsFunc(joiner.Protocols, g.allSupport)) {
 		return kerr.InconsistentGroupProtocol.Code
 	}
 	m, code := g.instances[joiner.InstanceID], int16(0)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -110,6 +111,11 @@ func (g *group) storedVersion() (version uint64) {
 		}
 	})
 	return version
+}
+
+func (g *group) settings() (settings topicconfig.GroupValues) {
+	g.c.journal.View(func(s *state.State) { settings = s.GroupConfigs[g.id] })
+	return settings
 }
 
 // restore fills the copy from the state. Every member's time starts afresh.

@@ -12,17 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// IncrementalSessionMs is Kafka's default. Under KIP-848 the broker sets it, not the client.
-// Only the build for the fault suite changes it.
-var IncrementalSessionMs int32 = 45_000
-
 const (
-	// A member learns of a change only by a heartbeat, and those are cheap here, so they come sooner than
-	// Kafka's 5 s: soonest while the member waits for partitions that another has yet to give back.
-	settledHeartbeatMs = 2000
+	// A member learns of a change only by a heartbeat, and those are cheap here, so they come sooner while
+	// it waits for partitions that another has yet to give back.
 	waitingHeartbeatMs = 250
 
 	// The member epochs that are requests.
@@ -94,6 +90,9 @@ func checkHeartbeat(req *heartbeatRequest) (code int16, problem string) {
 }
 
 func (g *group) heartbeat(from Client, req *heartbeatRequest, resp *heartbeatResponse) (code int16, problem string) {
+	if g.Shares() {
+		return kerr.GroupIDNotFound.Code, "the id belongs to a share group: choose another, or delete that one"
+	}
 	if !g.Incremental && len(g.members) > 0 {
 		return kerr.GroupIDNotFound.Code, "the group has members with group.protocol=classic: stop them all before changing protocol"
 	}
@@ -121,7 +120,8 @@ func (g *group) heartbeat(from Client, req *heartbeatRequest, resp *heartbeatRes
 
 	g.followTopics()
 	firstToMatch := m != nil && m.Regex != "" && !g.hasMatched(m.Regex)
-	to := g.asRequested(m, from, req)
+	to, settings := g.asRequested(m, from, req), g.settings()
+	to.SessionTimeoutMs = settings.Number(topicconfig.ConsumerSession)
 	if code := g.admits(m, &to); code != 0 {
 		return code, "the group has as many members or subscriptions as it may: use several groups"
 	}
@@ -133,7 +133,7 @@ func (g *group) heartbeat(from Client, req *heartbeatRequest, resp *heartbeatRes
 	moved := g.reconcile(m, owned)
 	g.keepAlive(m)
 
-	resp.MemberID, resp.MemberEpoch, resp.HeartbeatIntervalMillis = &m.id, m.Epoch, settledHeartbeatMs
+	resp.MemberID, resp.MemberEpoch, resp.HeartbeatIntervalMillis = &m.id, m.Epoch, settings.Number(topicconfig.ConsumerHeartbeat)
 	if !m.Reconciled(g.TargetEpoch) {
 		resp.HeartbeatIntervalMillis = waitingHeartbeatMs
 	}
@@ -177,7 +177,7 @@ func (g *group) asRequested(m *member, from Client, req *heartbeatRequest) (to s
 	}
 	if req.MemberEpoch == joinEpoch {
 		to = state.GroupMember{InstanceID: orEmpty(req.InstanceID), ClientID: from.ID, ClientHost: from.Host,
-			SessionTimeoutMs: IncrementalSessionMs, Target: to.Target, Assigned: to.Assigned}
+			Target: to.Target, Assigned: to.Assigned}
 	}
 	if req.RebalanceTimeoutMillis >= 0 {
 		to.RebalanceTimeoutMs = req.RebalanceTimeoutMillis
@@ -205,7 +205,7 @@ func (g *group) enrol(m *member, to state.GroupMember, req *heartbeatRequest) *m
 		}
 		m = &member{id: cmp.Or(req.MemberID, rand.Text())}
 		g.set(m, to)
-	} else if differs || m.Regex != to.Regex || m.Rack != to.Rack || m.RebalanceTimeoutMs != to.RebalanceTimeoutMs {
+	} else if differs || m.Regex != to.Regex || m.Rack != to.Rack || m.RebalanceTimeoutMs != to.RebalanceTimeoutMs || m.SessionTimeoutMs != to.SessionTimeoutMs {
 		g.set(m, to)
 	}
 	if differs {

@@ -140,7 +140,9 @@ func (g *group) retarget() {
 	subscribers, sizes := g.subscriptions()
 	g.TargetEpoch, g.TopicsHash, g.Protocol = g.Generation, hashSizes(sizes), cmp.Or(mostVoted(votes), defaultAssignor)
 	assign := assignors[g.Protocol]
-	if assign == nil { // a later release's, which its agent let a member choose
+	if g.Shares() {
+		g.Protocol, assign = ShareAssignor, assignShares
+	} else if assign == nil { // a later release's, which its agent let a member choose
 		assign = assignors[defaultAssignor]
 	}
 	for i, target := range assign(subscribers, sizes) {

@@ -50,6 +50,9 @@ func (f *flush) add(w *Write) {
 	if len(f.writes) == 0 || f.writes[len(f.writes)-1].TransactionalID != w.TransactionalID {
 		f.commandBytes += len(w.TransactionalID)
 	}
+	if w.DeadLetters != nil {
+		f.commandBytes += w.DeadLetters.MaxCommandBytes()
+	}
 	f.writes = append(f.writes, w)
 	if f.bytes += int64(len(w.Batch)); w.Batch.Codec() == record.None {
 		f.plainBytes += int64(len(w.Batch))

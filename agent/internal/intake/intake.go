@@ -108,6 +108,8 @@ type Write struct {
 	// TransactionalID is set for a transactional batch, and AddsPartition under transaction version 2.
 	TransactionalID string
 	AddsPartition   bool
+	// DeadLetters is set if the batch is to be written only as those records are given up. It is never Quick.
+	DeadLetters *state.DeadLetters
 	// Quick is set if its topic is acknowledged from etcd. Seen is a place that had been applied when that was looked up.
 	Quick bool
 	Seen  uint64

@@ -21,11 +21,7 @@ func serveListGroups(ctx context.Context, c *Call, req *kmsg.ListGroupsRequest) 
 	}
 	c.Journal.View(func(s *state.State) {
 		for id, g := range s.Groups {
-			listed := kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.StateName(), GroupType: "classic"}
-			if g.Incremental {
-				listed.GroupType = "consumer"
-			}
-			resp.Groups = append(resp.Groups, listed)
+			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.StateName(), GroupType: g.Type()})
 		}
 	})
 	inState, ofType, all := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter), c.mayCluster(opDescribe)

@@ -17,6 +17,9 @@ var features = []kmsg.ApiVersionsResponseFinalizedFeature{
 	{Name: "transaction.version", MinVersionLevel: 2, MaxVersionLevel: 2},
 }
 
+// shareFeature joins them in format 2.
+var shareFeature = kmsg.ApiVersionsResponseFinalizedFeature{Name: "share.version", MinVersionLevel: 1, MaxVersionLevel: 1}
+
 func serveAPIVersions(_ context.Context, c *Call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ApiVersionsResponse)
 	if own := c.requests[kmsg.ApiVersions]; req.Version > own.MaxVersion { // in the form that every client reads
@@ -33,8 +36,12 @@ func serveAPIVersions(_ context.Context, c *Call, req *kmsg.ApiVersionsRequest) 
 	resp.FinalizedFeatures = append(slices.Clone(features), kmsg.ApiVersionsResponseFinalizedFeature{
 		Name: format.Feature, MinVersionLevel: int16(cluster), MaxVersionLevel: int16(cluster),
 	})
+	offered := features
+	if cluster >= format.V2 {
+		offered, resp.FinalizedFeatures = append(slices.Clone(features), shareFeature), append(resp.FinalizedFeatures, shareFeature)
+	}
 	if req.Version >= 4 { // older Java clients never connect if a supported range starts at 0
-		for _, f := range features {
+		for _, f := range offered {
 			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MaxVersion: f.MaxVersionLevel})
 		}
 		resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{
@@ -54,5 +61,5 @@ func advertised(requests map[kmsg.Key]API, cluster format.Version) (keys []kmsg.
 }
 
 func versionsOf(key kmsg.Key, api API) kmsg.ApiVersionsResponseApiKey {
-	return kmsg.ApiVersionsResponseApiKey{ApiKey: int16(key), MaxVersion: api.MaxVersion}
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: int16(key), MinVersion: api.MinVersion, MaxVersion: api.MaxVersion}
 }

@@ -53,6 +53,9 @@ func configsOf(c *Call, kind kmsg.ConfigResourceType, name string) (configs []de
 	if why.failed() {
 		return nil, why
 	}
+	if kind == kmsg.ConfigResourceTypeGroupConfig {
+		return describeGroupSettings(topic.configs), problem{}
+	}
 	for i := range topicconfig.All {
 		setting := &topicconfig.All[i]
 		config, shown := describeTopicSetting(setting, topic.configs, topic.inherited)
@@ -102,10 +105,12 @@ func configResource(c *Call, kind kmsg.ConfigResourceType, name string, op kmsg.
 			return topic, invalid(err)
 		}
 		return topic, explained(topic.code)
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return groupResource(c, name, op)
 	case !c.mayCluster(op):
 		return topic, fail(kerr.ClusterAuthorizationFailed, "this needs %s on the cluster", op)
 	case kind != kmsg.ConfigResourceTypeBroker:
-		return topic, fail(kerr.InvalidRequest, "only topics and brokers have settings here")
+		return topic, fail(kerr.InvalidRequest, "only topics, groups and brokers have settings here")
 	case name != "" && name != self:
 		return topic, fail(kerr.InvalidRequest, "this is broker %s: name it, or nothing for the cluster's defaults", self)
 	}

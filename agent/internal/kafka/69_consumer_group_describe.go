@@ -21,7 +21,7 @@ func serveConsumerGroupDescribe(ctx context.Context, c *Call, req *kmsg.Consumer
 	resp, ids := req.ResponseKind().(*kmsg.ConsumerGroupDescribeResponse), distinct(req.Groups)
 	c.viewGroups(ctx, ids, func(i int, s *state.State, g *state.Group, code int16) {
 		answer := kmsg.ConsumerGroupDescribeResponseGroup{Group: ids[i], ErrorCode: code, AuthorizedOperations: math.MinInt32}
-		if code == 0 && (g == nil || !g.Incremental) {
+		if code == 0 && (g == nil || g.Type() != "consumer") {
 			answer.ErrorCode, answer.ErrorMessage = noSuchGroup(g, "consumer").fields()
 		} else if code == 0 {
 			if members, visible := describeConsumers(c, s, g); visible {

@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/settings"
+	"github.com/millrace/millrace/agent/internal/share"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -38,6 +39,7 @@ type Config struct {
 	Intake  *intake.Intake
 	Reader  *fetch.Reader
 	Groups  *groups.Coordinator
+	Share   *share.Service
 	Guard   *auth.Guard
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger

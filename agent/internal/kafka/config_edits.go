@@ -29,7 +29,7 @@ func editConfigs(ctx context.Context, c *Call, edits []configEdit, validateOnly 
 	problems := make([]problem, len(edits))
 	var ch changes
 	for i, edit := range edits {
-		var command *state.AlterConfigs
+		var command state.Command
 		switch topic, why := configResource(c, edit.kind, edit.name, opAlterConfigs); {
 		case !current:
 			problems[i] = noEtcd
@@ -40,11 +40,14 @@ func editConfigs(ctx context.Context, c *Call, edits []configEdit, validateOnly 
 		case edit.kind == kmsg.ConfigResourceTypeBroker && edit.name != "":
 			problems[i] = fail(kerr.InvalidRequest, "agents have no settings of their own: alter the cluster's defaults (--entity-default)")
 		default:
-			var err error
-			command, err = edit.Plan(admin.Settings{
-				Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Format: c.Journal.Format(), Topic: topic.number, Own: topic.configs, Defaults: topic.defaults,
-				SharedEtcd: c.SharedEtcd,
+			group := edit.kind == kmsg.ConfigResourceTypeGroupConfig
+			alter, err := edit.Plan(admin.Settings{
+				Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Group: group, Format: c.Journal.Format(), Topic: topic.number, Own: topic.configs,
+				Defaults: topic.defaults, SharedEtcd: c.SharedEtcd,
 			})
+			if command = alter; group && err == nil {
+				command = &state.AlterGroupConfigs{Group: edit.name, Edit: *alter}
+			}
 			problems[i] = invalid(err)
 		}
 		if !problems[i].failed() && !validateOnly {

@@ -17,9 +17,9 @@ type Answer func() kmsg.Response
 
 // API is what we serve of one kind of request.
 type API struct {
-	// MaxVersion ends the versions that are served, which start at 0.
-	MaxVersion int16
-	Serve      Handler
+	// MinVersion is 0 unless the versions before were never part of a Kafka release.
+	MinVersion, MaxVersion int16
+	Serve                  Handler
 	// From, if set, is the format that it needs. Until the cluster has that, it is neither served nor advertised.
 	From format.Version
 	// BeforeLogin is for the few that a client needs in order to authenticate.
@@ -93,6 +93,14 @@ func Requests() map[kmsg.Key]API {
 		kmsg.ConsumerGroupHeartbeat:       {MaxVersion: 1, Serve: typed(serveConsumerGroupHeartbeat), answerCost: estimate(consumerHeartbeatCost), divisible: true},
 		kmsg.ConsumerGroupDescribe:        {MaxVersion: 1, Serve: typed(serveConsumerGroupDescribe), answerCost: estimate(consumerGroupDescribeCost)},
 		kmsg.DescribeTopicPartitions:      {MaxVersion: 0, Serve: typed(serveDescribeTopicPartitions), answerCost: estimate(topicPartitionsCost)},
+		kmsg.ListConfigResources:          {MaxVersion: 1, Serve: typed(serveListConfigResources), answerCost: configResourcesCost},
+		kmsg.ShareGroupHeartbeat:          {MinVersion: 1, MaxVersion: 1, From: format.V2, Serve: typed(serveShareGroupHeartbeat)},
+		kmsg.ShareGroupDescribe:           {MinVersion: 1, MaxVersion: 1, From: format.V2, Serve: typed(serveShareGroupDescribe), answerCost: estimate(shareGroupDescribeCost)},
+		kmsg.ShareFetch:                   {MinVersion: 1, MaxVersion: 2, From: format.V2, Serve: typed(serveShareFetch)},
+		kmsg.ShareAcknowledge:             {MinVersion: 1, MaxVersion: 2, From: format.V2, Serve: typed(serveShareAcknowledge)},
+		kmsg.DescribeShareGroupOffsets:    {MaxVersion: 1, From: format.V2, Serve: typed(serveDescribeShareGroupOffsets), answerCost: estimate(shareOffsetsCost), divisible: true},
+		kmsg.AlterShareGroupOffsets:       {MaxVersion: 0, From: format.V2, Serve: typed(serveAlterShareGroupOffsets)},
+		kmsg.DeleteShareGroupOffsets:      {MaxVersion: 0, From: format.V2, Serve: typed(serveDeleteShareGroupOffsets)},
 	}
 	for key, api := range all {
 		api.Entries = cmp.Or(api.Entries, usualEntries)

@@ -23,6 +23,7 @@ type Metrics struct {
 	RequestSeconds *prometheus.HistogramVec
 
 	ProducedBytes, ProducedRecords, FetchedBytes prometheus.Counter
+	DeadLetters                                  prometheus.Counter
 	CrossZoneBytes                               prometheus.Counter
 	// The stages of a write. Acknowledge is all three, from a request's arrival to its answer.
 	Linger, Upload, Commit, Acknowledge prometheus.Observer
@@ -59,6 +60,7 @@ func New() *Metrics {
 
 		ProducedBytes:   counter("millrace_produced_bytes_total", "Bytes of record batches that this agent wrote."),
 		ProducedRecords: counter("millrace_produced_records_total", "Records that this agent wrote."),
+		DeadLetters:     counter("millrace_dead_letters_total", "Records of share groups that this agent wrote to dead-letter topics."),
 		FetchedBytes:    counter("millrace_fetched_bytes_total", "Bytes of record batches that this agent served."),
 		CrossZoneBytes:  counter("millrace_cross_zone_bytes_total", "Bytes of records to and from clients known to be in another zone."),
 		Linger:          stages.WithLabelValues("linger"),

@@ -34,7 +34,7 @@ func (c *conn) respond(call *kafka.Call, correlation int32, response kmsg.Respon
 	uncopied := setAside(response)
 	size := responseHeaderBytes + encodedBytes(response)
 	// What was not foreseen, such as the members that a group's leader is told of, is charged now.
-	if _, fetched := response.(*kmsg.FetchResponse); !fetched && int64(size) > call.Tab.Total() && !slices.Contains(call.Tab.Budgets(), call.Answers) {
+	if key := kmsg.Key(response.Key()); key != kmsg.Fetch && key != kmsg.ShareFetch && int64(size) > call.Tab.Total() && !slices.Contains(call.Tab.Budgets(), call.Answers) {
 		if err := call.Tab.Charge(c.ctx, call.Answers, int64(size)); err != nil {
 			return err
 		}
@@ -65,6 +65,15 @@ func setAside(response kmsg.Response) (uncopied [][]byte) {
 			for i := range t.Partitions {
 				if p := &t.Partitions[i]; len(p.RecordBatches) >= uncopiedBytes {
 					uncopied, p.RecordBatches = append(uncopied, p.RecordBatches), standIn
+				}
+			}
+		}
+	}
+	if fetched, ok := response.(*kmsg.ShareFetchResponse); ok {
+		for _, t := range fetched.Topics {
+			for i := range t.Partitions {
+				if p := &t.Partitions[i]; len(p.Records) >= uncopiedBytes {
+					uncopied, p.Records = append(uncopied, p.Records), standIn
 				}
 			}
 		}

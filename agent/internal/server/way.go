@@ -131,7 +131,7 @@ func (c *conn) readHeader() (h header, err error) {
 	h.key, h.version = kmsg.Key(r.Int16()), r.Int16()
 	var served bool
 	switch h.API, served = c.Broker.API(h.key); {
-	case !served || h.version < 0 || h.version > h.MaxVersion && h.key != kmsg.ApiVersions:
+	case !served || h.version < h.MinVersion || h.version > h.MaxVersion && h.key != kmsg.ApiVersions:
 		return h, fmt.Errorf("%w: request %d (%s) version %d is not supported", errBadClient, h.key, h.key.Name(), h.version)
 	case !h.Writes && h.size > maxRequestBytes:
 		return h, fmt.Errorf("%w: a %s request of %d bytes, where %d is the most", errBadClient, h.key.Name(), h.size, maxRequestBytes)
