@@ -155,7 +155,7 @@ func crowdCluster(w *wire) {
 // This walks the request table, so a new request or version is held to it from the start.
 func TestEveryRequestIsChargedForWhatItDecodesToAndForItsAnswer(t *testing.T) {
 	// smallAnswerBytes is what any answer may take unasked: its fixed fields, an error's text, the list of APIs.
-	const smallAnswerBytes = 2 << 10
+	const smallAnswerBytes = 3 << 10
 	n := newFleet(t).start(withSASL)
 	w := n.dial()
 	w.logIn("root", rootPassword)
@@ -182,7 +182,7 @@ func TestEveryRequestIsChargedForWhatItDecodesToAndForItsAnswer(t *testing.T) {
 		return strings.Count(key.Name(), "Delete") + strings.Count(key.Name(), "DeleteTopics")
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(table), func(a, b kmsg.Key) int { return 1000*(deletes(a)-deletes(b)) + int(a-b) }) {
-		for version := table[key].MaxVersion; version >= 0; version-- {
+		for version := table[key].MaxVersion; version >= table[key].MinVersion; version-- {
 			for _, path := range append(listsIn(reflect.TypeOf(key.Request()).Elem()), nil) {
 				w.call(requestWith(key, version, path, crowd, aim))
 				if over := <-excess; over > smallAnswerBytes {

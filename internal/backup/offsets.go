@@ -67,16 +67,13 @@ func newWitness(s *state.State, flushes []*flush) *witness {
 // provable reports whether every one of the batches that was given offsets got the next after those before it.
 // Retries have been dropped from them.
 func (w *witness) provable(id state.PartitionID, left leftovers, batches []foundBatch) bool {
-	if w.blind > 0 || left.unreadable > 0 || w.s.Quick[id.Topic] != 0 {
+	if w.blind > 0 || left.unreadable > 0 || w.s.Quick[id.Topic] != 0 || slices.ContainsFunc(left.batches, foundBatch.isDeadLetters) {
 		return false
 	}
 	if len(batches) == 0 {
 		return true
 	}
 	if w.open[id] > 0 || w.traceless || slices.ContainsFunc(batches, func(b foundBatch) bool { return b.Transaction != 0 }) {
-		return false
-	}
-	if len(batches) > 1 && w.s.Topics[id.Topic].TakesDeadLetters() { // any of them may have been written already, and refused
 		return false
 	}
 	first := batches[0]

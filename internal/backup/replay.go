@@ -196,7 +196,10 @@ func inCommitOrder(flushes []*flush) []*flush {
 	return flushes
 }
 
-// withoutRetries drops the batches that the partition has, or that came before.
+func (b foundBatch) isDeadLetters() bool { return b.Producer == state.DeadLetterProducer }
+
+// withoutRetries drops the batches that the partition has, or that came before. It drops dead letters too: if
+// they were not written already, their records still wait, and they are written again.
 func withoutRetries(p *state.Partition, found []foundBatch) (batches []foundBatch) {
 	type identity struct {
 		state.Producer
@@ -205,6 +208,9 @@ func withoutRetries(p *state.Partition, found []foundBatch) (batches []foundBatc
 	}
 	seen := map[identity]bool{}
 	for _, b := range found {
+		if b.isDeadLetters() {
+			continue
+		}
 		if b.Producer.ID >= 0 {
 			var fresh bool
 			id := identity{b.Producer, b.Sequence, b.content}

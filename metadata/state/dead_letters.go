@@ -1,5 +1,10 @@
 package state
 
+import "math"
+
+// DeadLetterProducer is in the header of a batch of dead letters, so that a recovery knows one. To clients it is anonymous.
+var DeadLetterProducer = Producer{ID: -1, Epoch: math.MinInt16}
+
 // DeadLetters names the undeliverable records that one batch stands for.
 type DeadLetters struct {
 	Queue   QueueID
@@ -24,9 +29,6 @@ func (d *DeadLetters) settle(q *Queue) *Queue {
 	}
 	return next
 }
-
-// TakesDeadLetters reports whether a topic has opted in to them.
-func (t *Topic) TakesDeadLetters() bool { return t.Configs[takesDeadLettersSetting] == "true" }
 
 // ProduceDeadLetters is Produce for a flush in which some batches are dead letters. Such a batch is written, and its
 // records are given up, in one step. It is withdrawn if any has been given up already, so that none is written twice.

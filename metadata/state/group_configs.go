@@ -6,10 +6,9 @@ const (
 	configsWeight       = 384
 
 	// The settings that Apply goes by.
-	deliveryLimitSetting    = "share.delivery.count.limit"
-	defaultDeliveryLimit    = 5
-	deadLetterTopicSetting  = "errors.deadletterqueue.topic.name"
-	takesDeadLettersSetting = "errors.deadletterqueue.group.enable"
+	deliveryLimitSetting   = "share.delivery.count.limit"
+	defaultDeliveryLimit   = 5
+	deadLetterTopicSetting = "errors.deadletterqueue.topic.name"
 )
 
 type groupConfigState struct {

@@ -148,7 +148,7 @@ func (a *AcknowledgeRecords) apply(s *State) Result {
 	next := q.edited(ranges, func(i int, part OffsetRange, span *Span) {
 		switch verdict := a.Verdicts[i].Verdict; {
 		case span.Status == Absent:
-		case part.Base >= q.End() && part.Base > ranges[i].Base:
+		case part.Base >= q.End() && len(q.Spans) > 0:
 			refusal = InvalidRequest
 		case span.Status != Held || span.Lock.Member != a.Member:
 			refusal = NotHeld

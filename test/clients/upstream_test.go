@@ -18,7 +18,7 @@ const (
 	// The first two do not use the broker. The others wait for Metadata to list __consumer_offsets, which
 	// Millrace does not have: a topic of that name without the commits in it would mislead its readers.
 	upstreamLeftOut = `^Test(Issue1377|Issue1505|ConsumeRegex$|848RegexBrokerResolves$)`
-	upstreamPasses  = 28
+	upstreamPasses  = 32
 )
 
 func TestFranzGosOwnTests(t *testing.T) {

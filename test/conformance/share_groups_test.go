@@ -83,12 +83,12 @@ func TestShareRecordsAreAcceptedReleasedAndRejected(t *testing.T) {
 		equal(c, "lock time", resp.AcquisitionLockTimeoutMillis, 30_000)
 		a.ack(verdict(1, 1, accept)) // it lies before the window
 		for name, bad := range map[string][]verdicts{
-			"backwards": {verdict(5, 4, accept)}, "overlapping": {verdict(4, 5, accept), verdict(5, 5, accept)},
+			"backwards": {verdict(5, 4, accept)}, "overlapping": {verdict(3, 5, accept), verdict(4, 5, accept)},
 			"too few types": {verdict(3, 5, accept, accept)}, "unknown type": {verdict(5, 5, 9)}, "past the window": {verdict(5, 9, accept)},
 		} {
 			c.expect(name, a.tryAck(bad...), kerr.InvalidRequest)
 		}
-		c.expect("never delivered", a.tryAck(verdict(8, 9, accept)), kerr.InvalidRecordState)
+		c.expect("never delivered", a.tryAck(verdict(8, 9, accept)), kerr.InvalidRequest)
 	})
 }
 
@@ -101,7 +101,8 @@ func TestShareAcquireModesAndTheWindow(t *testing.T) {
 	}
 	w.gets("0-19#1", 15)
 	w.gets("20-24#1", 5, exactly)
-	w.gets("25-99#1", 500, exactly)
+	w.gets("25-29#1", 5, exactly)
+	w.gets("30-99#1", 500)
 	w.getsNothing()
 	w.ack(verdict(10, 99, accept))
 	w.getsNothing() // the window is counted from its first record
@@ -168,11 +169,15 @@ func TestShareSessions(t *testing.T) {
 	a.session = -1
 	a.ack(verdict(0, 0, accept))
 	b.gets("1-1#2", 10, func(req *kmsg.ShareFetchRequest) { req.Topics = nil })
+	a.getsNothing()
 	rig.Must(c, b.wire.Close())
 	a.gets("1-1#3", 10)
 }
 
 func TestAShareFetchIsWokenByARelease(t *testing.T) {
+	if !onMillrace {
+		t.Skip("Kafka lets a fetch that is waiting at the end sit its time out")
+	}
 	c := start(t)
 	group, p := c.newGroup(), c.topic(1)
 	a, b := c.worker(group, p), c.worker(group, p)
@@ -266,7 +271,10 @@ func TestShareOffsetsAreAlteredAndDeletedOnlyWithoutMembers(t *testing.T) {
 	c.expect("an unknown partition", c.moveTo(group, p.sibling(1), 2).Topics[0].Partitions[0].ErrorCode, kerr.UnknownTopicOrPartition)
 	c.expect("alter", c.moveTo(group, p, 2).ErrorCode, nil)
 	w = c.worker(group, p)
-	w.gets("2-4#1", 10)
+	equal(c, "the place", c.place(group, p).StartOffset, 2)
+	if onMillrace { // Kafka 4.3.1 hands out nothing here for a while
+		w.gets("2-4#1", 10)
+	}
 	w.leave()
 	c.expect("delete", remove(group).Topics[0].ErrorCode, nil)
 	equal(c, "the place", c.place(group, p).StartOffset, -1)

@@ -86,7 +86,8 @@ func (w *worker) beat() (resp *kmsg.ShareGroupHeartbeatResponse) {
 
 func (w *worker) leave() {
 	w.Helper()
-	w.epoch = -1
+	w.epoch, w.session = -1, -1
+	w.expect("close", call[*kmsg.ShareAcknowledgeResponse](w.conn, w.acknowledgeRequest()).ErrorCode, nil)
 	w.expect("leave", w.beat().ErrorCode, nil)
 }
 

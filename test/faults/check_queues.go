@@ -37,11 +37,10 @@ type Delivery struct {
 	Outcome Outcome `json:",omitempty"`
 }
 
-// Letter is a dead letter in the final log. Seen is when a reader first saw one for that record.
+// Letter is a dead letter in the final log.
 type Letter struct {
 	Partition Partition
 	Offset    int64
-	Seen      time.Duration
 }
 
 // inTime reports whether the verdict was answered while the lock must have held.
@@ -70,8 +69,7 @@ func (c *checker) checkQueues() {
 	}
 	for _, l := range c.Letters {
 		at := place{l.Partition, l.Offset}
-		// One that was written just before a loss may be seen only after it.
-		if letters[at] = append(letters[at], l); len(letters[at]) > 1 && !c.forgettable(l.Seen, never) && !c.forgettable(l.Seen-RecoveryLimit, never) {
+		if letters[at] = append(letters[at], l); len(letters[at]) > 1 {
 			c.report(WrongLetter, "%s@%d has a second", l.Partition, l.Offset)
 		}
 	}

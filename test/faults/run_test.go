@@ -67,9 +67,10 @@ func TestFaults(t *testing.T) {
 type run struct {
 	*cluster
 	recorder
-	seed   uint64
-	apps   [][]*rig.Process
-	queues queues
+	seed uint64
+	apps [][]*rig.Process
+	// queueNames holds the share group's topics, by id.
+	queueNames map[[16]byte]string
 }
 
 // crew is goroutines that stop together.

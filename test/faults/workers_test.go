@@ -10,7 +10,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,15 +26,8 @@ const shareGroup, letterTopic = "workers", "dlq.workers"
 
 var queuedTopics = []string{plainTopic, keyedTopic, trimmedTopic}
 
-// queues is what a run keeps for its share group.
-type queues struct {
-	names map[[16]byte]string
-	// seen holds when a dead letter was first read, by its record's place.
-	seen map[Letter]time.Duration
-}
-
 func (r *run) createQueues(admin *kadm.Client, client *kgo.Client) {
-	r.queues = queues{map[[16]byte]string{}, map[Letter]time.Duration{}}
+	r.queueNames = map[[16]byte]string{}
 	r.history.Queued = map[string]bool{plainTopic: true, keyedTopic: true}
 	settings := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: shareGroup}
 	for name, value := range map[string]string{
@@ -55,7 +47,7 @@ func (r *run) createQueues(admin *kadm.Client, client *kgo.Client) {
 			return err
 		}
 		for name, t := range topics {
-			r.queues.names[t.ID] = name
+			r.queueNames[t.ID] = name
 		}
 		resp, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{settings}}).RequestWith(ctx, client)
 		if err != nil {
@@ -76,25 +68,12 @@ func (r *run) startWorkers(crew *crew) {
 		})
 	}
 	crew.start(r.workAsClient)
-	crew.start(func(ctx context.Context) {
-		client, drop := connect(r.addrs(), kgo.ConsumeTopics(letterTopic))
-		defer drop()
-		for ctx.Err() == nil {
-			client.PollFetches(ctx).EachRecord(func(letter *kgo.Record) { r.letterOf(letter) })
-		}
-	})
 }
 
-func (r *run) letterOf(record *kgo.Record) (l Letter) {
+func letterOf(record *kgo.Record) (l Letter) {
 	index, _ := strconv.ParseInt(string(record.Headers[1].Value), 10, 32)
 	l.Partition = Partition{string(record.Headers[0].Value), int32(index)}
 	l.Offset, _ = strconv.ParseInt(string(record.Headers[2].Value), 10, 64)
-	r.locked(func() {
-		if r.queues.seen[l] == 0 {
-			r.queues.seen[l] = r.now()
-		}
-		l.Seen = r.queues.seen[l]
-	})
 	return l
 }
 
@@ -161,7 +140,7 @@ func (w *worker) call(ctx context.Context, req kmsg.Request) (kmsg.Response, Spa
 func (w *worker) fetch(ctx context.Context) (held []Delivery, err error) {
 	req := &kmsg.ShareFetchRequest{GroupID: new(shareGroup), MemberID: &w.id, ShareSessionEpoch: w.epoch, MaxWaitMillis: 500, MinBytes: 1, MaxBytes: 1 << 20,
 		MaxRecords: 1 + w.random.Int32N(60), ShareAcquireMode: int8(w.random.IntN(2))}
-	for id := range w.queues.names {
+	for id := range w.queueNames {
 		topic := kmsg.ShareFetchRequestTopic{TopicID: id}
 		for index := range int32(partitionsPerTopic) {
 			topic.Partitions = append(topic.Partitions, kmsg.ShareFetchRequestTopicPartition{Partition: index})
@@ -176,7 +155,7 @@ func (w *worker) fetch(ctx context.Context) (held []Delivery, err error) {
 	err = kerr.ErrorForCode(resp.ErrorCode)
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: w.queues.names[t.TopicID], Partition: p.Partition},
+			read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: w.queueNames[t.TopicID], Partition: p.Partition},
 				&kmsg.FetchResponseTopicPartition{Partition: p.Partition, RecordBatches: p.Records}, kgo.DefaultDecompressor(), nil)
 			err = errors.Join(err, read.Err, kerr.ErrorForCode(p.ErrorCode))
 			for _, a := range p.AcquiredRecords {
@@ -193,7 +172,7 @@ func (w *worker) fetch(ctx context.Context) (held []Delivery, err error) {
 
 func (w *worker) acknowledge(ctx context.Context, held []Delivery) error {
 	req := &kmsg.ShareAcknowledgeRequest{GroupID: new(shareGroup), MemberID: &w.id, ShareSessionEpoch: w.epoch}
-	for id, name := range w.queues.names {
+	for id, name := range w.queueNames {
 		topic := kmsg.ShareAcknowledgeRequestTopic{TopicID: id}
 		for index := range int32(partitionsPerTopic) {
 			p := kmsg.ShareAcknowledgeRequestTopicPartition{Partition: index}
@@ -215,7 +194,7 @@ func (w *worker) acknowledge(ctx context.Context, held []Delivery) error {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 		for _, t := range resp.Topics {
 			for _, p := range t.Partitions {
-				outcomes[Partition{w.queues.names[t.TopicID], p.Partition}] = map[int16]Outcome{0: Done, kerr.InvalidRecordState.Code: Failed}[p.ErrorCode]
+				outcomes[Partition{w.queueNames[t.TopicID], p.Partition}] = map[int16]Outcome{0: Done, kerr.InvalidRecordState.Code: Failed}[p.ErrorCode]
 			}
 		}
 	}
@@ -255,7 +234,7 @@ func (r *run) finishQueues() error {
 			if len(record.Headers) == 0 {
 				return nil
 			}
-			r.history.Letters = append(r.history.Letters, r.letterOf(record))
+			r.history.Letters = append(r.history.Letters, letterOf(record))
 		}
 	}
 	return errors.New("the dead letters cannot be read to their end")

@@ -87,7 +87,9 @@ func (v *Service) post(id state.QueueID) (err error) {
 	if err != nil {
 		return err
 	}
-	batch, err := record.Build(record.Anonymous, record.None, letters...)
+	from := record.Anonymous
+	from.Epoch = state.DeadLetterProducer.Epoch
+	batch, err := record.Build(from, record.None, letters...)
 	if err == nil {
 		rules := record.DefaultRules(newestProduceVersion, v.Journal.Now().UnixMilli())
 		rules.MaxMessageBytes, rules.Compression, rules.LogAppendTime, rules.Compacted = p.values.MaxMessageBytes, p.values.Compression, p.values.LogAppendTime, p.values.Compact
@@ -128,7 +130,7 @@ func (p *posting) address(s *state.State) error {
 	case t == nil:
 		p.creatable = topicconfig.DeadLetterCreation.Value(nil, s.Defaults) == "true" && (&state.CreateTopic{Name: name, Partitions: 1}).Check(s) == ""
 		return fmt.Errorf("there is no topic %s: create it with %s=true", name, topicconfig.TakesDeadLetters)
-	case !t.TakesDeadLetters():
+	case t.Configs[topicconfig.TakesDeadLetters] != "true":
 		return fmt.Errorf("the topic %s has not opted in: set %s=true on it", name, topicconfig.TakesDeadLetters)
 	}
 	partitions := int32(len(t.Partitions))
