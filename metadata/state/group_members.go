@@ -76,6 +76,9 @@ func (m *GroupMember) Weight(id string) int {
 	return weight + itemWeight*(len(m.Matched)+len(m.Target)+len(m.Assigned)+len(m.Revoking))
 }
 
+// Classic reports whether it speaks the classic protocol. From format 2 such a member may be in an incremental group.
+func (m *GroupMember) Classic() bool { return len(m.Protocols) > 0 }
+
 // Metadata returns what a classic member sent for a protocol, and whether it supports that one.
 func (m *GroupMember) Metadata(protocol string) ([]byte, bool) {
 	for _, p := range m.Protocols {

@@ -146,13 +146,13 @@ func (o *CommitOffsets) checkClaim(g *Group) Refusal {
 // its epoch may rise while a commit is on its way.
 func (o *CommitOffsets) checkEpoch(m *GroupMember) Refusal {
 	stale := StaleMemberEpoch
-	if o.In != nil {
+	if o.In != nil || m != nil && m.Classic() {
 		stale = IllegalGeneration
 	}
 	switch {
 	case m == nil:
 		return UnknownMember
-	case !o.KnowsEpochs && o.In == nil:
+	case !o.KnowsEpochs && o.In == nil && !m.Classic():
 		return RequestTooOld
 	case o.Generation == m.Epoch:
 		return ""

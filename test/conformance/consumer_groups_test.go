@@ -165,8 +165,7 @@ func TestEmptyGroupMayChangeProtocol(t *testing.T) {
 
 	modern.beat(subscribe(p.topic))
 	equal(c, "offset", c.committed(group, p), 7)
-	// Kafka can mix the two in one group while it migrates. Millrace needs the group stopped.
-	c.expect("the old protocol, while it has members", c.reader(group, p.topic).tryJoin().ErrorCode, differs(kerr.MemberIDRequired, kerr.InconsistentGroupProtocol))
+	c.expect("what is no consumer, while it has members", c.member(group, "b").tryJoin().ErrorCode, kerr.InconsistentGroupProtocol)
 	modern.beat(epoch(-1))
 
 	form(c.member(group, "b"))

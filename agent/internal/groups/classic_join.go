@@ -115,16 +115,15 @@ func newMemberID(prefix string) string {
 
 // join returns an error code, or else has answered or parked the request.
 func (g *group) join(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait *joinWait) int16 {
-	if g.Shares() || len(g.members) > 0 && (g.Incremental || req.ProtocolType != g.ProtocolType || !slices.ContainsFunc(joiner.Protocols, g.allSupport)) {
+	if g.Incremental && len(g.members) > 0 && !g.Shares() {
+		return g.joinMixed(req, joiner, wait)
+	}
+	if g.Shares() || len(g.members) > 0 && (req.ProtocolType != g.ProtocolType || !slices.ContainsFunc(joiner.Protocols, g.allSupport)) {
 		return kerr.InconsistentGroupProtocol.Code
 	}
-	m, code := g.instances[joiner.InstanceID], int16(0)
-	if _, invited := g.invited[req.MemberID]; invited && m == nil {
-		delete(g.invited, req.MemberID)
-	} else if req.MemberID != "" {
-		if m, code = g.find(req.MemberID, req.InstanceID); code != 0 {
-			return code
-		}
+	m, code := g.joining(req, joiner.InstanceID)
+	if code != 0 {
+		return code
 	}
 	if m != nil {
 		joiner.InstanceID, joiner.Epoch, joiner.Assignment = m.InstanceID, m.Epoch, m.Assignment
@@ -146,22 +145,40 @@ func (g *group) join(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait 
 
 func (g *group) allSupport(p state.GroupProtocol) bool { return g.supporters[p.Name] == len(g.members) }
 
-func (g *group) joinNew(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait *joinWait) {
-	m := &member{id: req.MemberID}
+// joining returns the member that a JoinGroup is from, or whose instance it is. It is nil for a new one.
+func (g *group) joining(req *kmsg.JoinGroupRequest, instance string) (*member, int16) {
+	m := g.instances[instance]
+	if _, invited := g.invited[req.MemberID]; invited && m == nil {
+		delete(g.invited, req.MemberID)
+	} else if req.MemberID != "" {
+		return g.find(req.MemberID, req.InstanceID)
+	}
+	return m, 0
+}
+
+// idFor returns a new member's id, or else "", and has then answered the request.
+func (g *group) idFor(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait *joinWait) string {
 	switch {
-	case m.id != "":
+	case req.MemberID != "":
+		return req.MemberID
 	case joiner.InstanceID != "":
-		m.id = newMemberID(joiner.InstanceID)
+		return newMemberID(joiner.InstanceID)
 	case req.Version < 4:
-		m.id = newMemberID(joiner.ClientID)
+		return newMemberID(joiner.ClientID)
 	case !g.c.invitations.AllowN(time.Now(), invitationWeight+len(g.id)):
 		g.answer(wait.done, kerr.CoordinatorLoadInProgress.Code)
-		return
 	default: // so that a client whose JoinGroup times out does not leave a member behind each time
 		id := newMemberID(joiner.ClientID)
 		g.invited[id] = g.after(min(millis(joiner.SessionTimeoutMs), maxInvitation))
 		*wait.resp = *RefuseJoin(req, kerr.MemberIDRequired.Code, id)
 		g.answer(wait.done, 0)
+	}
+	return ""
+}
+
+func (g *group) joinNew(req *kmsg.JoinGroupRequest, joiner state.GroupMember, wait *joinWait) {
+	m := &member{id: g.idFor(req, joiner, wait)}
+	if m.id == "" {
 		return
 	}
 	if len(g.members) == 0 {

@@ -21,9 +21,10 @@ type syncWait struct {
 func (g *group) current(id string, instance *string, generation int32) (*member, int16) {
 	m, code := g.find(id, instance)
 	switch {
-	case g.Incremental:
+	case code != 0:
+	case !m.Classic():
 		return nil, kerr.UnknownMemberID.Code
-	case code == 0 && generation != g.Generation:
+	case g.Incremental && generation != m.Epoch, !g.Incremental && generation != g.Generation:
 		return nil, kerr.IllegalGeneration.Code
 	}
 	return m, code
@@ -48,10 +49,13 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, wait *syncWait) int16 {
 	switch {
 	case code != 0:
 		return code
+	case g.Incremental:
+		g.syncMixed(m, wait)
+		return 0
+	case g.Phase == state.AwaitingJoins: // first, since a group that has just become classic may have another protocol
+		return kerr.RebalanceInProgress.Code
 	case req.ProtocolType != nil && *req.ProtocolType != g.ProtocolType, req.Protocol != nil && *req.Protocol != g.Protocol:
 		return kerr.InconsistentGroupProtocol.Code
-	case g.Phase == state.AwaitingJoins:
-		return kerr.RebalanceInProgress.Code
 	case g.Phase == state.AwaitingAssignment && m.id == g.Leader:
 		if code := g.assign(req.GroupAssignment); code != 0 {
 			return code
@@ -106,8 +110,10 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 	return c.serve(ctx, req.Group, func(g *group, done reply) {
 		m, code := g.current(req.MemberID, req.InstanceID, req.Generation)
 		if code == 0 {
-			g.keepAlive(m)
-			if g.Phase == state.AwaitingJoins {
+			if g.keepAlive(m); g.Incremental {
+				g.downgradeIfDue()
+			}
+			if g.Phase == state.AwaitingJoins || g.Incremental && g.mustRejoin(m) {
 				code = kerr.RebalanceInProgress.Code
 			}
 		}

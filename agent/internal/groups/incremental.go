@@ -94,14 +94,19 @@ func (g *group) heartbeat(from Client, req *heartbeatRequest, resp *heartbeatRes
 		return kerr.GroupIDNotFound.Code, "the id belongs to a share group: choose another, or delete that one"
 	}
 	if !g.Incremental && len(g.members) > 0 {
-		return kerr.GroupIDNotFound.Code, "the group has members with group.protocol=classic: stop them all before changing protocol"
+		if req.MemberEpoch != joinEpoch {
+			return kerr.UnknownMemberID.Code, ""
+		}
+		if problem := g.upgrade(); problem != "" {
+			return kerr.GroupIDNotFound.Code, problem
+		}
 	}
 	owned := g.ownedBy(req)
 	var m *member
 	if req.MemberEpoch == joinEpoch {
 		if m = g.members[req.MemberID]; req.InstanceID != nil && g.instances[*req.InstanceID] != nil {
 			m = g.instances[*req.InstanceID]
-			if m.id != req.MemberID && m.Epoch != staticLeaveEpoch {
+			if m.id != req.MemberID && m.Epoch != staticLeaveEpoch && !m.Classic() { // a classic one stops without a word
 				return kerr.UnreleasedInstanceID.Code, "another member has this group.instance.id, and has not left or timed out"
 			}
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// consumerMemberType is, from version 1, that of a member that speaks KIP-848. Here all in such a group do.
-const consumerMemberType = 1
+// memberTypes is what version 1 says of a member, by whether it speaks the classic protocol.
+var memberTypes = map[bool]int8{true: 0, false: 1}
 
 // This is for groups on the protocol of KIP-848. On GROUP_ID_NOT_FOUND clients try DescribeGroups.
 func serveConsumerGroupDescribe(ctx context.Context, c *Call, req *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {
@@ -50,7 +50,7 @@ func describeConsumers(c *Call, s *state.State, g *state.Group) (members []kmsg.
 		members = append(members, kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: id, InstanceID: groups.OrNull(m.InstanceID), RackID: groups.OrNull(m.Rack), MemberEpoch: m.Epoch,
 			ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: new(m.Regex),
-			Assignment: assignment(state.SortedPartitions(m.Assigned)), TargetAssignment: assignment(m.Target), MemberType: consumerMemberType,
+			Assignment: assignment(state.SortedPartitions(m.Assigned)), TargetAssignment: assignment(m.Target), MemberType: memberTypes[m.Classic()],
 		})
 	}
 	return members, visible
