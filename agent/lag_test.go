@@ -2,9 +2,11 @@ package agent_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/sdk"
@@ -45,4 +47,26 @@ func TestLagCountsEveryAssignedPartitionEverywhere(t *testing.T) {
 		b.expect("/api/groups?search="+group, 200, total)
 		b.expect("/api/group?name="+group, 200, total, `"partition":1,"committed":-1,"end":5,"lag":5`)
 	}
+}
+
+func TestLagOfAShareGroupCountsWhatIsNotSettled(t *testing.T) {
+	n := newFleet(t).start()
+	n.createTopic("jobs", 1)
+	w := n.dial()
+	for range 3 {
+		_, err := w.produce("jobs", record.Anonymous, "a")
+		rig.Must(t, err)
+	}
+	w.call(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "workers", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
+			{Name: "share.auto.offset.reset", Value: new("earliest")}, {Name: "errors.deadletterqueue.topic.name", Value: new("dlq.missing")},
+		},
+	}}})
+	worker := n.client(kgo.ShareGroup("workers"), kgo.ConsumeTopics("jobs"))
+	held := worker.PollFetches(rig.Patiently(t)).Records()
+	held[1].Ack(kgo.AckAccept)
+	held[2].Ack(kgo.AckReject)
+	rig.Must(t, worker.FlushAcks(t.Context()))
+	rig.Same(t, []float64{2, 1}, []float64{n.metric(`millrace_group_lag{group="workers"}`), n.metric("millrace_dead_letters_waiting")})
+	n.browser().expect("/api/group?name=workers", http.StatusOK, `"protocol":"share"`, `"lag":2`, `"undeliverable":1`, `"partitions":1`)
 }

@@ -14,6 +14,8 @@ import (
 type GroupSummary struct {
 	Name  string `json:"name"`
 	State string `json:"state"`
+	// Type is "classic", "consumer" or "share". A broker before Kafka 3.8 lists none.
+	Type string `json:"type"`
 }
 
 // GroupInfo is a group with its members and its lag.
@@ -36,7 +38,7 @@ type Member struct {
 // PartitionLag is how far a group has come in one partition.
 type PartitionLag struct {
 	TopicPartition
-	// Committed is -1 if the group has committed nothing here.
+	// Committed is -1 if the group has committed nothing here. For a share group it is the first offset that is not settled.
 	Committed int64 `json:"committed"`
 	End       int64 `json:"end"`
 	// Lag counts the offsets that are still kept and not yet committed.
@@ -62,7 +64,7 @@ func (a *Admin) Groups(ctx context.Context) ([]GroupSummary, error) {
 			return wrap("list groups", err)
 		}
 		for _, group := range listed.Sorted() {
-			groups = append(groups, GroupSummary{group.Group, group.State})
+			groups = append(groups, GroupSummary{group.Group, group.State, group.GroupType})
 		}
 		return nil
 	})
@@ -75,16 +77,19 @@ func (a *Admin) DescribeGroup(ctx context.Context, group string) (GroupInfo, err
 	if err != nil {
 		return GroupInfo{}, err
 	}
-	committed, err := a.committed(ctx, group)
+	shares := info.Type == shareType
+	committed, lags, err := a.places(ctx, group, shares)
 	if err != nil {
 		return GroupInfo{}, err
 	}
 	owners := map[TopicPartition]string{}
 	for _, member := range info.Members {
 		for _, tp := range member.Partitions {
-			owners[tp] = member.ID
 			if _, ok := committed[tp]; !ok {
 				committed[tp] = -1
+			}
+			if !shares {
+				owners[tp] = member.ID
 			}
 		}
 	}
@@ -98,6 +103,9 @@ func (a *Admin) DescribeGroup(ctx context.Context, group string) (GroupInfo, err
 			tp := TopicPartition{topic, p.Partition}
 			if offset, ok := committed[tp]; ok {
 				lag := max(p.End-max(offset, p.Start), 0)
+				if shares {
+					lag = lags[tp]
+				}
 				info.Offsets = append(info.Offsets, PartitionLag{tp, offset, p.End, lag, owners[tp]})
 				info.Lag += lag
 			}
@@ -124,7 +132,7 @@ func (a *Admin) members(ctx context.Context, group string) (GroupInfo, error) {
 	if errors.Is(err, ErrNotFound) || err == nil && described.State == "Dead" {
 		return a.consumerProtocolMembers(ctx, group)
 	}
-	info := GroupInfo{GroupSummary: GroupSummary{group, described.State}, Members: []Member{}}
+	info := GroupInfo{GroupSummary: GroupSummary{group, described.State, "classic"}, Members: []Member{}}
 	for _, m := range described.Members {
 		assigned := map[string][]int32{}
 		if assignment, ok := m.Assigned.AsConsumer(); ok {
@@ -144,15 +152,25 @@ func (a *Admin) consumerProtocolMembers(ctx context.Context, group string) (Grou
 	if err = wrap("group "+group, cmp.Or(err, described.Err)); isAny(err, ErrRetriable, ErrNotAuthorized, context.Canceled) {
 		return GroupInfo{}, err
 	} else if err != nil { // also a broker that lacks the request
+		if info, shares := a.shareMembers(ctx, group); shares {
+			return info, nil
+		}
 		return GroupInfo{}, failure("group "+group, ErrNotFound, "it does not exist")
 	}
-	info := GroupInfo{GroupSummary: GroupSummary{group, described.State}, Members: []Member{}}
+	info := GroupInfo{GroupSummary: GroupSummary{group, described.State, "consumer"}, Members: []Member{}}
 	for _, m := range described.Members {
-		assigned := map[TopicPartition]bool{}
-		m.Assignment.Each(func(topic string, partition int32) { assigned[TopicPartition{topic, partition}] = true })
-		info.Members = append(info.Members, Member{m.MemberID, m.ClientID, m.ClientHost, sortedPartitions(assigned)})
+		info.Members = append(info.Members, Member{m.MemberID, m.ClientID, m.ClientHost, partitionsIn(m.Assignment)})
 	}
 	return info, nil
+}
+
+// places returns a group's offsets, and for a share group its lags too.
+func (a *Admin) places(ctx context.Context, group string, shares bool) (offsets, lags map[TopicPartition]int64, err error) {
+	if shares {
+		return a.sharePlaces(ctx, group)
+	}
+	offsets, err = a.committed(ctx, group)
+	return offsets, nil, err
 }
 
 func (a *Admin) committed(ctx context.Context, group string) (map[TopicPartition]int64, error) {
@@ -184,7 +202,8 @@ func groupError(op string, err error) error {
 // PlanReset works out how a group's offsets would move to a position, and changes
 // nothing. With no topics it covers those that the group has offsets for.
 func (a *Admin) PlanReset(ctx context.Context, group string, to Position, topics ...string) ([]OffsetChange, error) {
-	committed, err := a.committed(ctx, group)
+	_, shares := a.shareMembers(ctx, group)
+	committed, _, err := a.places(ctx, group, shares)
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +236,11 @@ func (a *Admin) ApplyReset(ctx context.Context, group string, plan []OffsetChang
 	for _, change := range plan {
 		offsets[change.TopicPartition] = change.To
 	}
+	_, shares := a.shareMembers(ctx, group)
 	return a.cfg.retry(ctx, func() error {
+		if shares {
+			return a.resetShares(ctx, group, offsets)
+		}
 		results, err := a.kadm.CommitOffsets(ctx, group, kadmOffsets(offsets))
 		return groupError("reset group "+group, cmp.Or(err, results.Error()))
 	})

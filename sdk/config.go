@@ -58,6 +58,8 @@ type config struct {
 	fetchMaxBytes      int
 	partitionMaxBytes  int
 	isolation          IsolationLevel
+	acquireMode        AcquireMode
+	acknowledgement    string
 
 	workers     int
 	ordering    Ordering

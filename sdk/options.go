@@ -210,6 +210,19 @@ const (
 // Isolation sets isolation.level.
 func Isolation(level IsolationLevel) Option { return setting("isolation.level", string(level)) }
 
+// AcquireMode is a value of share.acquire.mode.
+type AcquireMode string
+
+// With BatchOptimized, the default, a [ShareConsumer] locks whole batches, and the next while it works.
+// With RecordLimit it locks only what a poll returns, which suits work that takes long.
+const (
+	BatchOptimized AcquireMode = "batch_optimized"
+	RecordLimit    AcquireMode = "record_limit"
+)
+
+// Acquire sets share.acquire.mode.
+func Acquire(mode AcquireMode) Option { return setting("share.acquire.mode", string(mode)) }
+
 // OnAssigned is called with the partitions that a group member gains, before any
 // is read: the place to [Consumer.Seek]. Rebalance callbacks never run while
 // polled records are being handled, except by [Workers] in other partitions,

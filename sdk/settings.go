@@ -63,6 +63,9 @@ func (c *config) parsers() map[string]parser {
 		"fetch.max.bytes":           number(&c.fetchMaxBytes, 1, 512<<20),
 		"max.partition.fetch.bytes": number(&c.partitionMaxBytes, 1, 512<<20),
 		"isolation.level":           oneOf(&c.isolation, ReadUncommitted, ReadCommitted),
+
+		"share.acquire.mode":         oneOf(&c.acquireMode, BatchOptimized, RecordLimit),
+		"share.acknowledgement.mode": oneOf(&c.acknowledgement, "implicit", "explicit"),
 	}
 	maps.Copy(table, c.joining.parsers())
 	maps.Copy(table, c.security.parsers())

@@ -55,8 +55,8 @@ var passedOver = slices.Concat(
 		internal.leave.group.on.close internal.throw.on.fetch.stable.offset.unsupported
 		security.providers ssl.provider ssl.providers ssl.keymanager.algorithm ssl.trustmanager.algorithm
 		ssl.secure.random.implementation ssl.ca.certificate.stores`),
-	// These act only on what the SDK lacks: patterns of topics, share groups, offsets in files, Kerberos and OAuth.
-	strings.Fields(`exclude.internal.topics share.acknowledgement.mode share.acquire.mode offset.store.path
+	// These act only on what the SDK lacks: patterns of topics, offsets in files, Kerberos and OAuth.
+	strings.Fields(`exclude.internal.topics offset.store.path
 		offset.store.sync.interval.ms enable.sasl.oauthbearer.unsecure.jwt`),
 	prefixed("sasl.kerberos.", `service.name principal keytab kinit.cmd min.time.before.relogin ticket.renew.jitter
 		ticket.renew.window.factor`),
@@ -108,7 +108,7 @@ var refused = map[string]parser{
 	"transaction.two.phase.commit.enable": refuse("there is no two-phase commit", "false"),
 	"enable.auto.offset.store":            refuse("offsets are not stored by hand; set enable.auto.commit=false and commit chosen ones", "true"),
 	"offset.store.method":                 refuse("offsets are not kept in files", "broker"),
-	"group.protocol.type":                 refuse("the SDK joins consumer groups only", "consumer"),
+	"group.protocol.type":                 refuse("use NewShareConsumer for a share group", "consumer"),
 	"topic.blacklist":                     refuse("no topic is hidden"),
 }
 

@@ -93,6 +93,7 @@ type queueState struct {
 
 	// Derived from them.
 	queueBytes    int
+	undeliverable int64
 	queuesByGroup queueIndex[string]
 	queuesByTopic queueIndex[uint32]
 	busyQueues    queueIndex[int]
@@ -121,6 +122,7 @@ func (s *State) putQueue(id QueueID, q *Queue) {
 
 func (s *State) indexQueue(id QueueID, old, q *Queue) {
 	s.queueBytes += q.weight(id) - old.weight(id)
+	s.undeliverable += cmp.Or(q, &Queue{}).Undeliverable - cmp.Or(old, &Queue{}).Undeliverable
 	if old == nil || q == nil {
 		s.queuesByGroup.enter(id.Group, id, q != nil)
 		s.queuesByTopic.enter(id.Partition.Topic, id, q != nil)
@@ -139,6 +141,9 @@ func (s *State) QueuesOf(group string) iter.Seq[QueueID] { return maps.Keys(s.qu
 
 // QueueCount is how many a group has.
 func (s *State) QueueCount(group string) int { return len(s.queuesByGroup[group]) }
+
+// UndeliverableCount is how many records of all queues wait for their dead letters.
+func (s *State) UndeliverableCount() int64 { return s.undeliverable }
 
 // BusyQueues yields those of a slot that have locks or undeliverable records.
 func (s *State) BusyQueues(slot int) iter.Seq[QueueID] { return maps.Keys(s.busyQueues[slot]) }

@@ -15,13 +15,19 @@ type Progress struct {
 	Committed, End int64
 	// Lag counts the offsets that are still kept and not yet committed.
 	Lag int64
+	// Undeliverable counts those of a share group that wait for their dead letters.
+	Undeliverable int64
 	// Member is the id of the member that has the partition, if any.
 	Member string
 }
 
 // GroupProgress covers every partition on which a group has committed, or which a member is assigned.
 // The SDK works the same out from Kafka's requests.
-func GroupProgress(s *state.State, g *state.Group) map[state.PartitionID]Progress {
+func GroupProgress(s *state.State, group string) map[state.PartitionID]Progress {
+	g := s.Groups[group]
+	if g.Shares() {
+		return shareProgress(s, group)
+	}
 	all := make(map[state.PartitionID]Progress, len(g.Offsets))
 	add := func(id state.PartitionID, member string) {
 		if p := s.Partition(id); p != nil {
@@ -43,9 +49,19 @@ func GroupProgress(s *state.State, g *state.Group) map[state.PartitionID]Progres
 	return all
 }
 
+// shareProgress covers the partitions that a share group has fetched from. It has committed all before its windows.
+func shareProgress(s *state.State, group string) map[state.PartitionID]Progress {
+	all := make(map[state.PartitionID]Progress, s.QueueCount(group))
+	for id := range s.QueuesOf(group) {
+		q, p := s.Queues[id], s.Partition(id.Partition)
+		all[id.Partition] = Progress{Committed: q.Start, End: p.End, Lag: q.Lag(p), Undeliverable: q.Undeliverable}
+	}
+	return all
+}
+
 // GroupLag adds up a group's lag over all its partitions.
-func GroupLag(s *state.State, g *state.Group) (lag int64) {
-	for _, progress := range GroupProgress(s, g) {
+func GroupLag(s *state.State, group string) (lag int64) {
+	for _, progress := range GroupProgress(s, group) {
 		lag += progress.Lag
 	}
 	return lag

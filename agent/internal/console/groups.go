@@ -18,6 +18,8 @@ type groupRow struct {
 	Protocol string `json:"protocol"`
 	Members  int    `json:"members"`
 	Lag      int64  `json:"lag"`
+	// Undeliverable counts the records that wait for their dead letters.
+	Undeliverable int64 `json:"undeliverable"`
 }
 
 func (c *call) seesGroup(name string) bool {
@@ -29,20 +31,17 @@ func (c *call) seesPartition(s *state.State, id state.PartitionID) bool {
 }
 
 // progress leaves out the topics that the caller may not see.
-func (c *call) progress(s *state.State, g *state.Group) map[state.PartitionID]admin.Progress {
-	all := admin.GroupProgress(s, g)
+func (c *call) progress(s *state.State, group string) map[state.PartitionID]admin.Progress {
+	all := admin.GroupProgress(s, group)
 	maps.DeleteFunc(all, func(id state.PartitionID, _ admin.Progress) bool { return !c.seesPartition(s, id) })
 	return all
 }
 
 func (c *call) summarizeGroup(s *state.State, name string) groupRow {
 	g := s.Groups[name]
-	row := groupRow{Name: name, State: g.StateName(), Protocol: "classic", Members: len(g.Members)}
-	if g.Incremental {
-		row.Protocol = "consumer"
-	}
-	for _, progress := range c.progress(s, g) {
-		row.Lag += progress.Lag
+	row := groupRow{Name: name, State: g.StateName(), Protocol: g.Type(), Members: len(g.Members)}
+	for _, progress := range c.progress(s, name) {
+		row.Lag, row.Undeliverable = row.Lag+progress.Lag, row.Undeliverable+progress.Undeliverable
 	}
 	return row
 }
@@ -95,12 +94,17 @@ func (c *Console) group(call *call) (any, error) {
 			return
 		}
 		answer.groupRow, answer.MemberRows = call.summarizeGroup(s, name), []memberRow{}
-		progress, assigned := call.progress(s, g), map[string]int{}
+		progress, assigned := call.progress(s, name), map[string]int{}
 		for _, p := range progress {
 			assigned[p.Member]++
 		}
 		for _, id := range slices.Sorted(maps.Keys(g.Members)) {
 			m := g.Members[id]
+			for partition := range m.Assigned {
+				if g.Shares() && call.seesPartition(s, partition) { // no one member has those
+					assigned[id]++
+				}
+			}
 			answer.MemberRows = append(answer.MemberRows, memberRow{id, m.InstanceID, m.ClientID, m.ClientHost, assigned[id]})
 		}
 		answer.Page = pageOf(call, state.SortedPartitions(progress), func(id state.PartitionID) offsetRow {

@@ -24,7 +24,7 @@ type StateCollector struct {
 	Journal     *metadata.Journal
 	Slots       *metadata.Slots
 	Housekeeper *metadata.Housekeeper
-	Lag         func(*state.State, *state.Group) int64
+	Lag         func(s *state.State, group string) int64
 }
 
 // Describe implements prometheus.Collector. It is silent, since a label's values come and go.
@@ -69,6 +69,7 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("millrace_topics", "Topics in the cluster.", int64(len(s.Topics)))
 		gauge("millrace_partitions", "Partitions in the cluster.", int64(s.PartitionCount()))
 		gauge("millrace_groups", "Consumer groups in the cluster.", int64(len(s.Groups)))
+		gauge("millrace_dead_letters_waiting", "Records of share groups, in the whole cluster, that wait to be written to a dead-letter topic.", s.UndeliverableCount())
 		gauge("millrace_producer_states", "Pairs of producer and partition whose sequences are remembered.", int64(s.ProducerCount()))
 		gauge("millrace_transactional_ids", "Transactional ids that are remembered.", int64(len(s.Transactions)))
 		gauge("millrace_objects", "Intake objects, packs and segments that hold the cluster's records.", s.ObjectCount())
@@ -86,8 +87,8 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 				continue
 			}
 			label := strings.ToValidUTF8(name[:min(len(name), maxLabelBytes)], "?")
-			if len(g.Offsets)+len(g.Members) > 0 {
-				lags[label] += c.Lag(s, g)
+			if len(g.Offsets)+len(g.Members)+s.QueueCount(name) > 0 {
+				lags[label] += c.Lag(s, name)
 			}
 		}
 	})
@@ -97,7 +98,7 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a, b)) })
 	for _, name := range names[:min(len(names), maxLagSeries)] {
-		labelled("millrace_group_lag", "Offsets that a group has yet to commit, over all partitions that it has committed on or is assigned. Each agent reports the 500 of its own groups that are furthest behind.",
+		labelled("millrace_group_lag", "Offsets that a group has yet to commit, over all partitions that it has committed on or is assigned; for a share group, to settle. Each agent reports the 500 of its own groups that are furthest behind.",
 			float64(lags[name]), prometheus.Labels{"group": name})
 	}
 	for _, m := range found {

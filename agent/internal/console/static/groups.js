@@ -22,12 +22,13 @@ export function group(visit) {
   const none = () => h('span.dim', {}, '–');
   follow(visit, 'group', g => fill(visit.main,
     h('div.row', {}, h('h1', {}, g.name), stateTag(g.state)),
-    h('div.columns.narrow', {}, figure('Lag', count(g.lag)), figure('Members', count(g.members)), figure('Protocol', g.protocol)),
+    h('div.columns.narrow', {}, figure('Lag', count(g.lag)), figure('Members', count(g.members)), figure('Protocol', g.protocol),
+      g.protocol === 'share' ? figure('Dead letters waiting', count(g.undeliverable)) : ''),
     card('Offsets', table(g.page.rows, [
       ['Topic', o => link(o.topic, 'topic', { name: o.topic })],
-      ['Read by', o => o.client || none()],
+      ['Read by', o => o.client || (g.protocol === 'share' && g.members ? 'shared' : none())],
       ['Partition', o => String(o.partition), 'number'],
-      ['Committed', o => o.committed < 0 ? none() : link(count(o.committed), 'records', { name: o.topic, partition: o.partition, offset: o.committed }), 'number'],
+      [g.protocol === 'share' ? 'Settled up to' : 'Committed', o => o.committed < 0 ? none() : link(count(o.committed), 'records', { name: o.topic, partition: o.partition, offset: o.committed }), 'number'],
       ['End', o => count(o.end), 'number'],
       ['Lag', o => count(o.lag), 'number'],
     ], 'It has committed nothing.'), pager(g.page, 'group', visit.query)),

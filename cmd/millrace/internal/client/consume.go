@@ -20,6 +20,7 @@ type consumeFlags struct {
 	limit      int
 	untilEnd   bool
 	group      string
+	share      string
 	partitions []int32
 }
 
@@ -29,6 +30,7 @@ func consumeCommand(t *target) *cobra.Command {
 		Use: "consume TOPIC", Short: "Print a topic's records",
 		Example: `  millrace consume orders --from 10m
   millrace consume orders --group billing --max 100
+  millrace consume jobs --share workers
   millrace consume orders --until-end --format json | millrace produce copy --format json`,
 		Args: named("topic", 1), ValidArgsFunction: t.complete(cobra.ShellCompDirectiveNoFileComp, topicNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,7 +47,11 @@ func consumeCommand(t *target) *cobra.Command {
 	cmd.Flags().BoolVar(&flags.untilEnd, "until-end", false, "stop at the topic's present end instead of waiting for more")
 	cmd.Flags().StringVar(&flags.group, "group", "", "join the group `NAME`, and commit what is printed")
 	addPartitionFilter(cmd, &flags.partitions)
+	cmd.Flags().StringVar(&flags.share, "share", "", "join the share group `NAME`, and accept what is printed; it starts where its settings say")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
+	for _, other := range []string{"group", "partition", "from", "until-end"} {
+		cmd.MarkFlagsMutuallyExclusive("share", other)
+	}
 	return cmd
 }
 
@@ -54,6 +60,9 @@ func consume(c call, t *target, flags consumeFlags) (err error) {
 	// A consumer would wait for a missing topic, which here is most likely a typing error.
 	if _, err := c.admin.Offsets(c.ctx, topic, sdk.Earliest(), flags.partitions...); err != nil {
 		return err
+	}
+	if flags.share != "" {
+		return consumeShare(c, t, flags)
 	}
 	source := sdk.Topics(topic)
 	if len(flags.partitions) > 0 {

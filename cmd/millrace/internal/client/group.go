@@ -10,9 +10,9 @@ import (
 )
 
 func groupCommand(t *target) *cobra.Command {
-	cmd := &cobra.Command{Use: "group", Short: "Inspect, reset and delete consumer groups"}
+	cmd := &cobra.Command{Use: "group", Short: "Inspect, configure, reset and delete consumer groups and share groups"}
 	cmd.AddCommand(groupList(t))
-	for _, existing := range []*cobra.Command{groupDescribe(t), groupReset(t), groupDelete(t)} {
+	for _, existing := range []*cobra.Command{groupDescribe(t), groupConfig(t), groupReset(t), groupDelete(t)} {
 		existing.Args, existing.ValidArgsFunction = named("group", 1), t.complete(cobra.ShellCompDirectiveNoFileComp, groupNames)
 		cmd.AddCommand(existing)
 	}
@@ -28,9 +28,9 @@ func groupList(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := table{{"NAME", "STATE"}}
+			rows := table{{"NAME", "STATE", "TYPE"}}
 			for _, group := range groups {
-				rows.add(group.Name, group.State)
+				rows.add(group.Name, group.State, group.Type)
 			}
 			return c.show(groups, rows)
 		}),
@@ -50,7 +50,7 @@ func groupDescribe(t *target) *cobra.Command {
 			for _, o := range group.Offsets {
 				offsets.add(o.Topic, o.Partition, offsetCell(o.Committed), o.End, o.Lag, o.Member)
 			}
-			tables := []table{{{"Group:", group.Name}, {"State:", group.State}, {"Members:", len(group.Members)}, {"Lag:", group.Lag}}, offsets}
+			tables := []table{{{"Group:", group.Name}, {"State:", group.State}, {"Type:", group.Type}, {"Members:", len(group.Members)}, {"Lag:", group.Lag}}, offsets}
 			if len(group.Members) > 0 {
 				members := table{{"MEMBER", "CLIENT", "HOST", "PARTITIONS"}}
 				for _, m := range group.Members {
@@ -61,6 +61,34 @@ func groupDescribe(t *target) *cobra.Command {
 			return c.show(group, tables...)
 		}),
 	})
+}
+
+func groupConfig(t *target) *cobra.Command {
+	var unset []string
+	set := pairsFlag{}
+	cmd := withJSON(&cobra.Command{
+		Use: "config NAME", Short: "Show a group's settings, after changing any; the group need not exist yet",
+		Example: "  millrace group config workers\n  millrace group config workers --set share.auto.offset.reset=earliest",
+		RunE: t.run(func(c call) error {
+			if len(set)+len(unset) > 0 {
+				if err := c.admin.AlterGroupConfig(c.ctx, c.args[0], set, unset...); err != nil {
+					return err
+				}
+			}
+			settings, err := c.admin.GroupConfig(c.ctx, c.args[0])
+			if err != nil {
+				return err
+			}
+			rows := table{{"SETTING", "VALUE", "SOURCE"}}
+			for _, entry := range settings {
+				rows.add(entry.Name, entry.Value, map[bool]string{true: "default", false: "group"}[entry.Default])
+			}
+			return c.show(settings, rows)
+		}),
+	})
+	cmd.Flags().Var(set, "set", "change a setting, as `NAME=VALUE`; repeat for more")
+	cmd.Flags().StringSliceVar(&unset, "unset", nil, "return the setting `NAME` to its default; repeat for more")
+	return cmd
 }
 
 func groupReset(t *target) *cobra.Command {
