@@ -60,7 +60,7 @@ func TestAdminGroups(t *testing.T) {
 	rig.Same(t, []sdk.PartitionLag{{TopicPartition: f.tp(0), Committed: 2, End: 5, Lag: 3, Member: group.Members[0].ID}}, group.Offsets)
 	groups, err := f.admin.Groups(f.ctx)
 	rig.Must(t, err)
-	rig.Same(t, true, slices.Contains(groups, sdk.GroupSummary{Name: f.topic, State: "Stable"}))
+	rig.Same(t, true, slices.Contains(groups, sdk.GroupSummary{Name: f.topic, State: "Stable", Type: "classic"}))
 
 	plan, err := f.admin.PlanReset(f.ctx, f.topic, sdk.AtOffset(99))
 	rig.Must(t, err)

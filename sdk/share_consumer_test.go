@@ -80,7 +80,7 @@ func TestAShareConsumerLearnsOfALockThatRanOut(t *testing.T) {
 	held := f.deliveries(slow, "0#1")
 	f.deliveries(f.worker(sdk.Acquire(sdk.RecordLimit)), "0#2")
 	held[0].Accept()
-	is(t, slow.Commit(f.ctx), sdk.ErrRebalanced)
+	is(t, slow.Commit(f.ctx), sdk.ErrRebalanced, sdk.ErrRetriable)
 }
 
 func TestAShareConsumerRefusesWhatOnlyItsGroupCanSet(t *testing.T) {

@@ -98,6 +98,8 @@ func DescribeBatch(b record.Batch) state.Batch {
 	described := state.Batch{Records: b.Count(), Bytes: int32(len(b)), MaxTimestamp: b.MaxTimestamp(), Producer: state.NoProducer}
 	if b.ProducerID() >= 0 {
 		described.Producer, described.Sequence = state.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}, b.BaseSequence()
+	} else if b.ProducerEpoch() == state.DeadLetterProducer.Epoch {
+		described.Producer = state.DeadLetterProducer
 	}
 	if b.Transactional() {
 		described.Transaction = 1

@@ -1,5 +1,7 @@
 package state
 
+import "strings"
+
 const (
 	// MaxGroupConfigBytes caps the weight of all groups' settings. Past it, what would add weight is refused with OverCap.
 	MaxGroupConfigBytes = 32 << 20
@@ -15,11 +17,12 @@ type groupConfigState struct {
 	// GroupConfigs holds the settings made for each group, which need not exist. They are replaced, never changed.
 	GroupConfigs     map[string]map[string]string
 	groupConfigBytes int
+	keptGroupConfigs keeper[string]
 }
 
 func (s *State) codeGroupConfigs(c *codec) {
 	num(c, &s.groupConfigBytes)
-	table(c, &s.GroupConfigs, text, func(c *codec, configs *map[string]string) { table(c, configs, text, text) })
+	largeTable(c, &s.GroupConfigs, &s.keptGroupConfigs, strings.Compare, text, func(c *codec, configs *map[string]string) { table(c, configs, text, text) })
 }
 
 func weighConfigs(group string, configs map[string]string) int {
@@ -52,6 +55,7 @@ func (a *AlterGroupConfigs) apply(s *State) Result {
 	if more > 0 && s.groupConfigBytes+more > MaxGroupConfigBytes {
 		return refuse(OverCap)
 	}
+	s.keptGroupConfigs.willChange(a.Group)
 	s.groupConfigBytes += more
 	if s.GroupConfigs[a.Group] = next; len(next) == 0 {
 		delete(s.GroupConfigs, a.Group)

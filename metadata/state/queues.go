@@ -89,7 +89,8 @@ func (x queueIndex[K]) enter(key K, id QueueID, in bool) {
 
 type queueState struct {
 	// Queues holds them all. A queue is replaced, never changed.
-	Queues map[QueueID]*Queue
+	Queues     map[QueueID]*Queue
+	keptQueues keeper[QueueID]
 
 	// Derived from them.
 	queueBytes    int
@@ -104,7 +105,7 @@ func newQueueState() queueState {
 }
 
 func (s *State) codeQueues(c *codec) {
-	tableBy(c, &s.Queues, QueueID.Compare, codeQueueID, pointed(codeQueue))
+	largeTable(c, &s.Queues, &s.keptQueues, QueueID.Compare, codeQueueID, pointed(codeQueue))
 	if c.reading {
 		for id, q := range s.Queues {
 			s.indexQueue(id, nil, q)
@@ -114,6 +115,7 @@ func (s *State) codeQueues(c *codec) {
 
 // putQueue is the one way to add, replace or, with nil, remove a queue.
 func (s *State) putQueue(id QueueID, q *Queue) {
+	s.keptQueues.willChange(id)
 	s.indexQueue(id, s.Queues[id], q)
 	if s.Queues[id] = q; q == nil {
 		delete(s.Queues, id)

@@ -81,7 +81,8 @@ func (c *checker) checkQueues() {
 	for _, r := range c.Final {
 		at := place{r.Partition, r.Offset}
 		accepted := slices.ContainsFunc(deliveries[at], func(d Delivery) bool { return d.Verdict == Accept && d.Outcome != Failed })
-		if c.Queued[r.Partition.Topic] && r.Sum != 0 && !accepted && len(letters[at]) == 0 {
+		lasts := r.Sum != 0 && (!c.Compacted[r.Partition.Topic] || c.lastOfKey[keyIn{r.Partition, r.Key}] == r.Offset && c.deletedAt[keyIn{r.Partition, r.Key}] <= r.Offset)
+		if c.Queued[r.Partition.Topic] && lasts && !accepted && len(letters[at]) == 0 {
 			c.report(Unsettled, "%s, after %d deliveries", r, len(deliveries[at]))
 		}
 	}

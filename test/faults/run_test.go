@@ -104,7 +104,8 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	r.createTopics(admin)
 	r.createQueues(admin, client)
 	writers, readers := r.startClients()
-	r.startWorkers(readers)
+	workers := newCrew(t)
+	r.startWorkers(workers)
 
 	steps := plan(seed, length)
 	r.inflict(steps)
@@ -115,10 +116,14 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	}
 	slowest := r.awaitRecovery()
 	writers.stop()
-	if err := errors.Join(r.finish(admin), r.finishQueues()); err != nil {
+	if err := r.finish(admin); err != nil {
 		t.Error(err)
 	}
 	readers.stop()
+	if err := r.finishQueues(); err != nil {
+		t.Error(err)
+	}
+	workers.stop()
 
 	shown := map[Kind]int{}
 	for _, v := range Check(&r.history) {

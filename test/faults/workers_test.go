@@ -114,8 +114,8 @@ func (w *worker) live(ctx context.Context, addr string) error {
 			err = errDied
 		case luck == 1:
 			rest(ctx, 3*LockTime/2)
-		case luck < 20:
-			rest(ctx, tick/5)
+		default: // which also keeps the workers from taking the machine
+			rest(ctx, tick/4)
 		}
 		if err == nil && len(held) > 0 {
 			err = w.acknowledge(ctx, held)
@@ -139,7 +139,7 @@ func (w *worker) call(ctx context.Context, req kmsg.Request) (kmsg.Response, Spa
 
 func (w *worker) fetch(ctx context.Context) (held []Delivery, err error) {
 	req := &kmsg.ShareFetchRequest{GroupID: new(shareGroup), MemberID: &w.id, ShareSessionEpoch: w.epoch, MaxWaitMillis: 500, MinBytes: 1, MaxBytes: 1 << 20,
-		MaxRecords: 1 + w.random.Int32N(60), ShareAcquireMode: int8(w.random.IntN(2))}
+		MaxRecords: 1 + w.random.Int32N(120), ShareAcquireMode: int8(w.random.IntN(2))}
 	for id := range w.queueNames {
 		topic := kmsg.ShareFetchRequestTopic{TopicID: id}
 		for index := range int32(partitionsPerTopic) {

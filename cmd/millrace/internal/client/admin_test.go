@@ -48,7 +48,7 @@ func TestGroupLife(t *testing.T) {
 	s.typing("a\nb\nc\nd\n").ok("produce $T")
 	s.prints("consume $T --group $T --max 1", "a")
 	contains(t, squeeze(s.ok("group list")), "$T Empty")
-	s.prints("group describe $T", "Group: $T", "State: Empty", "Members: 0", "Lag: 3", "", "TOPIC PARTITION COMMITTED END LAG MEMBER", "$T 0 1 4 3 -")
+	s.prints("group describe $T", "Group: $T", "State: Empty", "Type: classic", "Members: 0", "Lag: 3", "", "TOPIC PARTITION COMMITTED END LAG MEMBER", "$T 0 1 4 3 -")
 
 	s.prints("group reset $T --to 3 --dry-run", "TOPIC PARTITION FROM TO", "$T 0 1 3")
 	s.onTerminal().typing("n\n").fails(1, "group reset $T --to latest", "nothing was changed")
