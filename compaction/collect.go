@@ -20,7 +20,7 @@ func (w *Worker) Collect(ctx context.Context) error {
 	if err := errors.Join(w.reapTopics(ctx), w.Backup.Audit(ctx)); err != nil {
 		return err
 	}
-	if err := w.deleteGarbage(ctx); err != nil || w.within(w.swept, w.config.OrphanAge) {
+	if err := w.deleteGarbage(ctx, min(w.Backup.Through(), w.journal.PlaceAgo(w.config.GarbageGrace))); err != nil || w.within(w.swept, w.config.OrphanAge) {
 		return err
 	}
 	now := w.moment()
@@ -31,10 +31,9 @@ func (w *Worker) Collect(ctx context.Context) error {
 	return errors.Join(w.condemnOrphans(ctx, now), w.abortUploads(ctx))
 }
 
-// deleteGarbage is the only step that deletes records. It waits for the backup to hold the entry that
-// made an object garbage, so that no state which recovery could load refers to it.
-func (w *Worker) deleteGarbage(ctx context.Context) error {
-	through := min(w.Backup.Through(), w.journal.PlaceAgo(w.config.GarbageGrace))
+// deleteGarbage is the only step that deletes records. The backup must hold the journal through that place,
+// so that no state which recovery could load refers to them.
+func (w *Worker) deleteGarbage(ctx context.Context, through uint64) error {
 	for {
 		var due, listing []state.Orphan
 		w.journal.Walk(func(s *state.State, pause func()) {

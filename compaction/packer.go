@@ -36,6 +36,11 @@ type packer struct {
 	encoded, joined []byte
 }
 
+// joins reports whether an extent can go on with a log's chunk that ends at an offset and holds so many bytes.
+func joins(log *extent.Log, end, bytes int64, next extent.Ref) bool {
+	return next.Log == log && next.Base == end && next.Bytes < state.LargeExtentBytes && bytes+next.Bytes <= segment.MaxChunkBytes
+}
+
 func (p *packer) add(ctx context.Context, next *extent.Contents) error {
 	copied, err := p.read(ctx, next)
 	if err != nil || len(p.incoming) == 0 {
@@ -44,7 +49,7 @@ func (p *packer) add(ctx context.Context, next *extent.Contents) error {
 	// A stand-in for lost records has fewer batches than they had. If it joined others, the cuts of a seal
 	// that read those records in time would miscount the chunk.
 	alone := next.Bytes >= state.LargeExtentBytes || slices.ContainsFunc(p.incoming, func(b segment.Numbered) bool { return b.Batch.Count() == 0 })
-	if alone || next.Log != p.log || next.Base != p.end || p.bytes+next.Bytes > segment.MaxChunkBytes {
+	if alone || !joins(p.log, p.end, p.bytes, next.Ref) {
 		if err := p.flush(); err != nil {
 			return err
 		}

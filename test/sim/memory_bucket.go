@@ -88,3 +88,12 @@ func (m *memoryBucket) clone() *memoryBucket {
 	defer m.mu.Unlock()
 	return &memoryBucket{now: m.now, data: maps.Clone(m.data), modified: maps.Clone(m.modified)}
 }
+
+// BucketMemory is about what the bucket's objects take of the heap.
+func (c *Cluster) BucketMemory() (bytes int64) {
+	const overhead = 200 // of the maps
+	for name, data := range c.memory.data {
+		bytes += int64(len(name) + cap(data) + overhead)
+	}
+	return bytes
+}

@@ -23,11 +23,12 @@ type topicRow struct {
 	Quick bool `json:"quick"`
 }
 
-func summarize(call *call, s *state.State, t *state.Topic) topicRow {
+func summarize(call *call, s *state.State, t *state.Topic, pause func()) topicRow {
 	row := topicRow{Name: t.Name, Partitions: len(t.Partitions)}
 	row.Quick = topicconfig.Quick(t.Configs, s.Defaults, s.QuickByFlags()) && call.may(kmsg.ACLOperationDescribeConfigs, kmsg.ACLResourceTypeTopic, t.Name)
 	for _, p := range t.Partitions {
 		row.Offsets, row.Bytes = row.Offsets+p.End-p.Start, row.Bytes+p.Bytes()
+		pause()
 	}
 	return row
 }
@@ -39,15 +40,15 @@ func matches(name, search string) bool {
 
 func (c *Console) topics(call *call) (answer any, err error) {
 	search := call.text("search")
-	c.Journal.View(func(s *state.State) {
+	c.Journal.Walk(func(s *state.State, pause func()) {
 		var found []*state.Topic
 		for _, t := range s.Topics {
-			if matches(t.Name, search) && call.seesTopic(t.Name) {
+			if pause(); matches(t.Name, search) && call.seesTopic(t.Name) {
 				found = append(found, t)
 			}
 		}
-		slices.SortFunc(found, func(a, b *state.Topic) int { return strings.Compare(a.Name, b.Name) })
-		answer = pageOf(call, found, func(t *state.Topic) topicRow { return summarize(call, s, t) })
+		slices.SortFunc(found, func(a, b *state.Topic) int { pause(); return strings.Compare(a.Name, b.Name) })
+		answer = pageOf(call, found, func(t *state.Topic) topicRow { return summarize(call, s, t, pause) })
 	})
 	return answer, nil
 }
@@ -92,12 +93,12 @@ func (c *Console) topic(call *call) (any, error) {
 		Page     page[partitionRow] `json:"page"`
 	}
 	var err error
-	c.Journal.View(func(s *state.State) {
+	c.Journal.Walk(func(s *state.State, pause func()) {
 		var t *state.Topic
 		if t, err = namedTopic(call, s); err != nil {
 			return
 		}
-		answer.topicRow = summarize(call, s, t)
+		answer.topicRow = summarize(call, s, t, pause)
 		answer.Page = pageOf(call, t.Partitions, func(p *state.Partition) partitionRow {
 			return partitionRow{Start: p.Start, Stable: p.Stable(), End: p.End, Bytes: p.Bytes(), Stretches: stretches(p)}
 		})

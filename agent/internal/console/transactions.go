@@ -22,26 +22,30 @@ type transactionRow struct {
 	Topics     []string `json:"topics"`
 }
 
+// openTransaction is a copy, whose Open outlasts the transaction's end.
+type openTransaction struct {
+	id string
+	state.Transaction
+}
+
 // transactions lists the open ones, oldest first.
 func (c *Console) transactions(call *call) (answer any, err error) {
-	c.Journal.View(func(s *state.State) {
-		var ids []string
-		for id := range s.OpenTransactions() {
+	c.Journal.Walk(func(s *state.State, pause func()) {
+		var found []openTransaction
+		for id, t := range s.OpenTransactions() {
 			if call.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTransactionalId, id) {
-				ids = append(ids, id)
+				found = append(found, openTransaction{id, *t})
 			}
+			pause()
 		}
-		slices.SortFunc(ids, func(a, b string) int {
-			return cmp.Compare(s.Transactions[a].Open.Number, s.Transactions[b].Open.Number)
-		})
-		answer = pageOf(call, ids, func(id string) transactionRow {
-			t := s.Transactions[id]
+		slices.SortFunc(found, func(a, b openTransaction) int { pause(); return cmp.Compare(a.Open.Number, b.Open.Number) })
+		answer = pageOf(call, found, func(t openTransaction) transactionRow {
 			row := transactionRow{
-				ID: id, Producer: t.Producer.ID, Epoch: t.Producer.Epoch, TimeoutMs: t.TimeoutMs, Topics: []string{},
+				ID: t.id, Producer: t.Producer.ID, Epoch: t.Producer.Epoch, TimeoutMs: t.TimeoutMs, Topics: []string{},
 				AgeMs: max(c.Journal.Now().UnixMilli()-t.Open.StartedMs, 0),
 			}
 			for partition := range t.Open.Partitions {
-				if call.seesPartition(s, partition) {
+				if pause(); call.seesPartition(s, partition) {
 					row.Partitions, row.Topics = row.Partitions+1, append(row.Topics, s.Topics[partition.Topic].Name)
 				}
 			}

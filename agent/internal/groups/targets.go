@@ -55,8 +55,9 @@ func (g *group) matched(regex string, mayDescribe func(string) bool) (numbers []
 	}
 	matches, known := g.matches[regex]
 	if !known {
-		g.c.journal.View(func(s *state.State) {
+		g.c.journal.Walk(func(s *state.State, pause func()) {
 			for number, t := range s.Topics {
+				pause()
 				matches = append(matches, topicName{number, t.Name})
 			}
 		})

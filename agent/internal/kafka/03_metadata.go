@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -49,13 +48,14 @@ func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg
 	resp.ClusterID, resp.ControllerID = new(c.Journal.Nameplate().ClusterID), routes.leader(0).NodeID
 	resp.AuthorizedOperations = c.clusterOperations(req.IncludeClusterAuthorizedOperations)
 
-	var topics []topicView
-	c.Journal.View(func(s *state.State) {
-		if asksForAllTopics(req) {
-			refs = c.describableTopics(s)
-		}
-		for _, ref := range refs {
-			topics = append(topics, c.viewTopic(s, ref, opDescribe))
+	if asksForAllTopics(req) {
+		refs = c.describableTopics()
+	}
+	topics := make([]topicView, len(refs))
+	c.walk(func(s *state.State) {
+		for i, ref := range refs {
+			topics[i] = c.viewTopic(s, ref, opDescribe)
+			c.pause()
 		}
 	})
 	leaders := routes.replicaLists()
@@ -65,6 +65,8 @@ func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg
 		switch ref := refs[i]; {
 		case topic.code == 0:
 			out.AuthorizedOperations = c.authorizedOperations(req.IncludeTopicAuthorizedOperations, kmsg.ACLResourceTypeTopic, topic.name)
+		case asksForAllTopics(req):
+			continue // it was deleted meanwhile
 		case ref.byID:
 			out.Topic, out.TopicID = nil, ref.id
 		case topic.code == kerr.UnknownTopicOrPartition.Code && admin.CheckTopicName(ref.name) != nil:
@@ -107,12 +109,14 @@ func metadataRefs(req *kmsg.MetadataRequest) (refs []topicRef) {
 }
 
 // describableTopics lists, by name, the topics that the caller may know of.
-func (a access) describableTopics(s *state.State) (refs []topicRef) {
-	for t := range maps.Values(s.Topics) {
-		if a.mayTopic(opDescribe, t.Name) {
-			refs = append(refs, topicRef{name: t.Name})
+func (c *Call) describableTopics() (refs []topicRef) {
+	c.walk(func(s *state.State) {
+		for _, t := range s.Topics {
+			if c.pause(); c.mayTopic(opDescribe, t.Name) {
+				refs = append(refs, topicRef{name: t.Name})
+			}
 		}
-	}
+	})
 	slices.SortFunc(refs, func(a, b topicRef) int { return strings.Compare(a.name, b.name) })
 	return refs
 }
@@ -121,9 +125,9 @@ func (a access) describableTopics(s *state.State) (refs []topicRef) {
 func autoCreate(ctx context.Context, c *Call, refs []topicRef) map[string]int16 {
 	codes := map[string]int16{}
 	var ch changes
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for _, ref := range refs {
-			switch {
+			switch c.pause(); {
 			case ref.byID || ref.in(s) != nil || !c.mayTopic(opDescribe, ref.name) || admin.CheckNewTopicName(ref.name) != nil:
 			case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, ref.name):
 				codes[ref.name] = kerr.TopicAuthorizationFailed.Code

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -54,8 +55,14 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 		g = &state.Group{}
 	}
 	if topics == nil {
-		for t, indexes := range groups.ByTopic(s, state.SortedPartitions(g.Offsets)) {
-			if c.mayTopic(opDescribe, t.Name) {
+		var ids []state.PartitionID
+		for id := range g.Offsets {
+			ids = append(ids, id)
+			c.pause()
+		}
+		slices.SortFunc(ids, func(a, b state.PartitionID) int { c.pause(); return a.Compare(b) })
+		for t, indexes := range groups.ByTopic(s, slices.Compact(ids)) {
+			if c.pause(); c.mayTopic(opDescribe, t.Name) {
 				topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Name, TopicID: t.ID, Partitions: indexes})
 			}
 		}
@@ -64,6 +71,7 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 		view := c.viewTopic(s, topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 10}, opDescribe)
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range t.Partitions {
+			c.pause()
 			id, code := view.partition(index)
 			offset, committed := g.Offsets[id]
 			if code == 0 && req.RequireStable && g.Unstable(id) {

@@ -35,10 +35,11 @@ func serveDescribeLogDirs(ctx context.Context, c *Call, req *kmsg.DescribeLogDir
 	for _, indexes := range asked {
 		slices.Sort(indexes)
 	}
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for _, t := range s.Topics {
 			out := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 			for i, p := range t.Partitions {
+				c.pause()
 				_, named := slices.BinarySearch(asked[t.Name], int32(i))
 				if (named || req.Topics == nil) && c.owns(state.PartitionID{Topic: t.Number, Index: int32(i)}.Slot()) {
 					out.Partitions = append(out.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(i), Size: p.Bytes()})

@@ -1,8 +1,8 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,7 +15,7 @@ func serveDescribeProducers(ctx context.Context, c *Call, req *kmsg.DescribeProd
 	resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
 	current := c.barrier(ctx) == nil
 	described := map[state.PartitionID]bool{}
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for _, t := range req.Topics {
 			topic := c.viewTopic(s, topicRef{name: t.Topic}, opRead)
 			if !current {
@@ -25,10 +25,10 @@ func serveDescribeProducers(ctx context.Context, c *Call, req *kmsg.DescribeProd
 			for _, index := range t.Partitions {
 				id, code := topic.partition(index)
 				out := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: code}
-				if code == 0 && described[id] {
+				if c.pause(); code == 0 && described[id] {
 					continue
-				} else if code == 0 {
-					described[id], out.ActiveProducers = true, activeProducers(s.Partition(id))
+				} else if p := s.Partition(id); code == 0 && p != nil {
+					described[id], out.ActiveProducers = true, activeProducers(p, c.pause)
 				}
 				answer.Partitions = append(answer.Partitions, out)
 			}
@@ -38,9 +38,8 @@ func serveDescribeProducers(ctx context.Context, c *Call, req *kmsg.DescribeProd
 	return resp
 }
 
-func activeProducers(p *state.Partition) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
-	for _, id := range slices.Sorted(maps.Keys(p.Producers)) {
-		log := p.Producers[id]
+func activeProducers(p *state.Partition, pause func()) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
+	for id, log := range p.Producers {
 		first, open := p.Unstable[id]
 		if !open {
 			first = -1
@@ -49,6 +48,11 @@ func activeProducers(p *state.Partition) (active []kmsg.DescribeProducersRespons
 			ProducerID: id, ProducerEpoch: int32(log.Epoch), LastSequence: log.LastSequence(), LastTimestamp: log.LastTimestamp,
 			CoordinatorEpoch: -1, CurrentTxnStartOffset: first,
 		})
+		pause()
 	}
+	slices.SortFunc(active, func(a, b kmsg.DescribeProducersResponseTopicPartitionActiveProducer) int {
+		pause()
+		return cmp.Compare(a.ProducerID, b.ProducerID)
+	})
 	return active
 }

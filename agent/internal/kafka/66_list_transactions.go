@@ -44,13 +44,14 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 	slices.Sort(req.ProducerIDFilters)
 	startedBy := c.Journal.Now().UnixMilli() - req.DurationFilterMillis
 	var found []kmsg.ListTransactionsResponseTransactionState
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for id, t := range transactionsToList(s, req) {
 			_, named := slices.BinarySearch(req.ProducerIDFilters, t.Producer.ID)
 			if (named || len(req.ProducerIDFilters) == 0) && (len(states) == 0 || states[transactionState(t)]) &&
 				(req.DurationFilterMillis < 0 || t.Open.StartedMs < startedBy) {
 				found = append(found, kmsg.ListTransactionsResponseTransactionState{TransactionalID: id, ProducerID: t.Producer.ID, TransactionState: transactionState(t)})
 			}
+			c.pause()
 		}
 	})
 	resp.TransactionStates = slices.DeleteFunc(found, func(t kmsg.ListTransactionsResponseTransactionState) bool {

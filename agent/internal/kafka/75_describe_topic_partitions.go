@@ -27,11 +27,9 @@ func serveDescribeTopicPartitions(ctx context.Context, c *Call, req *kmsg.Descri
 		names = append(names, t.Topic)
 	}
 	if len(names) == 0 {
-		c.Journal.View(func(s *state.State) {
-			for _, ref := range c.describableTopics(s) {
-				names = append(names, ref.name)
-			}
-		})
+		for _, ref := range c.describableTopics() {
+			names = append(names, ref.name)
+		}
 	}
 	slices.Sort(names)
 	var cursor kmsg.DescribeTopicPartitionsRequestCursor

@@ -53,9 +53,9 @@ func matchingACLs(c *Call, f aclFilter) (acls []state.ACL) {
 	if f.Host != nil {
 		f.Host = new(storedHost(*f.Host))
 	}
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for a := range s.ACLs {
-			if f.matches(a) {
+			if c.pause(); f.matches(a) {
 				acls = append(acls, a)
 			}
 		}

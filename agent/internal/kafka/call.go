@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/metadata/state"
 )
 
 // Call is one request on its way.
@@ -19,11 +20,21 @@ type Call struct {
 	Tab *budget.Tab
 	// Body is the memory that the records of a write lie in. Whatever reads them after the handler has returned holds it.
 	Body *budget.Shared
+	// pause is set during walk.
+	pause func()
 }
 
 // NewCall begins a request of a client that has just arrived.
 func (b *Broker) NewCall(client *Client, request kmsg.Request, tab *budget.Tab) *Call {
 	return &Call{Broker: b, access: access{client.caller, b.Guard.Rules()}, Client: client, Request: request, Arrived: time.Now(), Tab: tab}
+}
+
+// walk views the state for an answer that grows with it. read calls c.pause after each step: see Journal.Walk.
+func (c *Call) walk(read func(*state.State)) {
+	c.Journal.Walk(func(s *state.State, pause func()) {
+		c.pause = pause
+		read(s)
+	})
 }
 
 // hangUp closes the connection without a response.

@@ -59,15 +59,16 @@ func (api API) ChargeAnswer(ctx context.Context, c *Call) error {
 		return nil
 	}
 	var cost int64
-	c.Journal.View(func(s *state.State) { cost = api.answerCost(c, s) })
+	c.walk(func(s *state.State) { cost = api.answerCost(c, s) })
 	if api.divisible && cost > MaxRequestCost {
 		return fmt.Errorf("it would take %d MiB to answer, where %d is the most: ask for less at once", cost>>20, MaxRequestCost>>20)
 	}
 	return c.Tab.Charge(ctx, c.Answers, cost)
 }
 
-func allTopicsCost(s *state.State) (cost int) {
+func allTopicsCost(c *Call, s *state.State) (cost int) {
 	for _, t := range s.Topics {
+		c.pause()
 		cost += topicBytes + len(t.Name)
 	}
 	return cost
@@ -76,10 +77,11 @@ func allTopicsCost(s *state.State) (cost int) {
 func metadataCost(c *Call, s *state.State, req *kmsg.MetadataRequest) int {
 	each := partitionBytes + replicaBytes*len(zonesOf(c.Slots.Roster()))
 	if asksForAllTopics(req) {
-		return allTopicsCost(s) + each*s.PartitionCount()
+		return allTopicsCost(c, s) + each*s.PartitionCount()
 	}
 	partitions, missing := 0, 0
 	for _, t := range req.Topics {
+		c.pause()
 		if topic := metadataRef(t).in(s); topic != nil {
 			partitions += len(topic.Partitions)
 		} else {
@@ -89,15 +91,15 @@ func metadataCost(c *Call, s *state.State, req *kmsg.MetadataRequest) int {
 	return each * min(partitions+min(missing, maxAutoCreations)*int(c.DefaultPartitions), state.MaxPartitions)
 }
 
-func topicPartitionsCost(_ *Call, s *state.State, _ *kmsg.DescribeTopicPartitionsRequest) int {
-	return allTopicsCost(s) + rowBytes*min(s.PartitionCount(), maxPartitionsPerPage)
+func topicPartitionsCost(c *Call, s *state.State, _ *kmsg.DescribeTopicPartitionsRequest) int {
+	return allTopicsCost(c, s) + rowBytes*min(s.PartitionCount(), maxPartitionsPerPage)
 }
 
-func logDirsCost(_ *Call, s *state.State, req *kmsg.DescribeLogDirsRequest) int {
+func logDirsCost(c *Call, s *state.State, req *kmsg.DescribeLogDirsRequest) int {
 	if req.Topics != nil {
 		return 0
 	}
-	return allTopicsCost(s) + partitionBytes*s.PartitionCount()
+	return allTopicsCost(c, s) + partitionBytes*s.PartitionCount()
 }
 
 func valuesCost(settings map[string]string) (cost int) {
@@ -136,7 +138,7 @@ func describeConfigsCost(_ *Call, s *state.State, req *kmsg.DescribeConfigsReque
 	return cost
 }
 
-func offsetFetchCost(_ *Call, s *state.State, req *kmsg.OffsetFetchRequest) (cost int) {
+func offsetFetchCost(c *Call, s *state.State, req *kmsg.OffsetFetchRequest) (cost int) {
 	for _, ask := range groupsOf(req) {
 		g := s.Groups[ask.Group]
 		if g == nil || cost > MaxRequestCost {
@@ -144,6 +146,7 @@ func offsetFetchCost(_ *Call, s *state.State, req *kmsg.OffsetFetchRequest) (cos
 		}
 		if ask.Topics == nil {
 			for id, offset := range g.Offsets {
+				c.pause()
 				if cost += rowBytes + len(offset.Metadata); id.Index == 0 {
 					cost += rowBytes // for its topic
 				}
@@ -152,6 +155,7 @@ func offsetFetchCost(_ *Call, s *state.State, req *kmsg.OffsetFetchRequest) (cos
 		for _, t := range ask.Topics {
 			if topic := (topicRef{name: t.Topic, id: t.TopicID, byID: req.Version >= 10}).in(s); topic != nil {
 				for _, index := range t.Partitions {
+					c.pause()
 					cost += len(g.Offsets[state.PartitionID{Topic: topic.Number, Index: index}].Metadata)
 				}
 			}
@@ -179,8 +183,9 @@ func consumerGroupDescribeCost(_ *Call, s *state.State, req *kmsg.ConsumerGroupD
 	return membersCost(s, req.Groups)
 }
 
-func listGroupsCost(_ *Call, s *state.State, _ *kmsg.ListGroupsRequest) (cost int) {
+func listGroupsCost(c *Call, s *state.State, _ *kmsg.ListGroupsRequest) (cost int) {
 	for id, g := range s.Groups {
+		c.pause()
 		cost += rowBytes + len(id) + len(g.ProtocolType)
 	}
 	return cost
@@ -217,8 +222,9 @@ func patternCost(source string) int {
 	return len(source)*copies*instructionBytes + classBytes*strings.Count(strings.ToLower(source), `\p`)
 }
 
-func aclsCost(_ *Call, s *state.State) (cost int64) {
+func aclsCost(c *Call, s *state.State) (cost int64) {
 	for a := range s.ACLs {
+		c.pause()
 		cost += int64(recordBytes + TextCopies*(len(a.Resource)+len(a.Principal)))
 	}
 	return cost
@@ -226,11 +232,12 @@ func aclsCost(_ *Call, s *state.State) (cost int64) {
 
 func usersCost(_ *Call, s *state.State) int64 { return int64(recordBytes * len(s.Users)) }
 
-func producersCost(_ *Call, s *state.State, req *kmsg.DescribeProducersRequest) int {
+func producersCost(c *Call, s *state.State, req *kmsg.DescribeProducersRequest) int {
 	producers := 0
 	for _, t := range req.Topics {
 		topic := s.TopicNamed(t.Topic)
 		for _, index := range t.Partitions {
+			c.pause()
 			if p := topic.Partition(index); p != nil {
 				producers += len(p.Producers)
 			}
@@ -239,8 +246,9 @@ func producersCost(_ *Call, s *state.State, req *kmsg.DescribeProducersRequest) 
 	return rowBytes * min(producers, s.ProducerCount())
 }
 
-func describeTransactionsCost(_ *Call, s *state.State, req *kmsg.DescribeTransactionsRequest) (cost int) {
+func describeTransactionsCost(c *Call, s *state.State, req *kmsg.DescribeTransactionsRequest) (cost int) {
 	for _, id := range distinct(req.TransactionalIDs) {
+		c.pause()
 		if t := s.Transactions[id]; t != nil && t.Open != nil {
 			cost += rowBytes * len(t.Open.Partitions)
 		}
@@ -248,10 +256,11 @@ func describeTransactionsCost(_ *Call, s *state.State, req *kmsg.DescribeTransac
 	return cost
 }
 
-func listTransactionsCost(_ *Call, s *state.State, req *kmsg.ListTransactionsRequest) int {
+func listTransactionsCost(c *Call, s *state.State, req *kmsg.ListTransactionsRequest) int {
 	pattern := valueOf(req.TransactionalIDPattern)
 	cost := patternCost(pattern[:min(len(pattern), maxTransactionalIDBytes)])
 	for id := range transactionsToList(s, req) {
+		c.pause()
 		cost += rowBytes + len(id)
 	}
 	return cost

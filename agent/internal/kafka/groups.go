@@ -27,7 +27,7 @@ func (c *Call) viewGroups(ctx context.Context, ids []string, read func(i int, s 
 		if code == 0 && stale {
 			code = kerr.CoordinatorNotAvailable.Code
 		}
-		c.Journal.View(func(s *state.State) { read(i, s, s.Groups[id], code) })
+		c.walk(func(s *state.State) { read(i, s, s.Groups[id], code) })
 	}
 }
 

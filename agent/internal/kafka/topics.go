@@ -97,10 +97,11 @@ func (c *Call) viewTopics(ctx context.Context, asks []topicAsk, op kmsg.ACLOpera
 	views := make([]topicView, len(asks))
 	doubtful := func(i int) bool { return views[i].code != 0 || asks[i].highest >= views[i].partitions }
 	look := func() (doubt bool) {
-		c.Journal.View(func(s *state.State) {
+		c.Journal.Walk(func(s *state.State, pause func()) {
 			for i, ask := range asks {
 				views[i] = c.viewTopic(s, ask.topicRef, op)
 				doubt = doubt || doubtful(i)
+				pause()
 			}
 		})
 		return doubt
