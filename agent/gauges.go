@@ -23,6 +23,8 @@ func (a *Agent) registerMetrics() {
 	counter("millrace_journal_appended_bytes_total", "Bytes of those entries.", func() int64 { return journal().AppendedBytes })
 	counter("millrace_journal_reloads_total", "Times that this agent dropped its watch and read the journal afresh.", func() int64 { return journal().Reloads })
 	counter("millrace_state_divergences_total", "Times that this agent's digest of the journal was not another's, and it reloaded its state.", func() int64 { return journal().Divergences })
+	a.metrics.Gauge("millrace_state_lock_longest_seconds", "The longest that a reader of this agent's state has kept an entry waiting, or an entry its readers, since it started.",
+		func() float64 { return journal().LongestHold.Seconds() })
 	gauge("millrace_journal_bytes", "About what the journal takes in etcd since the last checkpoint.", func() int64 { return journal().JournalBytes })
 	gauge("millrace_checkpoint_bytes", "Size of the last checkpoint of the state, compressed.", func() int64 { return journal().CheckpointBytes })
 	gauge("millrace_etcd_used_bytes", "Bytes in use in etcd's database.", func() int64 { used, _ := a.housekeeper.Space(); return used })

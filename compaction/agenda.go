@@ -12,6 +12,8 @@ import (
 // agenda knows which of this agent's partitions one step must look at: those that have changed, and those whose time
 // has come. An idle partition costs it nothing. It belongs to the step's goroutine.
 type agenda struct {
+	// sealedOnly is set if the step has no concern with records that are not sealed.
+	sealedOnly bool
 	// seen is the place up to which each slot's changes have been looked at, and zero for another agent's slot.
 	seen     [state.Slots]uint64
 	settings uint64
@@ -48,7 +50,7 @@ func (w *Worker) changed(a *agenda) (ids []state.PartitionID) {
 				a.seen[slot] = 0
 			}
 			listed := len(ids)
-			ids, a.seen[slot] = slices.AppendSeq(ids, s.ChangedSince(slot, a.seen[slot])), s.Count
+			ids, a.seen[slot] = slices.AppendSeq(ids, s.ChangedSince(slot, a.seen[slot], a.sealedOnly)), s.Count
 			for range ids[listed:] {
 				pause()
 			}

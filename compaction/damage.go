@@ -88,7 +88,7 @@ func (w *Worker) Recheck(ctx context.Context) error {
 	var ids []state.PartitionID
 	w.journal.Walk(func(s *state.State, pause func()) {
 		for slot := range state.Slots {
-			ids = slices.AppendSeq(ids, s.ChangedSince(slot, 0))
+			ids = slices.AppendSeq(ids, s.ChangedSince(slot, 0, false))
 			pause()
 		}
 	})

@@ -137,14 +137,14 @@ func (s *scaled) counts() (gets, written int64) {
 type cycleFigures struct{ heap, checkpoint, getsPerSecond, written float64 }
 
 // measureCycle runs for as long as a segment takes to fill. All partitions fill theirs at once, late in the cycle, which is
-// the worst case for the state. The steps around that peak have batches of 16 KiB, and the others of coarseBytes.
+// the worst case for the state. The step before that peak has batches of 16 KiB, and the others of coarseBytes.
 func (s *scaled) measureCycle(coarseBytes int64) (f cycleFigures) {
 	const steps = 32
 	gets, written := s.counts()
 	intakeBytes := s.intakeBytes
 	for step := range steps {
 		batchBytes := coarseBytes
-		if step >= steps-6 && step < steps-2 {
+		if step == steps-5 {
 			batchBytes = 16 << 10
 		}
 		s.run(s.cycle()/steps, batchBytes)
@@ -164,7 +164,7 @@ func BenchmarkScale(b *testing.B) {
 		partitions        int32
 		rate, coarseBytes int64
 		cycles            int
-	}{{10_000, 100 * mib, 16 << 10, 2}, {100_000, 1024 * mib, 128 << 10, 1}} {
+	}{{10_000, 100 * mib, 128 << 10, 2}, {100_000, 1024 * mib, 256 << 10, 1}} {
 		b.Run(fmt.Sprint(load.partitions), func(b *testing.B) {
 			s := newScaled(b, load.partitions, load.rate)
 			s.age(7*day + s.cycle())

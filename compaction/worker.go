@@ -95,7 +95,7 @@ func New(journal Journal, bucket objectstore.Bucket, config Config) *Worker {
 		sealFailures: failures{step: "seal"}, rewriteFailures: failures{step: "rewrite"}, indexFailures: failures{step: "index"},
 		complaints: rate.NewLimiter(rate.Every(complaintInterval/complaintsPerInterval), complaintsPerInterval),
 	}
-	w.copier = w
+	w.copier, w.rewriteAgenda.sealedOnly, w.indexAgenda.sealedOnly = w, true, true
 	// The first search for orphans comes early, or agents that live for less than its interval would never make one.
 	w.swept = now().Add(-config.OrphanAge * 5 / 6)
 	return w

@@ -20,10 +20,10 @@ type changeState struct {
 
 // changeLinks is a partition's place in its slot's list.
 type changeLinks struct {
-	id           PartitionID
-	changed      uint64
-	older, newer *Partition
-	shared       bool
+	id                     PartitionID
+	changed, sealedChanged uint64
+	older, newer           *Partition
+	shared                 bool
 }
 
 // change returns a partition that the caller is about to change, or nil. Nothing else may be changed.
@@ -45,7 +45,7 @@ func (s *State) change(id PartitionID) *Partition {
 func (s *State) link(id PartitionID, p *Partition) {
 	s.unlink(p)
 	last := &s.lastChanged[id.Slot()]
-	if p.changeLinks = (changeLinks{id: id, changed: s.Count, older: *last}); p.older != nil {
+	if p.changeLinks = (changeLinks{id: id, changed: s.Count, sealedChanged: p.sealedChanged, older: *last}); p.older != nil {
 		p.older.newer = p
 	}
 	*last = p
@@ -63,9 +63,13 @@ func (s *State) unlink(p *Partition) {
 }
 
 // ChangedSince yields a slot's partitions that have changed after a place, and perhaps others, or some that have been deleted.
-func (s *State) ChangedSince(slot int, place uint64) iter.Seq[PartitionID] {
+// With sealedOnly it leaves out those whose segments, log start and clean point are the same.
+func (s *State) ChangedSince(slot int, place uint64, sealedOnly bool) iter.Seq[PartitionID] {
 	return func(yield func(PartitionID) bool) {
-		for p := s.lastChanged[slot]; p != nil && p.changed > place && yield(p.id); p = p.older {
+		for p := s.lastChanged[slot]; p != nil && p.changed > place; p = p.older {
+			if (!sealedOnly || p.sealedChanged > place) && !yield(p.id) {
+				return
+			}
 		}
 	}
 }

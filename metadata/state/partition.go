@@ -141,7 +141,7 @@ func (p *Partition) EndOfEpoch(epoch int32) int64 {
 // raiseStart moves the log start offset, never down, and lets go of what lies wholly below it.
 func (s *State) raiseStart(p *Partition, start int64) {
 	if start > p.Start {
-		p.Start = start
+		p.Start, p.sealedChanged = start, s.Count
 		s.dropBelowStart(p)
 	}
 }

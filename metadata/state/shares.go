@@ -49,6 +49,8 @@ func (s *State) countExtent(p *Partition, e Extent, by int) {
 	kind := e.Kind()
 	if p.bytes += int64(by) * e.Bytes; !kind.Sealed() {
 		p.unsealedBytes += int64(by) * e.Bytes
+	} else {
+		p.sealedChanged = s.Count
 	}
 	if kind.Unmerged() {
 		s.unmergedExtents += by

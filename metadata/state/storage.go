@@ -98,7 +98,7 @@ func (m *MarkClean) apply(s *State) Result {
 	case m.Point.Offset < p.Clean.Offset || m.Point.Offset > p.End:
 		return refuse(Outdated)
 	default:
-		p.Clean = m.Point
+		p.Clean, p.sealedChanged = m.Point, s.Count
 		return Result{}
 	}
 }

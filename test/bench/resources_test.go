@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/millrace/millrace/test/rig"
 )
@@ -59,23 +58,5 @@ func TestResources(t *testing.T) {
 			return figures
 		})
 		tb.row("%.2f GiB | %.0f | %.1f | %.1f | %.0f", gib, m[0], m[1], m[2], m[3])
-	}
-}
-
-func TestManyPartitions(t *testing.T) {
-	tb := newTable(t, "partitions", "partitions holding data", "ready after s", "memory then, MiB")
-	for _, partitions := range []int{10_000, 100_000} {
-		t.Run(fmt.Sprint(partitions), func(t *testing.T) {
-			s := millrace(t, false)
-			s.withTopic(partitions, func(topic string) {
-				s.bench("--topic", topic, "--records", 2*partitions, "--read", "none")
-				m := medians(func() []float64 {
-					began := time.Now()
-					s.agent.Restart()
-					return []float64{time.Since(began).Seconds(), peakMiB(t, s.agent.Process)}
-				})
-				tb.row("%d | %.2f | %.0f", partitions, m[0], m[1])
-			})
-		})
 	}
 }
