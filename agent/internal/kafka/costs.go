@@ -26,8 +26,8 @@ type Entries struct{ Max, Bytes int64 }
 var (
 	usualEntries   = Entries{Max: 200_000, Bytes: 640}
 	produceEntries = Entries{Max: 100_000, Bytes: 512}
-	// lightEntries lets a tool name every topic and partition that a cluster can have.
-	lightEntries = Entries{Max: state.MaxTopics + state.MaxPartitions, Bytes: 216}
+	// lightEntries is as many as MaxRequestCost allows, since tools name every partition of a cluster.
+	lightEntries = Entries{Max: 600_000, Bytes: 216}
 )
 
 // TextCopies is how often a name takes memory: decoded, in a message or a command, and encoded.
