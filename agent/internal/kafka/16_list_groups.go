@@ -19,7 +19,7 @@ func serveListGroups(ctx context.Context, c *Call, req *kmsg.ListGroupsRequest) 
 		resp.ErrorCode = kerr.CoordinatorNotAvailable.Code
 		return resp
 	}
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		for id, g := range s.Groups {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.StateName(), GroupType: g.Type()})
 		}

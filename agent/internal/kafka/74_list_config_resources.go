@@ -36,13 +36,15 @@ func serveListConfigResources(ctx context.Context, c *Call, req *kmsg.ListConfig
 	for _, m := range c.route().brokers() {
 		add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(m.NodeID)))
 	}
-	c.Journal.View(func(s *state.State) {
+	c.walk(func(s *state.State) {
 		resp.ConfigResources = slices.Grow(resp.ConfigResources, len(s.Topics)+len(s.GroupConfigs))
 		for _, t := range s.Topics {
 			add(kmsg.ConfigResourceTypeTopic, t.Name)
+			c.pause()
 		}
 		for group := range s.GroupConfigs {
 			add(kmsg.ConfigResourceTypeGroupConfig, group)
+			c.pause()
 		}
 	})
 	asked := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
@@ -51,10 +53,11 @@ func serveListConfigResources(ctx context.Context, c *Call, req *kmsg.ListConfig
 	return resp
 }
 
-func configResourcesCost(_ *Call, s *state.State) int64 {
-	cost := allTopicsCost(s)
+func configResourcesCost(c *Call, s *state.State) int64 {
+	cost := allTopicsCost(c, s)
 	for group := range s.GroupConfigs {
 		cost += rowBytes + len(group)
+		c.pause()
 	}
 	return int64(cost)
 }
