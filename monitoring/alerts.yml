@@ -130,6 +130,13 @@ groups:
         annotations:
           summary: The clock of {{ $labels.instance }} or of the bucket is wrong, and nothing on that agent's partitions expires by age. Its log says by how much.
 
+      - alert: MillraceDeadLettersWaiting
+        expr: min(millrace_dead_letters_waiting) > 0 and sum(rate(millrace_dead_letters_total[10m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A share group's dead letters cannot be written, and hold their partitions up. An agent's log says why.
+
       - alert: MillraceFlagOverruled
         expr: millrace_overruled_flags > 0
         for: 30m

@@ -40,6 +40,7 @@ var sections = []section{
 	{30, format.V2, (*State).codeOwners},
 	{35, format.V2, (*State).codeGroupConfigs},
 	{36, format.V2, (*State).codeQueues},
+	{37, format.V2, (*State).codeOffsetsTopic},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.
@@ -91,6 +92,7 @@ func Restore(checkpoint []byte) (*State, error) {
 		return nil, fmt.Errorf("%w: a checkpoint does not parse", ErrDamaged)
 	}
 	s.SettingsChanged = s.Count
+	s.indexOffsetsTopic()
 	for _, t := range s.Topics {
 		s.indexTopic(t)
 	}

@@ -155,7 +155,9 @@ func (s *State) Apply(e Entry) ([]Result, error) {
 	s.showThrough(e.View.InBucket)
 	results := make([]Result, len(e.Commands))
 	for i, command := range e.Commands {
-		results[i] = command.apply(s)
+		if results[i] = command.apply(s); len(s.dying) > 0 {
+			s.bury()
+		}
 	}
 	s.writer, s.writerID, s.nowMs = nil, 0, 0
 	session.Floor = max(session.Floor, e.Floor)

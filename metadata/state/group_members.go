@@ -97,7 +97,7 @@ func (m *GroupMember) Subscribed(s *State) (topics []*Topic) {
 		}
 	}
 	for _, number := range m.Matched {
-		if t := s.Topics[number]; t != nil {
+		if t := s.Topic(number); t != nil {
 			if _, named := slices.BinarySearch(m.Topics, t.Name); !named {
 				topics = append(topics, t)
 			}
@@ -154,7 +154,8 @@ func (u *UpdateGroup) apply(s *State) Result {
 		}
 	}
 	s.lastGroupChange++
-	g.GroupHeader, g.Version, g.Updated = u.Header, s.lastGroupChange, s.Count
+	s.putHeader(g, u.Header)
+	g.Version, g.Updated = s.lastGroupChange, s.Count
 	return u.answer(g.Version)
 }
 

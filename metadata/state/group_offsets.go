@@ -14,6 +14,7 @@ type GroupOffset struct {
 	RetentionMs int64
 	// place is where it was committed. order tells which of two commits came later.
 	place, order uint64
+	stamp        Stamp
 }
 
 func (o GroupOffset) weight() int { return offsetWeight + len(o.Metadata) }
@@ -30,6 +31,7 @@ func codeOffsets(c *codec, offsets *map[PartitionID]GroupOffset) {
 		codeGroupOffset(c, o)
 		num(c, &o.place)
 		num(c, &o.order)
+		codeStamp(c, &o.stamp)
 	})
 }
 
@@ -202,10 +204,13 @@ func (o *CommitOffsets) apply(s *State) Result {
 		}
 	}
 	s.lastGroupChange++
-	offsets := o.destination(g)
-	for id, offset := range o.Offsets {
-		offset.place, offset.order = s.Count, s.lastGroupChange
-		offsets[id] = offset
+	for _, id := range SortedPartitions(o.Offsets) {
+		offset := o.Offsets[id]
+		if offset.place, offset.order = s.Count, s.lastGroupChange; o.In == nil {
+			s.putOffset(g, id, offset)
+		} else {
+			o.destination(g)[id] = offset
+		}
 	}
 	return Result{}
 }
@@ -228,7 +233,8 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 		return
 	}
 	s.keptGroups.willChange(group)
-	for id, offset := range g.pending[producerID] {
+	for _, id := range SortedPartitions(g.pending[producerID]) {
+		offset := g.pending[producerID][id]
 		current, exists := g.Offsets[id]
 		if !commit || current.order > offset.order {
 			s.groupBytes -= offset.weight()
@@ -237,7 +243,7 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 		if exists {
 			s.groupBytes -= current.weight()
 		}
-		g.Offsets[id] = offset
+		s.putOffset(g, id, offset)
 	}
 	delete(g.pending, producerID)
 }
@@ -245,18 +251,18 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 // dropOffsets forgets the offsets of a group that drop picks, pending ones too.
 func (s *State) dropOffsets(group string, drop func(PartitionID, GroupOffset) bool) {
 	g := s.Groups[group]
-	dropFrom := func(offsets map[PartitionID]GroupOffset) {
+	dropFrom := func(offsets map[PartitionID]GroupOffset, remove func(PartitionID)) {
 		for id, offset := range offsets {
 			if drop(id, offset) {
 				s.keptGroups.willChange(group)
 				s.groupBytes -= offset.weight()
-				delete(offsets, id)
+				remove(id)
 			}
 		}
 	}
-	dropFrom(g.Offsets)
+	dropFrom(g.Offsets, func(id PartitionID) { s.removeOffset(g, id) })
 	for producerID, offsets := range g.pending {
-		if dropFrom(offsets); len(offsets) == 0 {
+		if dropFrom(offsets, func(id PartitionID) { delete(offsets, id) }); len(offsets) == 0 {
 			delete(g.pending, producerID)
 		}
 	}
@@ -395,7 +401,7 @@ func (f *ForgetOffsets) apply(s *State) Result {
 	for _, id := range f.Partitions {
 		if offset, held := g.Offsets[id]; held && expired(id, offset) {
 			s.groupBytes -= offset.weight()
-			delete(g.Offsets, id)
+			s.removeOffset(g, id)
 		}
 	}
 	if f.bare(g) {

@@ -55,6 +55,7 @@ func groupCommands() commandTable {
 		kindCommitOffsets:    since[CommitOffsets](format.V1),
 		kindDeleteOffsets:    since[DeleteOffsets](format.V1),
 		kindExpireOffsets:    since[ExpireOffsets](format.V1),
+		kindStampGroup:       since[StampGroup](format.V2),
 		kindForgetOffsets:    since[ForgetOffsets](format.V2),
 	}
 }
@@ -138,6 +139,9 @@ type Group struct {
 	Offsets map[PartitionID]GroupOffset
 	// pending holds the offsets of open transactions, by producer id.
 	pending map[int64]map[PartitionID]GroupOffset
+
+	id    string
+	stamp Stamp
 }
 
 func newGroup() *Group {
@@ -151,6 +155,7 @@ func codeGroup(c *codec, g *Group) {
 	codeGroupHeader(c, &g.GroupHeader)
 	num(c, &g.Version)
 	num(c, &g.Updated)
+	codeStamp(c, &g.stamp)
 	table(c, &g.Members, text, pointed(codeGroupMember))
 	codeOffsets(c, &g.Offsets)
 	table(c, &g.pending, num, codeOffsets)
@@ -217,7 +222,7 @@ func (s *State) admitGroup(id string, weight int) *Group {
 	s.groupBytes += weight
 	if g == nil {
 		g = newGroup()
-		g.Updated, s.Groups[id] = s.Count, g
+		g.id, g.Updated, s.Groups[id] = id, s.Count, g
 	}
 	return g
 }
@@ -227,6 +232,7 @@ func (s *State) removeGroup(id string) {
 	s.keptGroups.willChange(id)
 	s.dropOffsets(id, func(PartitionID, GroupOffset) bool { return true })
 	s.groupBytes -= groupWeight + len(id)
+	s.removeHeader(s.Groups[id])
 	delete(s.Groups, id)
 }
 

@@ -34,6 +34,7 @@ const (
 	kindReleaseRecords
 	kindProduceDeadLetters
 	kindAlterGroupConfigs
+	kindStampGroup
 )
 
 func queueCommands() commandTable {

@@ -35,6 +35,7 @@ type State struct {
 	groupState
 	groupConfigState
 	queueState
+	offsetsTopicState
 	accessState
 
 	lastTopic       uint32
@@ -65,27 +66,28 @@ type State struct {
 // New returns the state before any entry.
 func New() *State {
 	return &State{
-		Format:           format.V1,
-		Incarnation:      1,
-		Sessions:         map[uint64]*Session{},
-		Flags:            map[string]int64{},
-		Topics:           map[uint32]*Topic{},
-		Transactions:     map[string]*Transaction{},
-		hiddenState:      hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
-		ownershipState:   ownershipState{Owners: map[int]Owner{}},
-		quickState:       newQuickState(),
-		objectState:      newObjectState(),
-		droppedState:     droppedState{dropped: map[uint32]*Topic{}},
-		shareState:       newShareState(),
-		troubleState:     newTroubleState(),
-		groupState:       newGroupState(),
-		groupConfigState: groupConfigState{GroupConfigs: map[string]map[string]string{}},
-		queueState:       newQueueState(),
-		accessState:      newAccessState(),
-		topicsByName:     map[string]*Topic{},
-		topicsByID:       map[TopicID]*Topic{},
-		topicsByMetric:   map[string]*Topic{},
-		openTransactions: map[string]*Transaction{},
+		Format:            format.V1,
+		Incarnation:       1,
+		Sessions:          map[uint64]*Session{},
+		Flags:             map[string]int64{},
+		Topics:            map[uint32]*Topic{},
+		Transactions:      map[string]*Transaction{},
+		hiddenState:       hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
+		ownershipState:    ownershipState{Owners: map[int]Owner{}},
+		quickState:        newQuickState(),
+		objectState:       newObjectState(),
+		droppedState:      droppedState{dropped: map[uint32]*Topic{}},
+		shareState:        newShareState(),
+		troubleState:      newTroubleState(),
+		groupState:        newGroupState(),
+		groupConfigState:  groupConfigState{GroupConfigs: map[string]map[string]string{}},
+		offsetsTopicState: newOffsetsTopicState(),
+		queueState:        newQueueState(),
+		accessState:       newAccessState(),
+		topicsByName:      map[string]*Topic{},
+		topicsByID:        map[TopicID]*Topic{},
+		topicsByMetric:    map[string]*Topic{},
+		openTransactions:  map[string]*Transaction{},
 	}
 }
 

@@ -21,6 +21,9 @@ func (s *State) BeginRecovery(incarnation uint32, nowMs int64) *Recovery {
 	r := &Recovery{s: s, Uncommitted: s.uncommitted(), incarnation: s.Incarnation}
 	clear(s.Sessions)
 	s.showThrough(s.Count)
+	if t := s.OffsetsTopic(); t != nil {
+		t.Partitions[0].End += recoveryGap
+	}
 	s.Incarnation, s.nowMs = incarnation, nowMs
 	s.Count++
 	return r

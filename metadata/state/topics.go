@@ -64,13 +64,31 @@ func SlotOf(name string) int {
 }
 
 // TopicNamed returns the topic with this name, or nil.
-func (s *State) TopicNamed(name string) *Topic { return s.topicsByName[name] }
+func (s *State) TopicNamed(name string) *Topic {
+	if name == OffsetsTopicName {
+		return s.OffsetsTopic()
+	}
+	return s.topicsByName[name]
+}
 
 // TopicWithID returns the topic with this id, or nil.
-func (s *State) TopicWithID(id TopicID) *Topic { return s.topicsByID[id] }
+func (s *State) TopicWithID(id TopicID) *Topic {
+	if id == s.offsetsTopic.ID {
+		return s.OffsetsTopic()
+	}
+	return s.topicsByID[id]
+}
+
+// Topic returns the topic with this number, or nil.
+func (s *State) Topic(number uint32) *Topic {
+	if number == offsetsTopicNumber {
+		return s.OffsetsTopic()
+	}
+	return s.Topics[number]
+}
 
 // Partition returns the partition, or nil.
-func (s *State) Partition(id PartitionID) *Partition { return s.Topics[id.Topic].Partition(id.Index) }
+func (s *State) Partition(id PartitionID) *Partition { return s.Topic(id.Topic).Partition(id.Index) }
 
 // Partition returns the partition with this index, or nil. The topic may be nil.
 func (t *Topic) Partition(index int32) *Partition {
@@ -208,6 +226,7 @@ func (d *DeleteTopic) apply(s *State) Result {
 	s.keptTopics.willChange(t.Number)
 	s.partitionCount -= len(t.Partitions)
 	s.grown = append(s.grown, PartitionID{t.Number, WholeTopic})
+	s.dropTopicOffsets(t.Number)
 	s.reap(t)
 	delete(s.Topics, t.Number)
 	delete(s.topicsByName, t.Name)
@@ -215,7 +234,6 @@ func (d *DeleteTopic) apply(s *State) Result {
 	delete(s.topicsByMetric, metricName(t.Name))
 	delete(s.Quick, t.Number)
 	delete(s.shortened, t.Number)
-	s.dropTopicOffsets(t.Number)
 	s.dropQueues(s.queuesByTopic[t.Number])
 	return Result{}
 }

@@ -1,5 +1,10 @@
 package state
 
+import (
+	"maps"
+	"slices"
+)
+
 // EndTransaction commits or aborts, in all of the transaction's partitions and groups at once.
 type EndTransaction struct {
 	answers[Ended]
@@ -128,7 +133,7 @@ func (s *State) end(id string, t *Transaction, ending Ending, signer Producer) {
 			s.appendMarker(partition, p, marker)
 		}
 	}
-	for group := range open.Groups {
+	for _, group := range slices.Sorted(maps.Keys(open.Groups)) {
 		s.endPendingOffsets(group, signer.ID, marker.Commit)
 	}
 }

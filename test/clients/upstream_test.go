@@ -15,10 +15,9 @@ const (
 	upstreamLight = `^Test(Issue|Consume[^r]|Client_Produce|Pause|ShareGroup|848Regex)|` +
 		`^Test(Ping|Pooling|GroupSimple|HookPollStart|AddRemovePartitions|DirectPartitionPurge|UnknownGroupOffsetFetchPinned)$`
 	upstreamHeavy = `^Test(GroupETL|TxnEtl)$`
-	// The first two do not use the broker. The others wait for Metadata to list __consumer_offsets, which
-	// Millrace does not have: a topic of that name without the commits in it would mislead its readers.
-	upstreamLeftOut = `^Test(Issue1377|Issue1505|ConsumeRegex$|848RegexBrokerResolves$)`
-	upstreamPasses  = 32
+	// These do not use the broker.
+	upstreamLeftOut = `^Test(Issue1377|Issue1505)`
+	upstreamPasses  = 35
 )
 
 func TestFranzGosOwnTests(t *testing.T) {
@@ -37,8 +36,8 @@ func runUpstream(t *testing.T, brokers []string, tests string) int {
 		var e struct{ Action, Test, Output string }
 		rig.Must(t, json.Unmarshal([]byte(line), &e))
 		output[e.Test] += e.Output
-		// A case skips itself if the broker lacks its feature. The second of these skips on Kafka too.
-		maySkip := strings.Contains(e.Test, "Share") || e.Test == "TestIssueProduceBrokerTooOldFailsRecords"
+		// A case skips itself if the broker lacks its feature. This one skips on Kafka too.
+		maySkip := e.Test == "TestIssueProduceBrokerTooOldFailsRecords"
 		switch {
 		case e.Action == "fail", e.Action == "skip" && !maySkip:
 			t.Errorf("%s: %.4000s", e.Action, output[e.Test])

@@ -16,8 +16,7 @@ func TestShellTools(t *testing.T) {
 	c.create("orders", 1, nil)
 	c.create("copies", 1, nil)
 	trim := file(t, `{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "offset": 2}]}`)
-	// Their exit codes say little, so each must print something. A space stands for any run of blanks.
-	for _, step := range []struct{ line, pattern string }{
+	c.runTools([]toolStep{
 		{"console-producer @ --topic orders", ""},
 		{"console-consumer @ --topic orders --group readers --from-beginning --max-messages 3", "^one two three .*total of 3 messages"},
 		{"producer-perf-test @ --topic orders --num-records 997 --record-size 100 --throughput -1", "997 records sent"},
@@ -34,7 +33,15 @@ func TestShellTools(t *testing.T) {
 		{"features @ describe", "transaction.version .*FinalizedVersionLevel: 2"},
 		{"broker-api-versions @", `Produce\(0\): 0 to 13`},
 		{"cluster cluster-id @", `Cluster ID: \S{22}`},
-	} {
+	})
+}
+
+// toolStep is a tool's command line, and what it must print, since exit codes say little. A space stands for any run of blanks.
+type toolStep struct{ line, pattern string }
+
+func (c *cluster) runTools(steps []toolStep) {
+	t := c.T
+	for _, step := range steps {
 		words := strings.Fields(strings.Replace(step.line, "@", "--bootstrap-server "+c.brokers, 1))
 		cmd := rig.Kafka4.Tool(t, words[0], words[1:]...)
 		cmd.Stdin = strings.NewReader("one\ntwo\nthree\n")

@@ -11,8 +11,8 @@ import (
 // maxTopicNameBytes is Kafka's.
 const maxTopicNameBytes = 249
 
-// kafkaInternal holds the names under which Kafka keeps its own state. Tools that found such a topic
-// here would take its emptiness for the truth.
+// kafkaInternal holds the names under which Kafka keeps its own state. The first is a view here, and tools
+// that found one of the others would take its emptiness for the truth.
 var kafkaInternal = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
 
 // CheckTopicName refuses a name that no topic can have in Kafka.

@@ -27,7 +27,7 @@ func (c *call) seesGroup(name string) bool {
 }
 
 func (c *call) seesPartition(s *state.State, id state.PartitionID) bool {
-	return s.Partition(id) != nil && c.seesTopic(s.Topics[id.Topic].Name)
+	return s.Partition(id) != nil && c.seesTopic(s.Topic(id.Topic).Name)
 }
 
 // progress leaves out the topics that the caller may not see.
@@ -109,7 +109,7 @@ func (c *Console) group(call *call) (any, error) {
 		}
 		answer.Page = pageOf(call, state.SortedPartitions(progress), func(id state.PartitionID) offsetRow {
 			p := progress[id]
-			row := offsetRow{Topic: s.Topics[id.Topic].Name, Partition: id.Index, Committed: p.Committed, End: p.End, Lag: p.Lag}
+			row := offsetRow{Topic: s.Topic(id.Topic).Name, Partition: id.Index, Committed: p.Committed, End: p.End, Lag: p.Lag}
 			if m := g.Members[p.Member]; m != nil {
 				row.Client = cmp.Or(m.ClientID, p.Member)
 			}

@@ -164,7 +164,7 @@ func enough(s *state.State, request *Request) bool {
 			}
 			bytes += available(e, w.Offset)
 		}
-		if bytes > int64(w.MaxBytes) {
+		if bytes > int64(w.MaxBytes) || w.Partition == state.OffsetsPartition {
 			return true
 		}
 		missing -= max(1, bytes)
@@ -180,6 +180,10 @@ func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 		p.tasks[0].turn = &first
 		p.bytes = max(p.bytes, min(p.tasks[0].extents[0].Bytes, usualBatchBytes))
 	}
+	view := r.newView(request)
+	if view != nil {
+		p.bytes += view.bytes
+	}
 	memory := r.responses
 	if p.bytes <= smallResponseBytes {
 		memory = r.smallResponses
@@ -189,6 +193,9 @@ func (r *Reader) read(ctx context.Context, request *Request) (release func()) {
 		return func() {} // an empty answer is true, and the client asks again
 	}
 	r.carryOut(ctx, p, request.ReadCommitted)
+	if view != nil {
+		view.fill()
+	}
 	return func() {
 		for _, t := range p.tasks {
 			budget.Recycle(t.buffer)

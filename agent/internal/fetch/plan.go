@@ -72,7 +72,7 @@ func (r *Reader) newPlan(s *state.State, request *Request) *plan {
 	var cold []*task
 	for i := range request.Wants {
 		w := &request.Wants[(request.First+i)%len(request.Wants)]
-		if w.Refusal != "" || w.Err != nil || w.Offset >= w.limit(request.ReadCommitted) {
+		if w.Refusal != "" || w.Err != nil || w.Offset >= w.limit(request.ReadCommitted) || w.Partition == state.OffsetsPartition {
 			continue
 		}
 		t := &task{want: w, log: extent.LogOf(s, w.Partition), limit: w.limit(request.ReadCommitted), rest: s.Partition(w.Partition).ExtentsFrom(w.Offset)}

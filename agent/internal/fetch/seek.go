@@ -19,6 +19,9 @@ var notFound = Found{Offset: -1, Timestamp: record.NoTimestamp}
 
 // FirstAtOrAfter finds a partition's first record whose timestamp is at least ms.
 func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms int64) (Found, error) {
+	if id == state.OffsetsPartition {
+		return r.seekView(ms, false), nil
+	}
 	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		// Only an extent that the log start has cut, or that key compaction thinned, can disappoint.
 		for from := int64(0); ; {
@@ -43,6 +46,9 @@ func (r *Reader) FirstAtOrAfter(ctx context.Context, id state.PartitionID, ms in
 
 // Latest finds the first of a partition's records that have its greatest timestamp.
 func (r *Reader) Latest(ctx context.Context, id state.PartitionID) (Found, error) {
+	if id == state.OffsetsPartition {
+		return r.seekView(math.MaxInt64, true), nil
+	}
 	return r.seek(ctx, func(ctx context.Context, t *turn) (Found, error) {
 		best := notFound
 		for from := int64(0); ; {

@@ -44,6 +44,8 @@ const (
 	journalTimeout = 5 * time.Second
 	// pieceBytes is how much of a large update or commit goes in one command, with room left for names.
 	pieceBytes = metadata.MaxCommandBytes / 2
+	// stampedAtOnce keeps an entry that gives old offsets their records quick to apply.
+	stampedAtOnce = 8
 	// slotInterval is how soon a change of slots is acted on for groups that send no requests.
 	slotInterval = 250 * time.Millisecond
 )
@@ -106,6 +108,8 @@ func Start(journal Journal, config Config) *Coordinator {
 	swept := time.Now()
 	c.running.Go(func() { c.every(slotInterval, func() { c.expireOffsets(&swept) }) })
 	c.running.Go(c.appendCommits)
+	var stamped bool
+	c.running.Go(func() { c.every(slotInterval, func() { stamped = stamped || c.stampGroups() }) })
 	return c
 }
 
@@ -209,6 +213,23 @@ func (c *Coordinator) expireOffsets(swept *time.Time) {
 	var due []state.Command
 	c.journal.Walk(func(s *state.State, pause func()) { due = expiry.Commands(s, pause) })
 	c.append(due...) // what fails is due again next time
+}
+
+// stampGroups shows in __consumer_offsets what was stored in format 1, and reports whether that is done.
+func (c *Coordinator) stampGroups() bool {
+	var shown bool
+	c.journal.View(func(s *state.State) { shown = s.OffsetsTopic() != nil })
+	if !shown || !c.journal.Holds(0) {
+		return false
+	}
+	var due []state.Command
+	c.journal.Walk(func(s *state.State, pause func()) { due = s.Unstamped(pause) })
+	for some := range slices.Chunk(due, stampedAtOnce) {
+		if outcomes := c.append(some...); outcomes[len(outcomes)-1].Err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // loaded returns the working copy of a group, if there is one.

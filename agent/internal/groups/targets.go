@@ -25,7 +25,7 @@ func ByTopic(s *state.State, sorted []state.PartitionID) iter.Seq2[*state.Topic,
 			if indexes = append(indexes, id.Index); i+1 < len(sorted) && sorted[i+1].Topic == id.Topic {
 				continue
 			}
-			if t := s.Topics[id.Topic]; t != nil && !yield(t, indexes) {
+			if t := s.Topic(id.Topic); t != nil && !yield(t, indexes) {
 				return
 			}
 			indexes = nil
@@ -59,6 +59,9 @@ func (g *group) matched(regex string, mayDescribe func(string) bool) (numbers []
 			for number, t := range s.Topics {
 				pause()
 				matches = append(matches, topicName{number, t.Name})
+			}
+			if t := s.OffsetsTopic(); t != nil {
+				matches = append(matches, topicName{t.Number, t.Name})
 			}
 		})
 		compiled := regexp.MustCompile(regex) // checkHeartbeat has compiled it

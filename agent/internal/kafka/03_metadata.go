@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/agent/internal/errcode"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -61,7 +62,7 @@ func serveMetadata(ctx context.Context, c *Call, req *kmsg.MetadataRequest) kmsg
 	leaders := routes.replicaLists()
 	for i, topic := range topics {
 		out := kmsg.NewMetadataResponseTopic()
-		out.ErrorCode, out.Topic, out.TopicID = topic.code, new(topic.name), topic.id
+		out.ErrorCode, out.Topic, out.TopicID, out.IsInternal = topic.code, new(topic.name), topic.id, topic.internal()
 		switch ref := refs[i]; {
 		case topic.code == 0:
 			out.AuthorizedOperations = c.authorizedOperations(req.IncludeTopicAuthorizedOperations, kmsg.ACLResourceTypeTopic, topic.name)
@@ -118,6 +119,9 @@ func (c *Call) describableTopics() (refs []topicRef) {
 		}
 	})
 	slices.SortFunc(refs, func(a, b topicRef) int { return strings.Compare(a.name, b.name) })
+	if c.Journal.Format() >= format.V2 && c.mayTopic(opDescribe, state.OffsetsTopicName) {
+		refs = append(refs, topicRef{name: state.OffsetsTopicName})
+	}
 	return refs
 }
 

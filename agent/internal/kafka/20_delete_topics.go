@@ -42,6 +42,8 @@ func serveDeleteTopics(ctx context.Context, c *Call, req *kmsg.DeleteTopicsReque
 				why = explained(topic.code)
 			case !c.mayTopic(opDelete, topic.name) && !c.mayCluster(opDelete):
 				why = fail(kerr.TopicAuthorizationFailed, "deleting a topic needs DELETE on it")
+			case topic.internal():
+				why = fail(kerr.InvalidTopicException, "this topic is a view of the groups: delete those instead")
 			default:
 				out.Topic, out.TopicID = &topic.name, topic.id
 				ch.add(&state.DeleteTopic{Topic: topic.number}, func(o metadata.Outcome) { out.ErrorCode, out.ErrorMessage = problemOf(o).fields() })

@@ -46,7 +46,7 @@ func serveDescribeTopicPartitions(ctx context.Context, c *Call, req *kmsg.Descri
 			break
 		}
 		topic := c.viewTopicNow(name, opDescribe)
-		out := kmsg.DescribeTopicPartitionsResponseTopic{ErrorCode: topic.code, Topic: &name, TopicID: topic.id}
+		out := kmsg.DescribeTopicPartitionsResponseTopic{ErrorCode: topic.code, Topic: &name, TopicID: topic.id, IsInternal: topic.internal()}
 		out.AuthorizedOperations = c.authorizedOperations(topic.code == 0, kmsg.ACLResourceTypeTopic, name)
 		if topic.code == kerr.UnknownTopicOrPartition.Code && admin.CheckTopicName(name) != nil {
 			out.ErrorCode = kerr.InvalidTopicException.Code

@@ -44,6 +44,8 @@ type inherited struct {
 
 func inheritedFrom(s *state.State) inherited { return inherited{s.Defaults, s.QuickByFlags()} }
 
+func (t *topicView) internal() bool { return t.name == state.OffsetsTopicName }
+
 func (t *topicView) quick() bool { return topicconfig.Quick(t.configs, t.defaults, t.quickByFlags) }
 
 func (t *topicView) settings() topicconfig.Values { return topicconfig.Resolve(t.configs, t.defaults) }
@@ -78,6 +80,8 @@ func (a access) viewTopic(s *state.State, ref topicRef, op kmsg.ACLOperation) to
 		return topicView{code: kerr.UnknownTopicOrPartition.Code}
 	case t == nil || !a.mayTopic(op, t.Name):
 		return topicView{code: kerr.TopicAuthorizationFailed.Code}
+	case t.Internal() && op != opRead && op != opDescribe && op != opDescribeConfigs:
+		return topicView{code: kerr.InvalidTopicException.Code}
 	}
 	return topicView{
 		number: t.Number, id: t.ID, name: t.Name, partitions: int32(len(t.Partitions)),

@@ -134,7 +134,7 @@ func (p *posting) address(s *state.State) error {
 		return fmt.Errorf("the topic %s has not opted in: set %s=true on it", name, topicconfig.TakesDeadLetters)
 	}
 	partitions := int32(len(t.Partitions))
-	p.source, p.logStart = s.Topics[p.id.Partition.Topic].Name, s.Partition(p.id.Partition).Start
+	p.source, p.logStart = s.Topic(p.id.Partition.Topic).Name, s.Partition(p.id.Partition).Start
 	p.to, p.values = state.PartitionID{Topic: t.Number, Index: p.id.Partition.Index % partitions}, topicconfig.Resolve(t.Configs, s.Defaults)
 	p.topic = &segment.Topic{Name: t.Name, ID: t.ID, Partitions: partitions, Configs: t.Configs}
 	return nil

@@ -4,7 +4,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.*;
 import org.apache.kafka.streams.kstream.*;
 
-/** Counts the values of "words" by the minute, exactly once, into "counts". Arguments: brokers, state folder. */
+/** Counts the values of "words" by the minute, exactly once, into "counts". Arguments: brokers, state folder, and perhaps the group protocol. */
 public class Counter {
   public static void main(String[] args) {
     StreamsBuilder builder = new StreamsBuilder();
@@ -22,6 +22,7 @@ public class Counter {
     settings.put("state.dir", args[1]);
     settings.put("processing.guarantee", "exactly_once_v2");
     settings.put("group.instance.id", "only"); // so that a restart need not wait for the old session to end
+    settings.put("group.protocol", args.length > 2 ? args[2] : "classic");
     new KafkaStreams(builder.build(), settings).start();
   }
 }

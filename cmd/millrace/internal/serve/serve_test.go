@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -67,6 +68,11 @@ func TestTheManualListsEveryTopicSetting(t *testing.T) {
 		table += fmt.Sprintf("| `%s` | %s | %s | %s |\n", s.ClusterName, code(s.Flag), code(s.Default), s.Effect)
 	}
 	rig.CheckManual(t, manual, "cluster settings", table)
+	table = "| group setting | default | effect |\n|---|---|---|\n"
+	for _, s := range topicconfig.Group {
+		table += fmt.Sprintf("| `%s` | %s | %s |\n", s.Name, code(s.Default), cmp.Or(s.Effect, "None: assignments are made at once."))
+	}
+	rig.CheckManual(t, manual, "group settings", table)
 	rig.CheckManual(t, manual, "settings without effect", idle.String())
 }
 
