@@ -52,8 +52,7 @@ test-faults:
 	$(TEST_ENV) go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
 
 # One short seed, with its loss of etcd and its recovery, on the emulators of Google's and Azure's stores.
-test-faults-stores:
-	$(MAKE) -j2 faults-on-gs faults-on-azblob
+test-faults-stores: faults-on-gs faults-on-azblob
 
 faults-on-%:
 	$(TEST_ENV) FAULTS_STORE=$* FAULTS_SEEDS=4 FAULTS_SECONDS=24 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/

@@ -24,19 +24,20 @@ type store struct {
 
 func startStore(t *testing.T) *store {
 	s := &store{t: t}
-	var keys objectstore.Options
+	// Azurite has one thread, and on a busy machine falls far behind.
+	options := objectstore.Options{Retry: objectstore.RetryPolicy{Timeout: rig.Patience}}
 	switch scheme := os.Getenv("FAULTS_STORE"); {
 	case scheme == "":
 		s.addr, s.backEnds = rig.StartMinIO(t).Addr, append(s.backEnds, rig.S3URL, rig.MinIOURL)
-		keys.AccessKey, keys.SecretKey = rig.AccessKey, rig.SecretKey
+		options.AccessKey, options.SecretKey = rig.AccessKey, rig.SecretKey
 	case clouds.Start[scheme] != nil:
 		emulator := clouds.Start[scheme](t)
-		s.addr, s.backEnds, keys.SecretKey = emulator.Addr, append(s.backEnds, emulator.URL), rig.AzureKey
+		s.addr, s.backEnds, options.SecretKey = emulator.Addr, append(s.backEnds, emulator.URL), rig.AzureKey
 	default:
 		t.Fatalf("FAULTS_STORE is %q: make it gs or azblob, or leave it out", scheme)
 	}
 	var err error
-	s.whole, err = objectstore.Open(t.Context(), s.url(""), keys)
+	s.whole, err = objectstore.Open(t.Context(), s.url(""), options)
 	rig.Must(t, err)
 	return s
 }
