@@ -79,7 +79,11 @@ func (n Nameplate) write(ctx context.Context, m metadata.Nameplate, put func(con
 
 // HoldsData reports whether there are objects of a cluster, the nameplate aside.
 func (n Nameplate) HoldsData(ctx context.Context) (bool, error) {
-	for _, prefix := range []string{Prefix, segment.Intake.Prefix(), segment.Spool.Prefix(), segment.Pack.Prefix(), segment.Sealed.Prefix()} {
+	prefixes := []string{Prefix}
+	for _, kind := range segment.Kinds {
+		prefixes = append(prefixes, kind.Prefix())
+	}
+	for _, prefix := range prefixes {
 		page, _, err := n.Bucket.ListPage(ctx, prefix, "")
 		if err != nil {
 			return false, fmt.Errorf("listing bucket %s: %w", n, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
+	"github.com/millrace/millrace/internal/wait"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 )
@@ -23,14 +24,14 @@ const (
 // The journal must have a session, whose first entry the backup has yet to get.
 func Repair(ctx context.Context, journal compaction.Journal, bucket objectstore.Bucket, agentsRun bool, damages []*Damage) error {
 	var place uint64
-	wait := time.Duration(0)
+	patience := time.Duration(0)
 	for _, d := range damages {
 		place = max(place, d.place)
 	}
 	if agentsRun {
-		journal.View(func(s *state.State) { place, wait = s.Count, backupWait })
+		journal.View(func(s *state.State) { place, patience = s.Count, backupWait })
 	}
-	if err := awaitBackup(ctx, bucket, place, wait); err != nil {
+	if err := awaitBackup(ctx, bucket, place, patience); err != nil {
 		return err
 	}
 	w := compaction.New(journal, bucket, compaction.AgentConfig())
@@ -48,8 +49,8 @@ func Repair(ctx context.Context, journal compaction.Journal, bucket objectstore.
 }
 
 // awaitBackup makes sure that the bucket is no copy, which would lack objects that the real one has.
-func awaitBackup(ctx context.Context, bucket objectstore.Bucket, place uint64, wait time.Duration) error {
-	for deadline := time.Now().Add(wait); ; {
+func awaitBackup(ctx context.Context, bucket objectstore.Bucket, place uint64, patience time.Duration) error {
+	for deadline := time.Now().Add(patience); ; {
 		s, err := backup.Load(ctx, bucket)
 		switch {
 		case err != nil:
@@ -60,9 +61,7 @@ func awaitBackup(ctx context.Context, bucket objectstore.Bucket, place uint64, w
 			return fmt.Errorf("the backup in this bucket ends at journal entry %d, short of %d, so the bucket may be a copy, and nothing is given up: "+
 				"check --store, and that an agent runs and makes backups", s.Count, place)
 		}
-		select {
-		case <-time.After(backupPoll):
-		case <-ctx.Done():
+		if !wait.For(ctx, backupPoll) {
 			return ctx.Err()
 		}
 	}

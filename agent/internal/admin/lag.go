@@ -11,6 +11,7 @@ import (
 
 // Progress is how far a group has come in one partition.
 type Progress struct {
+	Topic string
 	// Committed is -1 if there is no commit.
 	Committed, End int64
 	// Lag counts the offsets that are still kept and not yet committed.
@@ -22,21 +23,22 @@ type Progress struct {
 }
 
 // GroupProgress covers every partition on which a group has committed, or which a member is assigned.
-// The SDK works the same out from Kafka's requests.
-func GroupProgress(s *state.State, group string) map[state.PartitionID]Progress {
+// The SDK works the same out from Kafka's requests. Entries may be applied whenever it calls pause.
+func GroupProgress(s *state.State, group string, pause func()) map[state.PartitionID]Progress {
 	g := s.Groups[group]
-	if g.Shares() {
-		return shareProgress(s, group)
+	if g == nil || g.Shares() {
+		return shareProgress(s, group, pause)
 	}
-	all := make(map[state.PartitionID]Progress, len(g.Offsets))
+	all := map[state.PartitionID]Progress{}
 	add := func(id state.PartitionID, member string) {
 		if p := s.Partition(id); p != nil {
 			committed := int64(-1)
 			if offset, ok := g.Offsets[id]; ok {
 				committed = offset.Offset
 			}
-			all[id] = Progress{Committed: committed, End: p.End, Lag: max(p.End-max(committed, p.Start), 0), Member: member}
+			all[id] = Progress{Topic: s.Topic(id.Topic).Name, Committed: committed, End: p.End, Lag: max(p.End-max(committed, p.Start), 0), Member: member}
 		}
+		pause()
 	}
 	for id := range g.Offsets {
 		add(id, "")
@@ -50,19 +52,21 @@ func GroupProgress(s *state.State, group string) map[state.PartitionID]Progress 
 }
 
 // shareProgress covers the partitions that a share group has fetched from. It has committed all before its windows.
-func shareProgress(s *state.State, group string) map[state.PartitionID]Progress {
+func shareProgress(s *state.State, group string, pause func()) map[state.PartitionID]Progress {
 	all := make(map[state.PartitionID]Progress, s.QueueCount(group))
 	for id := range s.QueuesOf(group) {
 		q, p := s.Queues[id], s.Partition(id.Partition)
-		all[id.Partition] = Progress{Committed: q.Start, End: p.End, Lag: q.Lag(p), Undeliverable: q.Undeliverable}
+		all[id.Partition] = Progress{Topic: s.Topic(id.Partition.Topic).Name, Committed: q.Start, End: p.End, Lag: q.Lag(p), Undeliverable: q.Undeliverable}
+		pause()
 	}
 	return all
 }
 
 // GroupLag adds up a group's lag over all its partitions.
-func GroupLag(s *state.State, group string) (lag int64) {
-	for _, progress := range GroupProgress(s, group) {
+func GroupLag(s *state.State, group string, pause func()) (lag int64) {
+	for _, progress := range GroupProgress(s, group, pause) {
 		lag += progress.Lag
+		pause()
 	}
 	return lag
 }

@@ -21,6 +21,7 @@ func serveListGroups(ctx context.Context, c *Call, req *kmsg.ListGroupsRequest) 
 	}
 	c.walk(func(s *state.State) {
 		for id, g := range s.Groups {
+			c.pause()
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.StateName(), GroupType: g.Type()})
 		}
 	})

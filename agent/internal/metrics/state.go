@@ -24,7 +24,7 @@ type StateCollector struct {
 	Journal     *metadata.Journal
 	Slots       *metadata.Slots
 	Housekeeper *metadata.Housekeeper
-	Lag         func(s *state.State, group string) int64
+	Lag         func(s *state.State, group string, pause func()) int64
 }
 
 // Describe implements prometheus.Collector. It is silent, since a label's values come and go.
@@ -65,7 +65,7 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("millrace_leases", "Slots that this agent holds, of 120.", leases)
 
 	lags := map[string]int64{}
-	j.View(func(s *state.State) {
+	j.Walk(func(s *state.State, pause func()) {
 		gauge("millrace_topics", "Topics in the cluster.", int64(len(s.Topics)))
 		gauge("millrace_partitions", "Partitions in the cluster.", int64(s.PartitionCount()))
 		gauge("millrace_groups", "Consumer groups in the cluster.", int64(len(s.Groups)))
@@ -79,16 +79,17 @@ func (c StateCollector) Collect(out chan<- prometheus.Metric) {
 		var open, oldestMs int64
 		for _, t := range s.OpenTransactions() {
 			open, oldestMs = open+1, max(oldestMs, j.Now().UnixMilli()-t.Open.StartedMs)
+			pause()
 		}
 		gauge("millrace_open_transactions", "Transactions in the cluster that have begun and not ended.", open)
 		labelled("millrace_oldest_open_transaction_seconds", "Age of the oldest of them. Consumers with read_committed wait for it.", float64(oldestMs)/1000, nil)
 		for name, g := range s.Groups {
-			if !held[state.SlotOf(name)] {
+			if pause(); !held[state.SlotOf(name)] {
 				continue
 			}
 			label := strings.ToValidUTF8(name[:min(len(name), maxLabelBytes)], "?")
 			if len(g.Offsets)+len(g.Members)+s.QueueCount(name) > 0 {
-				lags[label] += c.Lag(s, name)
+				lags[label] += c.Lag(s, name, pause)
 			}
 		}
 	})
