@@ -3,6 +3,8 @@ package state
 import (
 	"maps"
 	"slices"
+
+	"github.com/millrace/millrace/internal/format"
 )
 
 // GroupOffset is a group's position in one partition.
@@ -236,7 +238,7 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 	for _, id := range SortedPartitions(g.pending[producerID]) {
 		offset := g.pending[producerID][id]
 		current, exists := g.Offsets[id]
-		if !commit || current.order > offset.order {
+		if !commit || current.order > offset.order || s.Partition(id) == nil {
 			s.groupBytes -= offset.weight()
 			continue
 		}
@@ -268,8 +270,11 @@ func (s *State) dropOffsets(group string, drop func(PartitionID, GroupOffset) bo
 	}
 }
 
-// dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic.
+// dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic, unless that would take long.
 func (s *State) dropTopicOffsets(topic uint32) {
+	if s.groupBytes > searchedGroupBytes && s.Format >= format.V2 {
+		return
+	}
 	for group := range s.Groups {
 		s.dropOffsets(group, func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic })
 	}
@@ -326,6 +331,9 @@ func (e *ExpireOffsets) code(c *codec) {
 func (e *ExpireOffsets) expired(s *State, g *Group) func(PartitionID, GroupOffset) bool {
 	var subscribed func(uint32) bool
 	return func(id PartitionID, offset GroupOffset) bool {
+		if s.Partition(id) == nil {
+			return true
+		}
 		old := offset.place <= e.Through && (len(g.Members) > 0 || g.Updated <= e.Through)
 		if offset.RetentionMs != 0 {
 			old = s.ElapsedSince(offset.place) >= offset.RetentionMs

@@ -105,7 +105,7 @@ func (s *State) indexOffsetsTopic() {
 			s.subjects.Set(g.stamp.Offset, subject{group: g})
 		}
 		for partition, o := range g.Offsets {
-			if o.stamp.Offset != 0 {
+			if s.offsetsIn[partition.Topic]++; o.stamp.Offset != 0 {
 				s.subjects.Set(o.stamp.Offset, subject{g, partition})
 			}
 		}
@@ -147,16 +147,28 @@ func (s *State) restamp(old Stamp, of subject) Stamp {
 
 // putOffset is the one way to commit an offset. Calls must come in an order that is the same on every agent.
 func (s *State) putOffset(g *Group, id PartitionID, offset GroupOffset) {
-	offset.stamp = s.restamp(g.Offsets[id].stamp, subject{g, id})
+	old, held := g.Offsets[id]
+	if !held {
+		s.offsetsIn[id.Topic]++
+	}
+	offset.stamp = s.restamp(old.stamp, subject{g, id})
 	g.Offsets[id] = offset
 }
 
-// removeOffset is the one way to forget one. Its topic must still be there.
+// removeOffset is the one way to forget one.
 func (s *State) removeOffset(g *Group, id PartitionID) {
-	if stamp := g.Offsets[id].stamp; stamp.Offset != 0 {
-		s.dying = append(s.dying, OffsetsRecord{Stamp: stamp, Kind: OffsetKey, Group: g.id, Topic: s.Topic(id.Topic).Name, Index: id.Index})
+	stamp, name := g.Offsets[id].stamp, s.nameOf(id.Topic)
+	switch heir := s.TopicNamed(name); {
+	case heir != nil && heir.Number != id.Topic && hasKey(g.Offsets, PartitionID{heir.Number, id.Index}):
+		s.subjects.Delete(stamp.Offset) // its key is now that of an offset in the topic that was made again
+	case stamp.Offset != 0:
+		s.dying = append(s.dying, OffsetsRecord{Stamp: stamp, Kind: OffsetKey, Group: g.id, Topic: name, Index: id.Index})
 	}
 	delete(g.Offsets, id)
+	if s.offsetsIn[id.Topic]--; s.offsetsIn[id.Topic] == 0 {
+		delete(s.offsetsIn, id.Topic)
+		s.forgetIfBare(id.Topic)
+	}
 }
 
 func (h GroupHeader) keyKind() KeyKind {
@@ -220,7 +232,7 @@ func (s *State) recordOf(of subject) OffsetsRecord {
 		return OffsetsRecord{Stamp: g.stamp, Kind: g.keyKind(), Group: g.id, Of: g}
 	}
 	commit := g.Offsets[of.partition]
-	return OffsetsRecord{Stamp: commit.stamp, Kind: OffsetKey, Group: g.id, Topic: s.Topic(of.partition.Topic).Name, Index: of.partition.Index, Commit: &commit}
+	return OffsetsRecord{Stamp: commit.stamp, Kind: OffsetKey, Group: g.id, Topic: s.nameOf(of.partition.Topic), Index: of.partition.Index, Commit: &commit}
 }
 
 // StampGroup gives records to a group, and to some of its offsets, that have not changed since format 1.

@@ -76,7 +76,7 @@ func New() *State {
 		ownershipState:    ownershipState{Owners: map[int]Owner{}},
 		quickState:        newQuickState(),
 		objectState:       newObjectState(),
-		droppedState:      droppedState{dropped: map[uint32]*Topic{}},
+		droppedState:      droppedState{dropped: map[uint32]*Topic{}, offsetsIn: map[uint32]int{}},
 		shareState:        newShareState(),
 		troubleState:      newTroubleState(),
 		groupState:        newGroupState(),

@@ -31,16 +31,16 @@ func (c *call) seesPartition(s *state.State, id state.PartitionID) bool {
 }
 
 // progress leaves out the topics that the caller may not see.
-func (c *call) progress(s *state.State, group string) map[state.PartitionID]admin.Progress {
-	all := admin.GroupProgress(s, group)
-	maps.DeleteFunc(all, func(id state.PartitionID, _ admin.Progress) bool { return !c.seesPartition(s, id) })
+func (c *call) progress(s *state.State, group string, pause func()) map[state.PartitionID]admin.Progress {
+	all := admin.GroupProgress(s, group, pause)
+	maps.DeleteFunc(all, func(_ state.PartitionID, p admin.Progress) bool { pause(); return !c.seesTopic(p.Topic) })
 	return all
 }
 
-func (c *call) summarizeGroup(s *state.State, name string) groupRow {
-	g := s.Groups[name]
+func (c *call) summarizeGroup(s *state.State, name string, pause func()) groupRow {
+	g := cmp.Or(s.Groups[name], new(state.Group)) // it may have gone since it was listed
 	row := groupRow{Name: name, State: g.StateName(), Protocol: g.Type(), Members: len(g.Members)}
-	for _, progress := range c.progress(s, name) {
+	for _, progress := range c.progress(s, name, pause) {
 		row.Lag, row.Undeliverable = row.Lag+progress.Lag, row.Undeliverable+progress.Undeliverable
 	}
 	return row
@@ -48,15 +48,15 @@ func (c *call) summarizeGroup(s *state.State, name string) groupRow {
 
 func (c *Console) groups(call *call) (answer any, err error) {
 	search := call.text("search")
-	c.Journal.View(func(s *state.State) {
+	c.Journal.Walk(func(s *state.State, pause func()) {
 		var names []string
 		for name := range s.Groups {
-			if matches(name, search) && call.seesGroup(name) {
+			if pause(); matches(name, search) && call.seesGroup(name) {
 				names = append(names, name)
 			}
 		}
-		slices.Sort(names)
-		answer = pageOf(call, names, func(name string) groupRow { return call.summarizeGroup(s, name) })
+		slices.SortFunc(names, func(a, b string) int { pause(); return cmp.Compare(a, b) })
+		answer = pageOf(call, names, func(name string) groupRow { return call.summarizeGroup(s, name, pause) })
 	})
 	return answer, nil
 }
@@ -86,15 +86,15 @@ func (c *Console) group(call *call) (any, error) {
 		Page       page[offsetRow] `json:"page"`
 	}
 	var err error
-	c.Journal.View(func(s *state.State) {
+	c.Journal.Walk(func(s *state.State, pause func()) {
 		name := call.text("name")
 		g := s.Groups[name]
 		if g == nil || !call.seesGroup(name) {
 			err = refuse(http.StatusNotFound, "there is no such group, or you may not see it")
 			return
 		}
-		answer.groupRow, answer.MemberRows = call.summarizeGroup(s, name), []memberRow{}
-		progress, assigned := call.progress(s, name), map[string]int{}
+		answer.groupRow, answer.MemberRows = call.summarizeGroup(s, name, pause), []memberRow{}
+		progress, assigned := call.progress(s, name, pause), map[string]int{}
 		for _, p := range progress {
 			assigned[p.Member]++
 		}
@@ -107,9 +107,10 @@ func (c *Console) group(call *call) (any, error) {
 			}
 			answer.MemberRows = append(answer.MemberRows, memberRow{id, m.InstanceID, m.ClientID, m.ClientHost, assigned[id]})
 		}
-		answer.Page = pageOf(call, state.SortedPartitions(progress), func(id state.PartitionID) offsetRow {
+		ids := slices.SortedFunc(maps.Keys(progress), func(a, b state.PartitionID) int { pause(); return a.Compare(b) })
+		answer.Page = pageOf(call, ids, func(id state.PartitionID) offsetRow {
 			p := progress[id]
-			row := offsetRow{Topic: s.Topic(id.Topic).Name, Partition: id.Index, Committed: p.Committed, End: p.End, Lag: p.Lag}
+			row := offsetRow{Topic: p.Topic, Partition: id.Index, Committed: p.Committed, End: p.End, Lag: p.Lag}
 			if m := g.Members[p.Member]; m != nil {
 				row.Client = cmp.Or(m.ClientID, p.Member)
 			}

@@ -202,7 +202,9 @@ func (c *Coordinator) dropForeign() {
 
 func (c *Coordinator) expireOffsets(swept *time.Time) {
 	retention := c.config.OffsetRetention()
-	if time.Since(*swept) < min(expiryInterval, retention/10) || !c.journal.Holds(0) {
+	var strays bool
+	c.journal.View(func(s *state.State) { strays = s.HasStrayOffsets() })
+	if !strays && time.Since(*swept) < min(expiryInterval, retention/10) || !c.journal.Holds(0) {
 		return
 	}
 	*swept = time.Now()
