@@ -22,6 +22,8 @@ type effort struct {
 	last   time.Time
 	// calm is when the agent was last not busy.
 	calm time.Time
+	// lasting is set from reaching burstLimit until a quarter of that is made up, so that a lull changes nothing.
+	lasting bool
 }
 
 // packing is told of each flush's bytes that came uncompressed.
@@ -32,11 +34,12 @@ func (e *effort) packing(now time.Time, bytes int64) segment.Packing {
 		e.calm = now
 	}
 	e.behind = min(e.behind+time.Duration(bytes)*time.Second/time.Duration(easyBytesPerCore*runtime.GOMAXPROCS(0)), burstLimit)
-	return segment.Packing{Light: busy, Apart: !busy || e.behind == burstLimit}
+	e.lasting = e.behind == burstLimit || e.lasting && e.behind > burstLimit-burstLimit/4
+	return segment.Packing{Light: busy, Apart: !busy || e.lasting}
 }
 
 // bursting reports whether bytes have come at over twice the easy rate since the last calm. That holds for burstLimit
 // at most, and for at most half of the time.
 func (e *effort) bursting() bool {
-	return e.behind > max(e.last.Sub(e.calm), busyAfter) && e.behind < burstLimit
+	return e.behind > max(e.last.Sub(e.calm), busyAfter) && !e.lasting
 }

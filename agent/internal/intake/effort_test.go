@@ -27,5 +27,6 @@ func TestOnlyABurstIsCompressedLate(t *testing.T) {
 	load(1, 4*time.Second)
 	rig.Same(t, false, e.bursting()) // or seals would wait for ever
 	rig.Same(t, segment.Packing{Apart: true, Light: true}, load(4, time.Minute))
+	rig.Same(t, segment.Packing{Apart: true, Light: true}, load(0.5, time.Second))
 	rig.Same(t, segment.Packing{Apart: true}, load(0.1, burstLimit*3/2))
 }
