@@ -15,10 +15,12 @@ const (
 	// A slot's level is full at maxFanIn packs, or at half as many while they hold little. Each level writes all bytes
 	// again, so the fan-in is wide.
 	maxFanIn = 128
+	// From minFanIn packs it is full once they fill a wave, since more would only make GETs smaller.
+	minFanIn = 32
 	// It is also full at its part of levelExtents, or of extentsPerLevel for each partition if that is more.
 	levelExtents, extentsPerLevel = 1_000_000, 32
-	// worthyChunkBytes is an average chunk that is worth a GET. Such packs merge only to spare the state.
-	worthyChunkBytes = 256 << 10
+	// With fewPartitions, an average chunk of worthyChunkBytes is sealed as it is, which spares a write.
+	fewPartitions, worthyChunkBytes = 512, 256 << 10
 
 	// mostlyDead is the ratio of an object's size to its live part at which a rewrite pays.
 	mostlyDead = 4
@@ -104,14 +106,15 @@ func (m mergeScale) fill(t *tier) float64 {
 		return 0
 	}
 	fill := float64(t.load.Extents) * state.Slots / float64(max(levelExtents, extentsPerLevel*m.partitions))
-	if t.load.Bytes/int64(t.load.Extents) >= worthyChunkBytes {
+	if m.partitions <= fewPartitions && t.load.Bytes/int64(t.load.Extents) >= worthyChunkBytes {
 		return fill
 	}
 	fanIn := maxFanIn
 	if t.load.Bytes < m.waveBytes/8 {
 		fanIn /= 2
 	}
-	return max(fill, float64(len(t.packs))/float64(fanIn), float64(t.load.Bytes)/float64(m.waveBytes-m.waveBytes/16))
+	packs, waves := float64(len(t.packs)), float64(t.load.Bytes)/float64(m.waveBytes-m.waveBytes/16)
+	return max(fill, packs/float64(fanIn), min(waves, packs/minFanIn))
 }
 
 // enough returns as many of the first tiers as make a pack that is worth its PUT.

@@ -186,12 +186,13 @@ func BenchmarkYear(b *testing.B) {
 	}
 }
 
-// The first merges alone would leave over 180 extents a partition.
+// The first merges alone would leave over 180 extents a partition. Large batches must not pile up until a merge needs a GET for each.
 func TestExtentsFollowPartitions(t *testing.T) {
 	t.Parallel()
 	const partitions = 2400
 	s := newScaled(t, partitions, 100*mib)
-	s.run(10*time.Minute, 64<<10)
+	s.run(5*time.Minute, 64<<10)
+	s.run(5*time.Minute, 320<<10)
 	extents := 0
 	for _, id := range s.ids {
 		extents += len(s.State.Partition(id).Extents)
