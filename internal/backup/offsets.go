@@ -64,6 +64,11 @@ func newWitness(s *state.State, flushes []*flush) *witness {
 	return w
 }
 
+// seesAll reports whether the leftovers hold every batch that the partition can have taken, and it can have taken none out of sequence.
+func (w *witness) seesAll(id state.PartitionID, left leftovers) bool {
+	return w.blind == 0 && left.unreadable == 0 && w.s.Quick[id.Topic] == 0 && !w.s.MaySkip(id.Topic)
+}
+
 // provable reports whether every one of the batches that was given offsets got the next after those before it.
 // Retries have been dropped from them.
 func (w *witness) provable(id state.PartitionID, left leftovers, batches []foundBatch) bool {

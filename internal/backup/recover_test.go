@@ -214,3 +214,22 @@ func TestRecoveryRefusesABackupWithAHole(t *testing.T) {
 	}
 	rig.Same(t, puts, c.Bucket.Count(objectstore.OpPut))
 }
+
+func TestABatchThatOvertookAnotherIsLeftToItsProducer(t *testing.T) {
+	t.Parallel()
+	c := sim.NewCluster(t)
+	c.Finalize()
+	id, producer := c.CreateTopic("t", 1)[0], &sim.Transaction{Producer: sim.Ask(c, &state.NewProducer{})}
+	c.Flush(c.Batch(id, producer, "a"))
+	c.Front.Take(c.Front.Backup.Write)
+	c.Flush(c.Batch(id, producer, "b"))
+	heldUp, overtaker := c.Batch(id, producer, "c"), c.Batch(id, producer, "d")
+	c.Join().Upload(overtaker)
+	c.Recover()
+	c.Flush(heldUp, overtaker)
+	var keys []string
+	for _, r := range c.Consume(c.State, id, false) {
+		keys = append(keys, r.Key)
+	}
+	rig.Same(t, []string{"a", "b", "c", "d"}, keys)
+}

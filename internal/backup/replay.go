@@ -166,6 +166,9 @@ func (r *replayer) restoreTopics(f *flush) {
 func (r *replayer) fill(id state.PartitionID, w *witness) {
 	p, left := r.Partition(id), r.left[id]
 	batches := withoutRetries(p, left.batches)
+	if w.seesAll(id, left) {
+		batches = withoutOvertakers(p, batches)
+	}
 	r.report.DuplicateBatches += len(left.batches) - len(batches)
 	from, kept := p.End, w.provable(id, left, batches)
 	if !kept {
@@ -222,6 +225,18 @@ func withoutRetries(p *state.Partition, found []foundBatch) (batches []foundBatc
 		batches = append(batches, b)
 	}
 	return batches
+}
+
+// withoutOvertakers drops the batches that lie past a hole in a known producer's sequence. The partition would have refused
+// them, so the producer still sends them, after the one that is missing.
+func withoutOvertakers(p *state.Partition, found []foundBatch) []foundBatch {
+	reached := map[state.Producer]int32{}
+	for _, b := range inProducerOrder(found) {
+		if b.ahead <= reached[b.Producer] {
+			reached[b.Producer] = max(reached[b.Producer], b.ahead+b.Records)
+		}
+	}
+	return slices.DeleteFunc(found, func(b foundBatch) bool { return p.Producers[b.Producer.ID] != nil && b.ahead > reached[b.Producer] })
 }
 
 // inProducerOrder sorts each idempotent producer's batches by epoch and sequence, among the positions that they

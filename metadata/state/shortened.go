@@ -34,6 +34,9 @@ func (s *State) codeShortened(c *codec) {
 	}, num)
 }
 
+// MaySkip reports whether a topic may take a batch that skips sequences.
+func (s *State) MaySkip(topic uint32) bool { return s.shortened[topic] != 0 }
+
 // checkSkip judges a batch that is not the next of its producer. It reports false if no recovery can explain that.
 func (s *State) checkSkip(id PartitionID, p *Partition, b *Batch) (r Refusal, explained bool) {
 	recovered, l := s.shortened[id.Topic], p.Producers[b.Producer.ID]

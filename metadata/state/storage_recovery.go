@@ -115,7 +115,7 @@ func (p *Partition) SequenceAhead(producer Producer, sequence int32) (distance i
 	return distance, producer.Epoch == l.Epoch && distance < math.MaxInt32/2 // sequences wrap, so the far half lies behind
 }
 
-// Append puts one batch at the end of a partition, whatever its sequence: a gap must not cost the
+// Append puts one batch at the end of a partition, whatever its sequence: a damaged object must not cost the
 // acknowledged batches after it. at says where the batch lies, by Object, Position, Length and Skip.
 // previous is the Skip of the partition's last appended batch.
 func (r *Recovery) Append(id PartitionID, at Extent, previous int32, b Batch) {
