@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// profile returns the CPU seconds that the agent spends during work, in all and outside zstd.
-func (s *system) profile(work func()) (all, besidesZstd float64) {
+// profile returns the CPU seconds that the agent spends during work, in all and outside zstd and S2.
+func (s *system) profile(work func()) (all, besidesCodecs float64) {
 	// A profile's length is fixed in advance, so short ones follow each other until the work is done.
 	var files []string
 	var profiler sync.WaitGroup
@@ -33,7 +33,7 @@ func (s *system) profile(work func()) (all, besidesZstd float64) {
 	all = s.agent.Metric("process_cpu_seconds_total") - before
 	done()
 	profiler.Wait()
-	top := rig.Run(s, rig.Command(s, "go", append([]string{"tool", "pprof", "-top", "-unit=s", "-nodefraction=0", "-ignore=compress/(zstd|huff0)"}, files...)...))
+	top := rig.Run(s, rig.Command(s, "go", append([]string{"tool", "pprof", "-top", "-unit=s", "-nodefraction=0", "-ignore=compress/(zstd|huff0|s2)"}, files...)...))
 	s.Logf("%.1500s", top)
 	found := regexp.MustCompile(`accounting for [\d.]+s, ([\d.]+)% of`).FindStringSubmatch(top)
 	percent, _ := strconv.ParseFloat(found[1], 64)
@@ -41,7 +41,7 @@ func (s *system) profile(work func()) (all, besidesZstd float64) {
 }
 
 func TestResources(t *testing.T) {
-	tb := newTable(t, "resources", "data, in and out again", "produce MiB/s", "CPU s a GiB", "without zstd", "peak memory MiB")
+	tb := newTable(t, "resources", "data, in and out again", "produce MiB/s", "CPU s a GiB", "without zstd and S2", "peak memory MiB")
 	s := millrace(t, false)
 	for _, count := range []int{records, 10 * records} {
 		gib := float64(count) / (1 << 20)
