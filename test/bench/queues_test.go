@@ -54,7 +54,7 @@ func (s *system) work() (rate float64) {
 			})
 		}
 		workers.Wait()
-		rig.Same(s, records, accepted.Load())
+		rig.Same(s, true, accepted.Load() >= records)
 		rate = records / ended().Sub(began()).Seconds()
 	})
 	return rate

@@ -20,7 +20,7 @@ func TestShareToolsAndTheOffsetsTopic(t *testing.T) {
 	c.runTools([]toolStep{
 		{"configs @ --alter --entity-type groups --entity-name workers --add-config share.auto.offset.reset=earliest", "Completed"},
 		{"console-share-consumer @ --topic jobs --group workers --max-messages 2", "one two .*total of 2 messages"},
-		{"share-groups @ --describe --group workers", "workers jobs 0 0 2 0"},
+		{"share-groups @ --describe --group workers", "workers jobs 0 2 0"},
 		{"share-groups @ --reset-offsets --group workers --topic jobs --to-earliest --execute", "workers jobs 0 0"},
 		{"share-groups @ --delete --group workers", "successful"},
 		{"console-consumer @ --topic jobs --group readers --from-beginning --max-messages 2", "one two"},

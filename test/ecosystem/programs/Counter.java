@@ -21,8 +21,11 @@ public class Counter {
     settings.put("bootstrap.servers", args[0]);
     settings.put("state.dir", args[1]);
     settings.put("processing.guarantee", "exactly_once_v2");
-    settings.put("group.instance.id", "only"); // so that a restart need not wait for the old session to end
-    settings.put("group.protocol", args.length > 2 ? args[2] : "classic");
+    if (args.length > 2) {
+      settings.put("group.protocol", args[2]);
+    } else {
+      settings.put("group.instance.id", "only"); // so that a restart need not wait for the old session to end
+    }
     new KafkaStreams(builder.build(), settings).start();
   }
 }
