@@ -35,6 +35,6 @@ func TestStreamsSaysThatItsOwnProtocolIsMissing(t *testing.T) {
 	c.create("words", 1, nil)
 	app := rig.Start(t, "Streams", rig.Kafka4.Java(t, "programs/Counter.java", c.brokers, t.TempDir(), "streams"), nil)
 	rig.Eventually(t, "the explanation", func() error {
-		return rig.Differs(true, strings.Contains(app.Log(), "does not support the STREAMS group protocol"))
+		return rig.Differs(true, strings.Contains(app.Log(), "does not support STREAMS_GROUP_HEARTBEAT"))
 	})
 }
