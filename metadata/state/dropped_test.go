@@ -45,3 +45,26 @@ func TestManyOffsetsOfADeletedTopicAreLeftToExpiry(t *testing.T) {
 		t.Errorf("%d offsets are left, and __consumer_offsets has %q", left, ofFirstPartition)
 	}
 }
+
+func TestADeletedGroupHasOneTombstoneForATopicThatWasMadeAgain(t *testing.T) {
+	const remade = 64
+	m := newMachine(t)
+	m.do(&state.RaiseFormat{To: format.V2})
+	commit := func(group string, topic uint32, partitions int32) {
+		offsets := map[state.PartitionID]state.GroupOffset{}
+		for index := range partitions {
+			offsets[state.PartitionID{Topic: topic, Index: index}] = state.GroupOffset{}
+		}
+		m.do(&state.CommitOffsets{Group: group, Claim: state.Claim{Generation: -1}, Offsets: offsets})
+	}
+	old := m.topic("t", 10_000)
+	commit("heavy", old, 10_000)
+	commit("readers", old, remade)
+	m.do(&state.DeleteTopic{Topic: old})
+	commit("readers", m.topic("t", remade), remade)
+	before := m.Partition(state.OffsetsPartition).End
+	m.do(&state.DeleteGroup{Group: "readers"})
+	if n := m.Partition(state.OffsetsPartition).End - before; n != remade {
+		t.Errorf("%d tombstones for %d keys", n, remade)
+	}
+}

@@ -254,12 +254,18 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 func (s *State) dropOffsets(group string, drop func(PartitionID, GroupOffset) bool) {
 	g := s.Groups[group]
 	dropFrom := func(offsets map[PartitionID]GroupOffset, remove func(PartitionID)) {
+		var dropped []PartitionID
 		for id, offset := range offsets {
 			if drop(id, offset) {
-				s.keptGroups.willChange(group)
-				s.groupBytes -= offset.weight()
-				remove(id)
+				dropped = append(dropped, id)
 			}
+		}
+		// Whether a deleted topic's offset gets a tombstone depends on whether its heir's is still there.
+		slices.SortFunc(dropped, PartitionID.Compare)
+		for _, id := range dropped {
+			s.keptGroups.willChange(group)
+			s.groupBytes -= offsets[id].weight()
+			remove(id)
 		}
 	}
 	dropFrom(g.Offsets, func(id PartitionID) { s.removeOffset(g, id) })
