@@ -96,3 +96,15 @@ func TestOneClockAgesNoOrphan(t *testing.T) {
 	c.pass(0)
 	rig.Same(t, 0, len(c.Names("intake/")))
 }
+
+func TestRetentionGoesOnAfterTheClockIsPutBack(t *testing.T) {
+	t.Parallel()
+	c := newTimed(t, wallclock.Alone)
+	id := c.CreateTopic("t", 1, "retention.ms=86400000")[0]
+	c.Send(id, "a")
+	c.leap(365 * day)
+	c.leap(-365 * day)
+	rig.Same(t, "a@0", c.Keys(id))
+	c.pass(2 * day)
+	rig.Same(t, "", c.Keys(id))
+}

@@ -68,7 +68,10 @@ func (w *Worker) revisit(a *agenda, now moment, ids []state.PartitionID, visit f
 		a.rationed.remove(id)
 	}
 	w.visit(now, ids, func(v view) {
-		if visit(v); *v.againMs < math.MaxInt64-now.ms {
+		switch visit(v); {
+		case *v.againMs == 0: // even if the clock is put back
+			a.timers.push(v.id, math.MinInt64)
+		case *v.againMs < math.MaxInt64-now.ms:
 			a.timers.push(v.id, now.ms+*v.againMs)
 		}
 	})
