@@ -75,6 +75,8 @@ func (w *Worker) planPass(id state.PartitionID) (p pass) {
 
 // clean compacts a partition's keys, in one pass over what is cleanable now.
 func (w *Worker) clean(ctx context.Context, id state.PartitionID) error {
+	w.passing.Store(&id)
+	defer w.passing.Store(nil)
 	p := w.planPass(id)
 	if len(p.groups) == 0 {
 		return nil

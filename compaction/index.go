@@ -45,6 +45,11 @@ func (w *Worker) nextIndexStep(v view) func(context.Context) error {
 	if v.s.Format < format.V2 || len(sealed) == 0 || len(sealed) <= headSegments && !slices.ContainsFunc(sealed, extent.IsPage) {
 		return nil
 	}
+	// A pass lowers the dirty ratio as it goes, and would be refused at the first segment that was wrapped.
+	if id := w.passing.Load(); id != nil && *id == v.id {
+		v.lookAgainSoon()
+		return nil
+	}
 	kept := v.retainedFrom()
 	if sealed = slices.Clip(sealed[min(len(sealed), len(v.Extents)-len(v.ExtentsFrom(kept))):]); len(sealed) == 0 {
 		return nil

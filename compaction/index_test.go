@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/extent"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
 	"github.com/millrace/millrace/test/rig"
@@ -75,6 +76,55 @@ func TestKeysAreCompactedAcrossIndexPages(t *testing.T) {
 	rig.Same(t, 1, len(c.Consume(c.State, id, true)))
 	c.CheckTidy(c.Front)
 	c.Check()
+}
+
+// sealFull seals a segment of one record, and takes no other step.
+func sealFull(c *sim.Cluster, id state.PartitionID, key string, timestamp int64) {
+	c.Flush(c.BatchOf(id, nil, record.None, record.Record{Timestamp: timestamp, Key: []byte(key), Value: make([]byte, 1<<20)}))
+	c.Front.Take(c.Front.Seal)
+}
+
+func TestRecordsWithoutTimestampsDoNotExpireWithTheirPage(t *testing.T) {
+	t.Parallel()
+	c, id := sim.Paged(t, 3)
+	c.Advance(10 * day)
+	young := c.State.Partition(id).End
+	for range 4 {
+		sealFull(c, id, "k", record.NoTimestamp)
+	}
+	c.Front.Settle()
+	rig.Same(t, state.Index, c.Kinds(id)[2])
+	c.Advance(time.Hour)
+	c.Apply(&state.AlterConfigs{Topic: id.Topic, Changes: []state.ConfigChange{{Name: "retention.ms", Value: fmt.Sprint(day.Milliseconds())}}})
+	c.Front.Settle()
+	rig.Same(t, young, c.State.Partition(id).Start)
+}
+
+func TestSegmentsAreNotWrappedUnderAPassOfKeyCompaction(t *testing.T) {
+	t.Parallel()
+	c, _ := sim.Paged(t, 0)
+	id := c.CreateTopic("keyed", 1, "segment.bytes=1048576", "cleanup.policy=compact")[0]
+	for i := range 6 {
+		sealFull(c, id, fmt.Sprint(i), c.NowMs())
+	}
+	c.Front.Take(c.Front.RewriteSegments)
+	for range 7 { // just over the dirty ratio, which the pass itself soon lowers
+		sealFull(c, id, "k", c.NowMs())
+	}
+	passing := true
+	var index func()
+	index = func() {
+		if passing {
+			c.Front.Take(c.Front.Index)
+			c.Front.DuringNextWrite(index)
+		}
+	}
+	c.Front.DuringNextWrite(index)
+	c.Front.Take(c.Front.RewriteSegments)
+	passing = false
+	c.Front.Settle()
+	rig.Same(t, 7, len(c.Consume(c.State, id, true)))
+	rig.Same(t, true, slices.Contains(c.Kinds(id), state.Index))
 }
 
 // strayCopy stores a copy of a wrapped segment that no command brought in, as a seal that lost a race does.

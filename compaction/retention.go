@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -53,8 +54,8 @@ func (v view) expired(e state.Extent) bool {
 	keepMs := v.config.RetentionMs
 	_, arrivedMs := v.arrival(e)
 	newestMs := e.MaxTimestamp
-	if newestMs < 0 {
-		newestMs = arrivedMs
+	if newestMs < 0 || extent.IsPage(e) { // which may list segments without timestamps
+		newestMs = max(newestMs, arrivedMs)
 	}
 	return keepMs >= 0 && v.waited(v.now.ms-newestMs-1, keepMs) && v.waited(v.now.ms-arrivedMs, min(keepMs, arrivalGrace.Milliseconds())) && v.vouches(e, keepMs)
 }

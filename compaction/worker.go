@@ -65,6 +65,9 @@ type Worker struct {
 	stats    counters
 	burstAt  atomic.Pointer[time.Time]
 
+	// passing is the partition that key compaction is at work on, or nil.
+	passing atomic.Pointer[state.PartitionID]
+
 	// swept belongs to the collector's goroutine.
 	swept time.Time
 
