@@ -108,7 +108,9 @@ func fillCaps(t *testing.T, etcd *rig.Etcd) {
 		}
 	}
 	var topics, partitions int
-	journal.View(func(s *state.State) { topics, partitions = state.MaxTopics-len(s.Topics), state.MaxPartitions-s.PartitionCount() })
+	journal.View(func(s *state.State) {
+		topics, partitions = state.MaxTopics-len(s.Topics), state.MaxPartitions-s.PartitionCount()
+	})
 	add(topics, func(i int) state.Command {
 		return &state.CreateTopic{ID: state.TopicID{1, byte(i), byte(i >> 8), byte(i >> 16)}, Name: fmt.Sprint("topic-", i), Partitions: int32((partitions + i) / topics)}
 	})
