@@ -212,7 +212,9 @@ func (j *Journal) apply(raw []byte) error {
 		j.queue.applied(entry.Header, results)
 		j.advance()
 	}
-	j.longestHold.note(max(got.Sub(asked), time.Since(got)))
+	if j.ctx != nil { // or else it is being opened, and nobody waits
+		j.longestHold.note(max(got.Sub(asked), time.Since(got)))
+	}
 	j.mu.Unlock()
 	return err
 }

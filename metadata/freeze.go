@@ -46,7 +46,7 @@ func (j *Journal) freeze() frozenState {
 	j.mu.Unlock()
 
 	var checkpoint []byte
-	j.Walk(func(_ *state.State, pause func()) { checkpoint = frozen.Encode(pause) })
+	j.Walk(func(_ *state.State, pause func()) { checkpoint = frozen.Encode(pause, j.aside) })
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	frozen.Thaw()

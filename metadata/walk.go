@@ -20,6 +20,13 @@ func (j *Journal) Walk(read func(s *state.State, pause func())) {
 	j.View(func(s *state.State) { read(s, j.pauser()) })
 }
 
+// aside lets go of the state, within Walk, for work that does not look at it.
+func (j *Journal) aside(work func()) {
+	j.mu.RUnlock()
+	defer j.mu.RLock()
+	work()
+}
+
 func (j *Journal) pauser() func() {
 	steps, began := 0, time.Now()
 	return func() {

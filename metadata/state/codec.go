@@ -21,9 +21,10 @@ type codec struct {
 	damaged bool
 	// first is set in a checkpoint of format 1.
 	first bool
-	// frozen is set during Freeze, and pause during the encoding that follows.
+	// frozen is set during Freeze, and the others during the encoding that follows.
 	frozen *Frozen
 	pause  func()
+	aside  func(work func())
 }
 
 type integer interface {

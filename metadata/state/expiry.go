@@ -1,10 +1,6 @@
 package state
 
-import (
-	"slices"
-
-	"github.com/millrace/millrace/internal/format"
-)
+import "github.com/millrace/millrace/internal/format"
 
 // Format 1 expires by commands that walk the whole state. From format 2 the sender walks it, with pauses, and
 // its commands name what they forget. Each checks again that it is idle.
@@ -36,26 +32,28 @@ func (*ExpireProducers) kind() commandKind { return kindExpireProducers }
 func (e *ExpireProducers) code(c *codec) { num(c, &e.Through) }
 
 // Commands implements Sweep.
-func (e *ExpireProducers) Commands(s *State, pause func()) (commands []Command) {
-	for some := range slices.Chunk(e.due(s, pause), forgottenAtOnce) {
-		commands = append(commands, &ForgetProducers{e.Through, some})
-	}
-	return sweepIn(s, e, commands)
+func (e *ExpireProducers) Commands(s *State, pause func()) []Command {
+	return sweepIn(s, e, e.named(s, pause))
 }
 
-func (e *ExpireProducers) due(s *State, pause func()) (due []ProducerOf) {
+func (e *ExpireProducers) named(s *State, pause func()) (commands []Command) {
+	var last *ForgetProducers
 	for _, t := range s.Topics {
 		for _, p := range t.Partitions {
 			for id := range p.Producers {
 				if p.idle(id, e.Through) {
-					due = append(due, ProducerOf{p.id, id})
+					if last == nil || len(last.Producers) == forgottenAtOnce {
+						last = &ForgetProducers{Through: e.Through}
+						commands = append(commands, last)
+					}
+					last.Producers = append(last.Producers, ProducerOf{p.id, id})
 				}
 				pause()
 			}
 			pause()
 		}
 	}
-	return due
+	return commands
 }
 
 func (p *Partition) idle(producerID int64, through uint64) bool {
@@ -64,7 +62,11 @@ func (p *Partition) idle(producerID int64, through uint64) bool {
 }
 
 func (e *ExpireProducers) apply(s *State) Result {
-	return (&ForgetProducers{e.Through, e.due(s, func() {})}).apply(s)
+	clear(s.skips)
+	for _, some := range e.named(s, func() {}) {
+		some.apply(s)
+	}
+	return Result{}
 }
 
 // ProducerOf is one producer's log in one partition.

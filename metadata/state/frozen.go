@@ -35,6 +35,9 @@ func (s *State) Summary() Summary {
 	return Summary{s.Format, s.Incarnation, s.Count, s.Digest, s.History, len(s.Resting) > 0}
 }
 
+// spareBytes is room for nearly any row, so that the checkpoint need not be moved while the state is held.
+const spareBytes = 64 << 10
+
 // piece writes a part of a checkpoint.
 type piece func(*codec)
 
@@ -57,19 +60,25 @@ func (s *State) Freeze() *Frozen {
 	return f
 }
 
-// Encode gives what Checkpoint would have given at Freeze. It only reads the state, and entries may be applied
-// whenever it calls pause, which is after each row.
-func (f *Frozen) Encode(pause func()) []byte {
+// Encode gives what Checkpoint would have given at Freeze. It only reads the state. Entries may be applied whenever it
+// calls pause, which is after each row, and during the work that it puts aside, which does not look at the state.
+func (f *Frozen) Encode(pause func(), aside func(work func())) (checkpoint []byte) {
 	c := beginCheckpoint(f.Format)
-	c.pause = pause
+	c.aside, c.pause = aside, func() {
+		if pause(); cap(c.buf)-len(c.buf) < spareBytes {
+			aside(func() { c.buf = slices.Grow(c.buf, len(c.buf)/2+2*spareBytes) })
+		}
+	}
 	for _, part := range f.sections {
 		c.section(part.tag, func(c *codec) {
 			for _, write := range part.pieces {
+				c.pause()
 				write(c)
 			}
 		})
 	}
-	return c.seal()
+	aside(func() { checkpoint = c.seal() })
+	return checkpoint
 }
 
 // Thaw must follow Freeze.
@@ -133,7 +142,8 @@ func largeTableOf[K comparable, V any](c *codec, m *map[K]V, k *keeper[K], order
 	})
 	size := len(*m)
 	c.later(func(c *codec) {
-		keys := make([]K, 0, size)
+		var keys []K
+		c.aside(func() { keys = make([]K, 0, size+size/8) })
 		for key := range *m {
 			if !hasKey(kept, key) {
 				keys = append(keys, key)
@@ -146,7 +156,7 @@ func largeTableOf[K comparable, V any](c *codec, m *map[K]V, k *keeper[K], order
 			}
 			c.pause()
 		}
-		slices.SortFunc(keys, func(a, b K) int { c.pause(); return order(a, b) })
+		c.aside(func() { slices.SortFunc(keys, order) })
 		c.length(size)
 		for i := range keys {
 			if i > 0 && keys[i] == keys[i-1] {

@@ -50,7 +50,7 @@ func (m *machine) applyRaw(raw []byte) []state.Result {
 // checkFrozen finds a command that changes a row without having it kept first.
 func (m *machine) checkFrozen(before []byte, frozen *state.Frozen) {
 	defer frozen.Thaw()
-	if !bytes.Equal(before, frozen.Encode(func() {})) {
+	if !bytes.Equal(before, frozen.Encode(func() {}, func(work func()) { work() })) {
 		m.Fatalf("entry %d changed a checkpoint that was frozen before it", m.Count)
 	}
 }

@@ -284,11 +284,12 @@ func (w *world) checkFrozenWhileBusy() {
 	want, frozen := w.Checkpoint(), w.Freeze()
 	defer func(was bool) { w.checksFrozen = was }(w.checksFrozen)
 	w.checksFrozen = false
-	got := frozen.Encode(func() {
+	pause := func() {
 		if w.rand.IntN(32) == 0 {
 			w.step()
 		}
-	})
+	}
+	got := frozen.Encode(pause, func(work func()) { pause(); work() })
 	if frozen.Thaw(); !bytes.Equal(want, got) {
 		w.Fatal("entries changed a checkpoint that was being encoded")
 	}

@@ -232,7 +232,7 @@ func (a *Agent) appendWith(command state.Command, luggage []byte) metadata.Outco
 
 func (c *Cluster) checkFrozen(before []byte, frozen *state.Frozen) {
 	defer frozen.Thaw()
-	if !bytes.Equal(before, frozen.Encode(func() {})) {
+	if !bytes.Equal(before, frozen.Encode(func() {}, func(work func()) { work() })) {
 		c.T.Errorf("entry %d changed a checkpoint that was frozen before it", c.State.Count)
 	}
 }

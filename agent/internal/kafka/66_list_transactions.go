@@ -43,7 +43,15 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 	}
 	slices.Sort(req.ProducerIDFilters)
 	startedBy := c.Journal.Now().UnixMilli() - req.DurationFilterMillis
-	var found []kmsg.ListTransactionsResponseTransactionState
+	// Growing so long a list would hold the state for as long.
+	var count int
+	c.walk(func(s *state.State) {
+		for range transactionsToList(s, req) {
+			count++
+			c.pause()
+		}
+	})
+	found := make([]kmsg.ListTransactionsResponseTransactionState, 0, count+count/64)
 	c.walk(func(s *state.State) {
 		for id, t := range transactionsToList(s, req) {
 			_, named := slices.BinarySearch(req.ProducerIDFilters, t.Producer.ID)
