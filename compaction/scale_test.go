@@ -176,13 +176,17 @@ func BenchmarkScale(b *testing.B) {
 	}
 }
 
-// BenchmarkYear keeps the segments of 1,000 partitions at 100 MiB/s for ever.
+// BenchmarkYear keeps segments for ever, at 100 MiB/s for each 1,000 partitions.
 func BenchmarkYear(b *testing.B) {
-	s := newScaled(b, 1000, 100*mib, "retention.ms=-1")
-	for quarter := range 4 {
-		s.age(365 * day / 4)
-		heap, checkpoint := s.weigh()
-		b.Logf("quarter %d: %d objects, of which %d in the state; heap %.1f MiB, checkpoint %.2f MiB", quarter+1, s.State.ObjectCount(), len(s.State.Objects), heap, checkpoint)
+	for _, partitions := range []int32{100, 1000} {
+		b.Run(fmt.Sprint(partitions), func(b *testing.B) {
+			s := newScaled(b, partitions, int64(partitions)*mib/10, "retention.ms=-1")
+			for quarter := range 4 {
+				s.age(365 * day / 4)
+				heap, checkpoint := s.weigh()
+				b.Logf("quarter %d: %d objects, of which %d in the state; heap %.1f MiB, checkpoint %.3f MiB", quarter+1, s.State.ObjectCount(), len(s.State.Objects), heap, checkpoint)
+			}
+		})
 	}
 }
 
