@@ -3,6 +3,7 @@ package compaction_test
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -74,7 +75,7 @@ func (s *scaled) flush(batchBytes int64, indexes ...int) {
 		run.Batches = append(run.Batches, state.Batch{
 			Records: records, Bytes: int32(bytes), MaxTimestamp: s.NowMs() - s.random.Int64N(2000), Producer: state.Producer{ID: int64(i)}, Sequence: s.sequences[i],
 		})
-		s.sequences[i], run.Length, produce.Size = s.sequences[i]+records, run.Length+bytes, produce.Size+bytes
+		s.sequences[i], run.Length, produce.Size = (s.sequences[i]+records)&math.MaxInt32, run.Length+bytes, produce.Size+bytes
 	}
 	if outcome := a.AppendOne(produce); outcome.Err != nil || produce.Answer(outcome.Result)[0].Refusal != "" {
 		s.T.Fatalf("%+v", outcome)
