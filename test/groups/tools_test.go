@@ -53,7 +53,7 @@ func TestKafkaTopicsAndConfigs(t *testing.T) {
 		"synonyms={DYNAMIC_TOPIC_CONFIG:cleanup.policy=compact,delete, DEFAULT_CONFIG:log.cleanup.policy=delete}")
 	tool(t, broker, "configs --describe --entity-type users")
 	tool(t, broker, "topics --delete --topic orders")
-	tool(t, broker, "topics --list")
+	tool(t, broker, "topics --list --exclude-internal")
 }
 
 func TestKafkaConsumerGroups(t *testing.T) {

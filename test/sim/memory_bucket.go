@@ -77,6 +77,7 @@ func (m *memoryBucket) Delete(_ context.Context, names ...string) error {
 	defer m.mu.Unlock()
 	for _, name := range names {
 		delete(m.data, name)
+		delete(m.modified, name)
 	}
 	return nil
 }
