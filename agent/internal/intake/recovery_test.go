@@ -121,12 +121,13 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 			lost, lose := context.WithTimeout(t.Context(), time.Duration(50+d.roll(600))*time.Millisecond)
 			defer lose()
 			var work []func()
+			var intakes []*Intake
 			var committed sync.Map
 			for agent := range 1 + int(seed%2) {
 				u := unreliable{c.Join(), d, []int{never, 12, 4}[seed%3], lost}
 				in := New(Config{Journal: u, Bucket: u, Fence: u, Quick: u, Now: time.Now, Linger: 10 * time.Millisecond, BatchSize: 8 << 20,
 					Uploaded: func(state.ObjectID, []byte) {}, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler)})
-				defer in.Close()
+				intakes = append(intakes, in)
 				for client := range 3 {
 					p := producer{u: u, in: in, name: fmt.Sprint(agent, "-", client), by: record.Anonymous, to: ids[d.roll(len(ids))], quick: quick}
 					if client == 2 && seed%4 == 1 && seed%10 != 0 {
@@ -144,6 +145,9 @@ func TestRecoveryKeepsOffsetsOrGoesPastThem(t *testing.T) {
 				clients.Go(client)
 			}
 			clients.Wait()
+			for _, in := range intakes {
+				in.Close() // a flush that nobody waits for any more would change the state under the checks
+			}
 			for _, id := range ids {
 				checkOrder(t, c.Consume(c.State, id, false))
 			}
