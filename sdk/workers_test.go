@@ -327,6 +327,12 @@ func TestWorkersUnderRandomKillsAndRebalances(t *testing.T) {
 						return nil
 					})
 				})
+				// Its last commit may meet a rebalance, and another member then handles those records again.
+				check := func(err error) {
+					if !errors.Is(err, sdk.ErrRebalanced) {
+						rig.Must(t, err)
+					}
+				}
 				return func(how int) {
 					defer cancel()
 					switch how {
@@ -335,7 +341,7 @@ func TestWorkersUnderRandomKillsAndRebalances(t *testing.T) {
 					case 1:
 						cancel()
 					case 2:
-						rig.Must(t, c.Close())
+						check(c.Close())
 					case 3:
 						wire.dead.Store(true)
 						process.Store(true)
@@ -343,8 +349,8 @@ func TestWorkersUnderRandomKillsAndRebalances(t *testing.T) {
 						go c.Close() // it can only wait for time-outs
 						return
 					}
-					rig.Must(t, ended())
-					rig.Must(t, c.Close())
+					check(ended())
+					check(c.Close())
 				}
 			}
 

@@ -201,7 +201,7 @@ func (g *group) takeOver(old *member, joiner state.GroupMember, wait *joinWait) 
 	}
 	// While an assignment is awaited, the leader is making it for the old id. And with other topics, the
 	// old assignment would leave the member reading the wrong ones.
-	if g.Phase != state.Settled || g.chooseProtocol() != g.Protocol || !slices.Equal(old.Topics, m.Topics) {
+	if g.Phase != state.Settled || g.chooseProtocol() != g.Protocol || !slices.Equal(old.Topics, m.Topics) || g.owesRejoin(&old.GroupMember) {
 		g.parkJoin(m, wait)
 		return
 	}

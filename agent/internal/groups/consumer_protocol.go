@@ -44,6 +44,21 @@ func (g *group) ownedByClassic(m *state.GroupMember) (owned partitionSet, readab
 	return g.partitionsIn(&r), r.Ok()
 }
 
+// owesRejoin reports whether a cooperative member was told to give partitions up. Nobody gets them until it joins again.
+func (g *group) owesRejoin(m *state.GroupMember) bool {
+	if g.ProtocolType != state.ConsumerProtocolType || len(m.Protocols) == 0 {
+		return false
+	}
+	owned, readable := g.ownedByClassic(m)
+	assigned, _ := g.assignedBy(m.Assignment)
+	for id := range owned {
+		if !assigned[id] {
+			return readable
+		}
+	}
+	return false
+}
+
 // assignedBy reads an assignment. It is plain unless it carries data that only its own assignor could make again.
 func (g *group) assignedBy(assignment []byte) (assigned partitionSet, plain bool) {
 	if len(assignment) == 0 {
