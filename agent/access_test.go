@@ -84,6 +84,7 @@ func guardedRequests(t *testing.T, topicID [16]byte) []guarded {
 		g(&kmsg.DescribeLogDirsRequest{Version: 3}, "describe cluster"),
 		g(&kmsg.ListPartitionReassignmentsRequest{}, "describe cluster"),
 		g(&kmsg.DescribeClientQuotasRequest{}, "describe_configs cluster"),
+		g(&kmsg.AlterClientQuotasRequest{Entries: make([]kmsg.AlterClientQuotasRequestEntry, 1)}, "alter_configs cluster"),
 		g(&kmsg.DescribeUserSCRAMCredentialsRequest{}, "describe cluster"),
 		g(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "nobody", Mechanism: 1}}}, "alter cluster"),
 		g(&kmsg.UpdateFeaturesRequest{}, "alter cluster"),
@@ -175,6 +176,9 @@ func TestEveryRequestIsGuarded(t *testing.T) {
 				n.addACLs(acls(t, kadm.NewACLs().Deny(user), need))
 			})) {
 				t.Errorf("%s is served to a caller who may not %s", kmsg.NameForKey(row.request.Key()), need)
+			}
+			if name := kmsg.NameForKey(row.request.Key()); row.hides == "" && len(n.audited(`user="all but `+need+`"`, "action="+name+" ", "outcome=denied")) == 0 {
+				t.Errorf("%s is denied to a caller who may not %s, without a record", name, need)
 			}
 		}
 		needs := slices.Clone(row.needs)

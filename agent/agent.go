@@ -20,6 +20,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/fetch"
@@ -27,6 +29,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
@@ -57,7 +60,8 @@ type Agent struct {
 	addresses          []string
 	httpListener       net.Listener
 	maxHTTPConnections int
-	kafkaTLS, httpTLS  *tls.Config
+	kafkaTLS           []*tls.Config
+	httpTLS            *tls.Config
 
 	// disk is that of the data directory, if there is one.
 	disk *datadir.Disk
@@ -71,7 +75,9 @@ type Agent struct {
 	hurrier     *backup.Hurrier
 	lookout     *backup.Lookout
 	intake      *intake.Intake
+	issuer      *auth.Issuer
 	guard       *auth.Guard
+	quotas      *quota.Limiter
 	reader      *fetch.Reader
 	groups      *groups.Coordinator
 	broker      *kafka.Broker
@@ -96,7 +102,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
 	// What fails quickest comes first, and nothing is written before all else has been checked.
-	for _, step := range []func(context.Context) error{a.claim, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.watchCertificates, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
+	for _, step := range []func(context.Context) error{a.claim, a.findIssuer, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.watchCertificates, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
 		if err := step(ctx); err != nil {
 			a.undo()
 			return nil, err
@@ -153,13 +159,14 @@ func (a *Agent) undo() {
 func (a *Agent) claim(context.Context) (err error) {
 	c := &a.config
 	c.MaxConnections, a.maxHTTPConnections = connectionLimits(c.MaxConnections)
-	if a.kafkaTLS, a.httpTLS, err = c.Security.listenerTLS(a.log); err != nil {
+	if err := a.loadTLS(); err != nil {
 		return err
 	}
 	if err := a.lockDataDir(); err != nil {
 		return err
 	}
-	for i, address := range c.Listen {
+	for i, entry := range c.Listen {
+		_, address := splitListen(entry)
 		listener, err := listen(address, "--listen")
 		if err != nil {
 			return err
@@ -172,7 +179,7 @@ func (a *Agent) claim(context.Context) (err error) {
 		a.listeners, a.addresses = append(a.listeners, listener), append(a.addresses, told)
 	}
 	if c.HTTP != "" {
-		if a.httpListener, err = listen(c.HTTP, "--http"); err == nil {
+		if a.httpListener, err = listen(c.httpAddress(), "--http"); err == nil {
 			a.onClose(func() { _ = a.httpListener.Close() })
 		}
 	}
@@ -181,8 +188,12 @@ func (a *Agent) claim(context.Context) (err error) {
 
 func (a *Agent) join(ctx context.Context) error {
 	c := &a.config
+	var protocols []string
+	for _, p := range c.protocols() {
+		protocols = append(protocols, string(p))
+	}
 	a.slots = metadata.NewSlots(a.journal, metadata.Member{
-		NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Zone: c.Zone, Version: buildinfo.Version(), Flags: c.clusterFlags().Shown(),
+		NodeID: metadata.NodeIDFor(a.Addr()), Addresses: a.addresses, Protocols: protocols, Zone: c.Zone, Version: buildinfo.Version(), Flags: c.clusterFlags().Shown(),
 	})
 	house := metadata.HousekeeperConfig{SharedEtcd: c.Etcd.Shared, QuotaBytes: c.Etcd.QuotaBytes, CheckpointBytes: checkpointBytes}
 	if a.disk != nil {
@@ -194,8 +205,7 @@ func (a *Agent) join(ctx context.Context) error {
 			return err
 		}
 	}
-	a.guard = a.config.Security.guard(a.journal)
-	return a.config.Security.ensureFirstUser(ctx, a.guard)
+	return a.makeGuard(ctx)
 }
 
 // member is the journal with what works beside it, for the parts that ask for some methods of each.
@@ -217,6 +227,7 @@ func (a *Agent) serveKafka(context.Context) error {
 		Uploaded: a.reader.Keep, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(a.intake.Close)
+	a.keepAudit()
 	inForce := a.settings.InForce
 	metadata.Expiry{Slots: a.slots, BeforeEnd: a.beforeEnd, Producers: inForce(topicconfig.ProducerExpiry), TransactionalIDs: inForce(topicconfig.TransactionalIDExpiry)}.Start()
 	a.groups = groups.Start(a.member(), groups.Config{InitialDelay: c.InitialRebalanceDelay, OffsetRetention: inForce(topicconfig.OffsetRetention), Logger: a.log})
@@ -224,9 +235,10 @@ func (a *Agent) serveKafka(context.Context) error {
 		Journal: a.member(), Reader: a.reader, Intake: a.intake, DefaultPartitions: c.DefaultPartitions, NewTopicID: admin.NewTopicID, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(shares.Close)
+	a.quotas = quota.New(a.journal, a.metrics.Registry)
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
-		AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
+		Quotas: a.quotas, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,
@@ -238,14 +250,16 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.onClose(a.drain)
 	a.registerMetrics()
 	for i, listener := range a.listeners {
-		a.warnIfOpen(listener, "anyone who can reach it can read, write and delete all data")
+		if g := a.guard; g.Listeners[i].Open() && g.Rules().Allows(auth.Caller{User: auth.Anonymous}, kmsg.ACLOperationAlter, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
+			a.warnIfExposed(listener, "anyone who can reach it can read, write and delete all data")
+		}
 		a.server.Serve(listener, i)
 	}
 	return nil
 }
 
-func (a *Agent) warnIfOpen(listener net.Listener, consequence string) {
-	if !a.guard.Required() && !isLoopback(listener) {
+func (a *Agent) warnIfExposed(listener net.Listener, consequence string) {
+	if !isLoopback(listener) {
 		a.log.Warn("NO AUTHENTICATION on a listener beyond loopback: "+consequence+". Add --sasl; see docs/security.md", "listener", listener.Addr().String())
 	}
 }

@@ -18,10 +18,10 @@ const (
 	expiryWarning = "a certificate is about to expire"
 )
 
-// TLSFiles returns those of the listeners, of etcd and of the bucket.
+// TLSFiles returns those of the listeners, of etcd, of the bucket and of the issuer.
 func (c *Config) TLSFiles() []tlsfiles.Files {
 	s, e := c.Security, c.Etcd
-	return []tlsfiles.Files{{Cert: s.CertFile, Key: s.KeyFile, CA: s.ClientCAFile}, {Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}, {CA: c.StoreOptions.CAFile}}
+	return []tlsfiles.Files{{Cert: s.CertFile, Key: s.KeyFile, CA: s.ClientCAFile}, {Cert: e.CertFile, Key: e.KeyFile, CA: e.CAFile}, {CA: c.StoreOptions.CAFile}, {CA: s.OIDC.CAFile}}
 }
 
 // firstExpiry returns nil if the agent has no certificate. It passes over a file that is being replaced.

@@ -29,7 +29,8 @@ type Config struct {
 	// WrapBucket, if set, goes around the opened bucket, for instance to inject faults.
 	WrapBucket func(objectstore.Bucket) objectstore.Bucket
 
-	// Listen holds a host:port for each Kafka listener. Port 0 picks a free one.
+	// Listen holds a host:port for each Kafka listener. Port 0 picks a free one. Each may have its protocol
+	// before it, as in "SASL_SSL://0.0.0.0:9094". Otherwise Security decides.
 	Listen []string
 	// Advertise holds what each listener's clients are told to connect to. It defaults to Listen.
 	Advertise []string
@@ -37,6 +38,7 @@ type Config struct {
 	// the others keep the slots. Zero takes them at once, whoever has the address.
 	AdvertiseWait time.Duration
 	// HTTP is the host:port of health checks, metrics and the console. Empty turns them off.
+	// With "http://" before it they stay without TLS, although there is a certificate.
 	HTTP string
 	// HTTPHosts are more host names under which the console answers when there is no authentication.
 	HTTPHosts []string
@@ -73,6 +75,8 @@ type Config struct {
 	MaxConnections, MaxConnectionsPerAddress int
 
 	Security SecurityConfig
+	// AuditTopicDays, unless it is zero, sends the audit trail to the topic __millrace_audit too, and keeps it there so long.
+	AuditTopicDays int
 
 	// Logger may be nil, for silence.
 	Logger *slog.Logger
@@ -143,7 +147,9 @@ func (c *Config) Check() error {
 		unless(len(c.Advertise) == 0 || len(c.Advertise) == len(c.Listen), "--advertise needs one address for each of --listen, in the same order"),
 		unless(c.DataDir == "" || len(c.Etcd.URLs) == 0, "a data directory has its own etcd: give either that or etcd's URLs"),
 		unless(c.DataDir != "" || c.Store != "", "no bucket given: pass --store s3://BUCKET/PREFIX, minio://HOST:PORT/BUCKET or file:///DIR"),
-		c.Security.check(),
+		within("--audit-topic-days", c.AuditTopicDays, 0, maxAuditDays),
+		c.checkProtocols(),
+		c.checkSecurity(),
 	)
 }
 

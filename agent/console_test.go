@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,8 @@ type browser struct {
 	host string
 	// user and password are for Basic authentication.
 	user, password string
+	// token is a bearer token, and method takes the place of POST.
+	token, method string
 }
 
 func (n *node) browser() *browser {
@@ -34,24 +37,33 @@ func (n *node) browser() *browser {
 	return &browser{node: n, web: http.Client{Jar: jar}}
 }
 
-// expect asks for a path, by POST if it has a body after a space. Words that start with "!" must be absent.
-func (b *browser) expect(target string, status int, words ...string) {
+// ask sends a request for a path, by POST if it has a body after a space.
+func (b *browser) ask(target string) (status int, text string) {
 	b.Helper()
 	path, body, posts := strings.Cut(target, " ")
-	request, err := http.NewRequest(map[bool]string{false: "GET", true: "POST"}[posts], "http://"+b.HTTPAddr()+path, strings.NewReader(body))
+	request, err := http.NewRequest(map[bool]string{false: "GET", true: cmp.Or(b.method, "POST")}[posts], "http://"+b.HTTPAddr()+path, strings.NewReader(body))
 	rig.Must(b, err)
 	if request.Host = b.host; b.user != "" {
 		request.SetBasicAuth(b.user, b.password)
+	} else if b.token != "" {
+		request.Header.Set("Authorization", "Bearer "+b.token)
 	}
 	request.Header.Set("Content-Type", "application/json")
 	response, err := b.web.Do(request)
 	rig.Must(b, err)
 	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
+	answer, err := io.ReadAll(response.Body)
 	rig.Must(b, err)
+	return response.StatusCode, string(answer)
+}
+
+// expect checks the answer to ask. Words that start with "!" must be absent.
+func (b *browser) expect(target string, status int, words ...string) {
+	b.Helper()
+	got, text := b.ask(target)
 	for _, word := range append(words, "") {
-		if absent, negated := strings.CutPrefix(word, "!"); response.StatusCode != status || strings.Contains(string(text), absent) == negated {
-			b.Fatalf("%s gave %d, where %d with %q was due: %.600s", path, response.StatusCode, status, words, text)
+		if absent, negated := strings.CutPrefix(word, "!"); got != status || strings.Contains(text, absent) == negated {
+			b.Fatalf("%s gave %d, where %d with %q was due: %.600s", target, got, status, words, text)
 		}
 	}
 }

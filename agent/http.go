@@ -69,14 +69,16 @@ func (a *Agent) serveHTTP(context.Context) error {
 func (a *Agent) startConsole() *console.Console {
 	c := &a.config
 	hosts := append([]string{"localhost"}, c.HTTPHosts...)
-	for _, address := range append([]string{c.HTTP}, a.addresses...) {
+	for _, address := range append([]string{c.httpAddress()}, a.addresses...) {
 		host, _, _ := net.SplitHostPort(address)
 		hosts = append(hosts, host)
 	}
-	a.warnIfOpen(a.httpListener, "anyone who can reach it can read all records in the console")
+	if !a.guard.Required() {
+		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console")
+	}
 	pages := console.New(console.Config{
 		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
-		Hosts: hosts, Pprof: c.Pprof, AllowPasswords: c.Security.allowsPlain() || isLoopback(a.httpListener),
+		Hosts: hosts, Pprof: c.Pprof,
 	})
 	a.onClose(pages.Close)
 	return pages

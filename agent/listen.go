@@ -45,7 +45,8 @@ func (c *Config) advertised(listener, boundPort int) (string, error) {
 		host, port = wish, "0"
 	}
 	if wish == "" {
-		if host, _, _ = net.SplitHostPort(c.Listen[listener]); host == "" || net.ParseIP(host).IsUnspecified() {
+		_, address := splitListen(c.Listen[listener])
+		if host, _, _ = net.SplitHostPort(address); host == "" || net.ParseIP(host).IsUnspecified() {
 			host, _ = os.Hostname()
 		}
 	}

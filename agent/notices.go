@@ -34,6 +34,12 @@ func (a *Agent) notices(yield func(title, text string) bool) {
 	for _, consequence := range a.housekeeper.GuardsOff() {
 		notice("A guard on etcd's size is off", consequence+".")
 	}
+	if a.guard.LogOnly {
+		notice("ACLs are not enforced", logOnlyAdvice)
+	}
+	if a.issuer != nil && a.issuer.Trouble() != nil {
+		notice("The issuer's keys cannot be read", "Only tokens signed with keys that were read before are taken. The agent's log has the cause.")
+	}
 	if a.slots.ReadyToFinalize() {
 		notice("The upgrade is ready to be finalized", finalizeAdvice)
 	}

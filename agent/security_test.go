@@ -196,7 +196,7 @@ func TestNoSecretIsShownOrStored(t *testing.T) {
 		shown = append(shown, string(kv.Value))
 	}
 	all := strings.Join(shown, "\n")
-	if !strings.Contains(all, "ada") || !strings.Contains(all, "a login failed") || strings.Contains(all, rootPassword) || strings.Contains(all, userPassword) {
+	if !strings.Contains(all, "ada") || !strings.Contains(all, "there is no such user") || strings.Contains(all, rootPassword) || strings.Contains(all, userPassword) {
 		t.Fatalf("logs, metrics, errors, configs and etcd hold:\n%q", all)
 	}
 }

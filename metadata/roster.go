@@ -22,6 +22,8 @@ type Member struct {
 	NodeID int32 `json:"node_id"`
 	// Addresses holds the advertised host:port of each listener.
 	Addresses []string `json:"addresses"`
+	// Protocols holds the security.protocol of each. The first release shows none.
+	Protocols []string `json:"protocols,omitempty"`
 	Zone      string   `json:"zone,omitempty"`
 	Version   string   `json:"version"`
 	// Reads is the newest format that the agent knows.
@@ -84,12 +86,26 @@ func parseRoster(k keys, kvs []*mvccpb.KeyValue) *Roster {
 		return cmp.Or(cmp.Compare(a.NodeID, b.NodeID), cmp.Compare(b.joined, a.joined))
 	})
 	r.Members = slices.CompactFunc(r.Members, func(a, b *Member) bool { return a.NodeID == b.NodeID })
+	r.dealOut()
+	return r
+}
+
+// Only returns the roster as it is for clients who can reach only some agents. The others' slots are due to those.
+func (r *Roster) Only(reachable func(*Member) bool) *Roster {
+	part := *r
+	if part.Members = slices.DeleteFunc(slices.Clone(r.Members), func(m *Member) bool { return !reachable(m) }); len(part.Members) == len(r.Members) {
+		return r
+	}
+	part.dealOut()
+	return &part
+}
+
+func (r *Roster) dealOut() {
 	r.Serving = slices.DeleteFunc(slices.Clone(r.Members), func(m *Member) bool { return m.Draining })
 	if len(r.Serving) == 0 {
 		r.Serving = r.Members
 	}
 	r.deal = redeal(r.dealt.Value, r.Serving)
-	return r
 }
 
 // Holder returns the agent that holds a slot's lease, or else the one that is about to.

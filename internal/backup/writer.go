@@ -147,7 +147,7 @@ func administers(raw []byte) bool {
 	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
 	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
 		switch command.(type) {
-		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.RaiseFormat,
+		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.AlterQuotas, *state.RaiseFormat,
 			*state.AllowQuick:
 			return true
 		}

@@ -41,6 +41,7 @@ var sections = []section{
 	{35, format.V2, (*State).codeGroupConfigs},
 	{36, format.V2, (*State).codeQueues},
 	{37, format.V2, (*State).codeOffsetsTopic},
+	{45, format.V2, (*State).codeQuotas},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

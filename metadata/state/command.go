@@ -16,7 +16,8 @@ type Command interface {
 }
 
 // commandKind names a command in the journal. A number is never reused. Each subject has a range:
-// 1 to 29 here, 30 to 59 groups, 60 to 79 and 100 to 119 storage, 80 to 99 access, 120 to 129 slots.
+// 1 to 29 here, 30 to 59 groups, 60 to 79 and 100 to 119 storage, 80 to 99 access, 120 to 129 slots,
+// 160 to 179 quotas.
 type commandKind uint8
 
 const (
@@ -85,6 +86,7 @@ var commands = func() commandTable {
 	maps.Copy(all, storageCommands())
 	maps.Copy(all, queueCommands())
 	maps.Copy(all, accessCommands())
+	maps.Copy(all, quotaCommands())
 	maps.Copy(all, ownershipCommands())
 	return all
 }()

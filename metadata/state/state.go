@@ -37,6 +37,7 @@ type State struct {
 	queueState
 	offsetsTopicState
 	accessState
+	quotaState
 
 	lastTopic       uint32
 	lastProducer    int64
@@ -84,6 +85,7 @@ func New() *State {
 		offsetsTopicState: newOffsetsTopicState(),
 		queueState:        newQueueState(),
 		accessState:       newAccessState(),
+		quotaState:        quotaState{Quotas: map[QuotaEntity]map[string]string{}},
 		topicsByName:      map[string]*Topic{},
 		topicsByID:        map[TopicID]*Topic{},
 		topicsByMetric:    map[string]*Topic{},

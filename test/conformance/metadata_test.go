@@ -155,7 +155,7 @@ func TestVersionsOfListsThatAreEmpty(t *testing.T) {
 	})
 	c.eachVersion(kmsg.DescribeClientQuotas, func(c conn, _ int16) {
 		resp := call[*kmsg.DescribeClientQuotasResponse](c, &kmsg.DescribeClientQuotasRequest{
-			Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: "user", MatchType: kmsg.QuotasMatchTypeAny}}})
+			Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: "user", Match: new("nobody")}}})
 		c.expect("quotas", resp.ErrorCode, nil)
 		c.check("the list is empty and not null", resp.Entries != nil && len(resp.Entries) == 0)
 	})

@@ -49,6 +49,8 @@ var rooms = []room{
 	{folder: "agent/internal/errcode", only: []string{"metadata/state"}},
 	{folder: "agent/internal/budget", not: upkeep},
 	{folder: "agent/internal/metrics", not: upkeep},
+	{folder: "agent/internal/audit", not: upkeep},
+	{folder: "agent/internal/quota", not: upkeep},
 	{folder: "agent/internal/auth", not: upkeep},
 	{folder: "agent/internal/intake", not: upkeep},
 	{folder: "agent/internal/fetch", not: upkeep},

@@ -73,7 +73,7 @@ func (s Settings) check(own, defaults map[string]string) error {
 		return topicconfig.Resolve(own, defaults).Check()
 	}
 	if name := own[topicconfig.DeadLetterTopic.Name]; name != "" {
-		if err := CheckTopicName(name); err != nil {
+		if err := CheckNewTopicName(name); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -26,8 +27,11 @@ func CheckTopicName(name string) error {
 	return nil
 }
 
-// CheckNewTopicName also refuses the names of Kafka's own topics.
+// CheckNewTopicName also refuses the names of Kafka's own topics, and of ours.
 func CheckNewTopicName(name string) error {
+	if name == audit.TopicName {
+		return broken(ErrRequest, "only agents create the audit topic: start them with --audit-topic-days")
+	}
 	if slices.Contains(kafkaInternal, name) {
 		return broken(ErrRequest, "this state is kept in etcd, not in a topic: use the group and transaction requests")
 	}

@@ -9,6 +9,7 @@ import (
 	"crypto/sha512"
 	"errors"
 	"hash"
+	"hash/maphash"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ const (
 	Plain       = "PLAIN"
 	ScramSHA256 = "SCRAM-SHA-256"
 	ScramSHA512 = "SCRAM-SHA-512"
+	OAuthBearer = "OAUTHBEARER"
 )
 
 const (
@@ -48,6 +50,13 @@ const (
 
 // Valid reports whether the number is that of a mechanism.
 func (m Scram) Valid() bool { return m == SHA256 || m == SHA512 }
+
+func (m Scram) String() string {
+	if m == SHA512 {
+		return ScramSHA512
+	}
+	return ScramSHA256
+}
 
 func (m Scram) hash() hash.Hash {
 	if m == SHA512 {
@@ -102,22 +111,47 @@ func FirstUser(name, password string) (*state.AlterUser, error) {
 // Login is a user who has authenticated.
 type Login struct {
 	User string
+	// Expires is set for a token, and the rest for a password.
+	Expires time.Time
 	// Created tells the user from a later one of the same name.
 	Created uint64
+	// Mechanism is that of the credential that was checked, and Fingerprint tells it from a later one.
+	Mechanism   Scram
+	Fingerprint uint64
 }
 
-// Stands reports whether the user still exists.
+// fingerprintSeed is this process's own, so a fingerprint in a cookie helps nobody to guess the password.
+var fingerprintSeed = maphash.MakeSeed()
+
+func fingerprint(c state.Credential) uint64 { return maphash.Bytes(fingerprintSeed, c.StoredKey) }
+
+// Stands reports whether the user still exists, with the password that was given. A token needs no user.
 func (l Login) Stands(s *state.State) bool {
 	u := s.Users[l.User]
-	return u != nil && u.Created == l.Created
+	return l.Created == 0 || u != nil && u.Created == l.Created && (l.Fingerprint == 0 || l.Fingerprint == fingerprint(u.Credentials[int8(l.Mechanism)]))
+}
+
+// WithAnyPassword returns a login that a change of password does not end.
+func (l Login) WithAnyPassword() *Login {
+	l.Fingerprint = 0
+	return &l
+}
+
+// WithPasswordIn undoes that, for the password that the user has now.
+func (l Login) WithPasswordIn(s *state.State) *Login {
+	if u := s.Users[l.User]; u != nil {
+		l.Fingerprint = fingerprint(u.Credentials[int8(l.Mechanism)])
+	}
+	return &l
 }
 
 // account is what a login is checked against. For an unknown user it is made up, the same each time,
 // so that the exchange takes the same course and then fails.
 type account struct {
 	login      Login
-	mechanism  Scram
 	credential state.Credential
+	// refusal is the error for a password that does not fit.
+	refusal failure
 }
 
 func (g *Guard) account(ctx context.Context, name string, mechanisms ...Scram) account {
@@ -126,25 +160,27 @@ func (g *Guard) account(ctx context.Context, name string, mechanisms ...Scram) a
 	}
 	var user *state.User
 	g.Journal.View(func(s *state.State) { user = s.Users[name] })
+	refusal := failure{error: ErrLogin, cause: "there is no such user"}
 	for _, m := range mechanisms {
 		if user == nil {
 			break
 		}
 		if credential, ok := user.Credentials[int8(m)]; ok {
-			return account{login: Login{User: name, Created: user.Created}, mechanism: m, credential: credential}
+			return account{Login{User: name, Created: user.Created, Mechanism: m, Fingerprint: fingerprint(credential)}, credential, failure{ErrLogin, name, "the password is wrong"}}
 		}
+		refusal = failure{ErrLogin, name, "the user has no password for this mechanism"}
 	}
 	m := mechanisms[0]
 	salt := m.sign([]byte(g.Journal.Nameplate().ClusterID), name)[:saltBytes]
-	return account{mechanism: m, credential: state.Credential{Iterations: MinIterations, Salt: salt}}
+	return account{Login{Mechanism: m}, state.Credential{Iterations: MinIterations, Salt: salt}, refusal}
 }
 
-// CheckPassword checks a password against the user's SCRAM verifier.
-func (g *Guard) CheckPassword(ctx context.Context, user, password string) (Login, error) {
+// checkPassword checks a password against the user's SCRAM verifier.
+func (g *Guard) checkPassword(ctx context.Context, user, password string) (Login, error) {
 	a := g.account(ctx, user, SHA256, SHA512)
-	given, err := a.mechanism.derive(password, a.credential.Salt, a.credential.Iterations)
+	given, err := a.login.Mechanism.derive(password, a.credential.Salt, a.credential.Iterations)
 	if err != nil || !hmac.Equal(given.StoredKey, a.credential.StoredKey) {
-		return Login{}, ErrLogin
+		return Login{}, a.refusal
 	}
 	return a.login, nil
 }
@@ -152,13 +188,15 @@ func (g *Guard) CheckPassword(ctx context.Context, user, password string) (Login
 // Exchange takes a client's next SASL message. It returns the reply, and the login once that is proven.
 type Exchange func(ctx context.Context, message []byte) (reply []byte, login *Login, err error)
 
-// NewExchange begins an exchange in one of the three mechanisms.
+// NewExchange begins an exchange in one of the mechanisms.
 func (g *Guard) NewExchange(mechanism string) Exchange {
 	switch mechanism {
 	case ScramSHA256:
 		return (&scramExchange{guard: g, mechanism: SHA256}).step
 	case ScramSHA512:
 		return (&scramExchange{guard: g, mechanism: SHA512}).step
+	case OAuthBearer:
+		return g.oauthBearer
 	}
 	return g.plain
 }
@@ -169,7 +207,7 @@ func (g *Guard) plain(ctx context.Context, message []byte) ([]byte, *Login, erro
 	if len(parts) != 3 || parts[0] != "" && parts[0] != parts[1] {
 		return nil, nil, ErrLogin
 	}
-	login, err := g.CheckPassword(ctx, parts[1], parts[2])
+	login, err := g.checkPassword(ctx, parts[1], parts[2])
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,55 +1,26 @@
-// Package auth checks who a client is, against the users in the journal, and what it may do, against
-// the ACLs there.
 package auth
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 const (
 	// ClusterName is the name of the one cluster resource.
 	ClusterName = "kafka-cluster"
-	// Anonymous is the user of a connection on an agent without authentication.
+	// Anonymous is the user of a connection to a listener without authentication.
 	Anonymous = "ANONYMOUS"
 
 	wildcard = "*"
 )
 
-// Caller is who asks.
-type Caller struct {
-	// User is a user's name or a certificate's subject. In an ACL it has "User:" before it.
-	User string
-	// Host is an IP address.
-	Host string
-}
-
-// Guard holds an agent's access settings.
-type Guard struct {
-	Journal *metadata.Journal
-	// Mechanisms lists the SASL mechanisms that are on.
-	Mechanisms []string
-	// Certificates is set if a client certificate can name the user.
-	Certificates bool
-	// ACLs is set if they are enforced. Superusers are exempt.
-	ACLs       bool
-	Superusers []string
-
-	mu    sync.Mutex
-	rules *Rules
-}
-
-// Required reports whether clients must authenticate.
-func (g *Guard) Required() bool { return len(g.Mechanisms) > 0 || g.Certificates }
-
 // Rules is the ACLs at one moment, indexed by resource. The nil Rules allows everything.
 type Rules struct {
 	version    uint64
+	logOnly    bool
 	superusers []string
 	byResource map[resource][]state.ACL
 	// prefixLengths holds those that any prefixed ACL has, ascending.
@@ -79,7 +50,7 @@ func (g *Guard) Rules() *Rules {
 	})
 	if stale {
 		g.rules = NewRules(acls, g.Superusers)
-		g.rules.version = version
+		g.rules.version, g.rules.logOnly = version, g.LogOnly
 	}
 	return g.rules
 }
@@ -99,8 +70,13 @@ func NewRules(acls []state.ACL, superusers []string) *Rules {
 	return r
 }
 
-// Allows reports whether some ACL allows the operation and none denies it.
+// Allows reports whether the operation is let through. It leaves no trace, so it is for what a list shows: see Guard.Permit.
 func (r *Rules) Allows(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
+	return r == nil || r.logOnly || r.Grants(c, op, kind, name)
+}
+
+// Grants reports whether some ACL allows the operation and none denies it, whether or not they are enforced.
+func (r *Rules) Grants(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
 	if r == nil || slices.Contains(r.superusers, c.User) {
 		return true
 	}
@@ -121,8 +97,8 @@ func (r *Rules) Allows(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType
 	return allowed && !denied
 }
 
-// AllowsAny reports whether the operation is allowed on some resource of a kind.
-func (r *Rules) AllowsAny(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType) bool {
+// GrantsAny reports whether the operation is granted on some resource of a kind.
+func (r *Rules) GrantsAny(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType) bool {
 	if r == nil || slices.Contains(r.superusers, c.User) {
 		return true
 	}
@@ -131,7 +107,7 @@ func (r *Rules) AllowsAny(c Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceT
 		if at.prefixed {
 			name += "\x00" // stands for the names that only the prefix covers
 		}
-		if at.kind == kind && r.Allows(c, op, kind, name) {
+		if at.kind == kind && r.Grants(c, op, kind, name) {
 			return true
 		}
 	}

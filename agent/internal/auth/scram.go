@@ -62,7 +62,7 @@ func (x *scramExchange) final(message string) ([]byte, *Login, error) {
 	m, credential, whole := x.mechanism, x.account.credential, x.transcript+","+signed
 	subtle.XORBytes(proof, proof, m.sign(credential.StoredKey, whole)) // which leaves the client's key
 	if !hmac.Equal(m.digest(proof), credential.StoredKey) {
-		return nil, nil, ErrLogin
+		return nil, nil, x.account.refusal
 	}
 	return []byte("v=" + base64.StdEncoding.EncodeToString(m.sign(credential.ServerKey, whole))), &x.account.login, nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/metrics"
@@ -52,9 +53,7 @@ type Config struct {
 	Notices iter.Seq2[string, string]
 	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
 	Hosts []string
-	// AllowPasswords is set if a login would not cross a network in the clear, or is allowed to.
-	AllowPasswords bool
-	Pprof          bool
+	Pprof bool
 }
 
 // Console is an http.Handler.
@@ -79,6 +78,7 @@ func New(config Config) *Console {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	static, _ := fs.Sub(embedded, "static")
 	c.mux.Handle("GET /", http.FileServerFS(static))
+	c.mux.HandleFunc("GET /api/login", c.ways)
 	c.mux.HandleFunc("POST /api/login", c.logIn)
 	c.mux.HandleFunc("POST /api/logout", c.logOut)
 	for path, answer := range map[string]func(*call) (any, error){
@@ -121,10 +121,21 @@ type call struct {
 	*http.Request
 	caller auth.Caller
 	rules  *auth.Rules
+	// denials are recorded once it has been answered, when the state is no longer being viewed.
+	denials []audit.Event
 }
 
 func (c *call) may(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
 	return c.rules.Allows(c.caller, op, kind, name)
+}
+
+// mayHave is may for what the caller has asked for by name, so a denial is noted.
+func (c *call) mayHave(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
+	allowed := c.may(op, kind, name)
+	if !c.rules.Grants(c.caller, op, kind, name) {
+		c.denials = append(c.denials, auth.Denial(c.caller, c.Pattern, op, kind, name, allowed))
+	}
+	return allowed
 }
 
 func (c *call) seesTopic(name string) bool {
@@ -168,7 +179,7 @@ func refuse(status int, format string, args ...any) error {
 }
 
 func statusOf(err error) int {
-	refused := refusal{status: http.StatusServiceUnavailable}
+	refused := refusal{status: auth.StatusOf(err)}
 	errors.As(err, &refused)
 	return refused.status
 }
@@ -180,7 +191,12 @@ func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 			if err != nil {
 				return nil, err
 			}
-			return answer(&call{Request: r, caller: caller, rules: c.Guard.Rules()})
+			asked := &call{Request: r, caller: caller, rules: c.Guard.Rules()}
+			body, err := answer(asked)
+			for _, denial := range asked.denials {
+				c.Guard.Audit.Record(denial)
+			}
+			return body, err
 		})
 	}
 }

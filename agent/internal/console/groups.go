@@ -89,7 +89,7 @@ func (c *Console) group(call *call) (any, error) {
 	c.Journal.Walk(func(s *state.State, pause func()) {
 		name := call.text("name")
 		g := s.Groups[name]
-		if g == nil || !call.seesGroup(name) {
+		if g == nil || !call.mayHave(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeGroup, name) {
 			err = refuse(http.StatusNotFound, "there is no such group, or you may not see it")
 			return
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -23,7 +24,7 @@ const (
 	// loginLifetime is a working day.
 	loginLifetime = 12 * time.Hour
 	// maxLoginBytes bounds the body of a login.
-	maxLoginBytes = 4 << 10
+	maxLoginBytes = 16 << 10
 )
 
 // knowsHost keeps a page elsewhere from reading the console by pointing its own name at this agent.
@@ -36,55 +37,18 @@ func (c *Console) knowsHost(hostPort string) bool {
 	return notIP == nil || host != "" && slices.ContainsFunc(c.Hosts, func(known string) bool { return strings.EqualFold(known, host) })
 }
 
-// ticket is what a login cookie says.
-type ticket struct {
-	auth.Login
-	Expires time.Time
-}
-
 func (c *Console) sign(payload string) string {
 	mac := hmac.New(sha256.New, []byte(c.cookieKey))
 	mac.Write([]byte(payload))
 	return payload + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// identify finds the user by a login cookie, by a client certificate, or, for scripts, by Basic authentication.
+// identify finds the user by a login cookie, or else as every route does.
 func (c *Console) identify(r *http.Request) (auth.Caller, error) {
-	remote, _ := netip.ParseAddrPort(r.RemoteAddr)
-	caller := auth.Caller{User: auth.Anonymous, Host: remote.Addr().Unmap().String()}
-	user, password, basic := r.BasicAuth()
-	switch login, loggedIn := c.loginOf(r); {
-	case !c.Guard.Required():
-	case loggedIn:
-		caller.User = login.User
-	case r.TLS != nil && len(r.TLS.VerifiedChains) > 0:
-		caller.User = r.TLS.VerifiedChains[0][0].Subject.String()
-	case len(c.Guard.Mechanisms) == 0:
-		return caller, refuse(http.StatusForbidden, "this cluster knows users by their client certificates: give your browser one")
-	case basic:
-		login, err := c.checkPassword(r, user, password)
-		caller.User = login.User
-		return caller, err
-	case !c.AllowPasswords:
-		return caller, errNeedsTLS
-	default:
-		return caller, refuse(http.StatusUnauthorized, "log in first")
+	if login, loggedIn := c.loginOf(r); loggedIn {
+		return auth.Caller{User: login.User, Host: auth.HostOf(r)}, nil
 	}
-	return caller, nil
-}
-
-var errNeedsTLS = refuse(http.StatusForbidden, "a password would cross the network in the clear: start the agent with --tls-cert, or --allow-plain-without-tls")
-
-func (c *Console) checkPassword(r *http.Request, user, password string) (auth.Login, error) {
-	if !c.AllowPasswords || len(c.Guard.Mechanisms) == 0 {
-		return auth.Login{}, errNeedsTLS
-	}
-	login, err := c.Guard.CheckPassword(r.Context(), user, password)
-	if err != nil {
-		time.Sleep(auth.FailureDelay)
-		return login, refusal{http.StatusUnauthorized, err}
-	}
-	return login, nil
+	return c.Guard.Identify(r)
 }
 
 func (c *Console) loginOf(r *http.Request) (login auth.Login, ok bool) {
@@ -93,13 +57,12 @@ func (c *Console) loginOf(r *http.Request) (login auth.Login, ok bool) {
 		return login, false
 	}
 	payload, _, _ := strings.Cut(cookie.Value, ".")
-	var t ticket
 	raw, _ := base64.RawURLEncoding.DecodeString(payload)
-	if !hmac.Equal([]byte(cookie.Value), []byte(c.sign(payload))) || json.Unmarshal(raw, &t) != nil || c.Journal.Now().After(t.Expires) {
+	if !hmac.Equal([]byte(cookie.Value), []byte(c.sign(payload))) || json.Unmarshal(raw, &login) != nil || c.Journal.Now().After(login.Expires) {
 		return login, false
 	}
-	c.Journal.View(func(s *state.State) { ok = t.Stands(s) })
-	return t.Login, ok
+	c.Journal.View(func(s *state.State) { ok = login.Stands(s) })
+	return login, ok
 }
 
 func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime time.Duration) {
@@ -110,16 +73,26 @@ func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime ti
 
 func (c *Console) logIn(w http.ResponseWriter, r *http.Request) {
 	c.bounded(w, r, func(r *http.Request) (any, error) {
-		var form struct{ User, Password string }
+		var form struct{ User, Password, Token string }
 		// A form on another site cannot send this content type.
 		if r.Header.Get("Content-Type") != "application/json" || json.NewDecoder(http.MaxBytesReader(w, r.Body, maxLoginBytes)).Decode(&form) != nil {
-			return nil, refuse(http.StatusBadRequest, "send the user and the password as JSON")
+			return nil, refuse(http.StatusBadRequest, "send the user and the password, or a token, as JSON")
 		}
-		login, err := c.checkPassword(r, form.User, form.Password)
+		var login auth.Login
+		var err error
+		if form.Token != "" {
+			login, err = c.Guard.LogInWithToken(r, strings.TrimSpace(form.Token))
+		} else {
+			login, err = c.Guard.LogInWithPassword(r, form.User, form.Password)
+		}
 		if err != nil {
 			return nil, err
 		}
-		raw, err := json.Marshal(ticket{login, c.Journal.Now().Add(loginLifetime)})
+		c.Guard.Audit.Record(audit.Event{User: login.User, Host: auth.HostOf(r), Action: audit.Login, Detail: "console", Outcome: audit.Done})
+		if latest := c.Journal.Now().Add(loginLifetime); login.Expires.IsZero() || login.Expires.After(latest) {
+			login.Expires = latest
+		}
+		raw, err := json.Marshal(login)
 		setCookie(w, r, c.sign(base64.RawURLEncoding.EncodeToString(raw)), loginLifetime)
 		return struct{}{}, err
 	})
@@ -135,10 +108,17 @@ func whoami(c *call) (any, error) {
 	return map[string]any{"user": c.caller.User, "canLogOut": noCookie == nil && c.caller.User != auth.Anonymous}, nil
 }
 
+// ways tells the login form what to ask for.
+func (c *Console) ways(w http.ResponseWriter, r *http.Request) {
+	c.bounded(w, r, func(*http.Request) (any, error) {
+		return map[string]bool{"password": c.Guard.TakesPasswords(), "token": c.Guard.Issuer != nil}, nil
+	})
+}
+
 // forAdministrators lets through only those who may alter the cluster.
 func (c *Console) forAdministrators(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if caller, err := c.identify(r); err != nil || !c.Guard.Rules().Allows(caller, kmsg.ACLOperationAlter, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
+		if caller, err := c.identify(r); err != nil || !c.Guard.Permit(caller, r.Pattern, kmsg.ACLOperationAlter, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
 			http.Error(w, "Profiles need a user with ALTER on the cluster.", http.StatusForbidden)
 			return
 		}

@@ -134,7 +134,7 @@ func (c *Console) locate(call *call, p *recordPage) (id state.PartitionID, err e
 		var t *state.Topic
 		switch t, err = namedTopic(call, s); {
 		case err != nil:
-		case !call.may(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name):
+		case !call.mayHave(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name):
 			err = refuse(http.StatusForbidden, "browsing records needs READ on the topic")
 		case index >= int64(len(t.Partitions)):
 			err = refuse(http.StatusNotFound, "the topic has partitions 0 to %d", len(t.Partitions)-1)

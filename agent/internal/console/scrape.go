@@ -30,7 +30,7 @@ func (c *Console) Scrapes() http.HandlerFunc {
 		switch caller, err := c.identify(r); {
 		case err != nil && r.Header.Get("Authorization") != "": // or a wrong password would silence alerts unnoticed
 			http.Error(w, err.Error(), statusOf(err))
-		case err == nil && c.Guard.Rules().Allows(caller, kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName):
+		case err == nil && c.Guard.Permit(caller, r.Pattern, kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName):
 			all.ServeHTTP(w, r)
 		default:
 			public.ServeHTTP(w, r)

@@ -56,7 +56,7 @@ func (c *Console) topics(call *call) (answer any, err error) {
 // namedTopic returns the call's topic. One that the caller may not see is as good as missing.
 func namedTopic(call *call, s *state.State) (*state.Topic, error) {
 	t := s.TopicNamed(call.text("name"))
-	if t == nil || !call.seesTopic(t.Name) {
+	if t == nil || !call.mayHave(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, t.Name) {
 		return nil, refuse(http.StatusNotFound, "there is no such topic, or you may not see it")
 	}
 	return t, nil

@@ -111,15 +111,16 @@ func metadataRefs(req *kmsg.MetadataRequest) (refs []topicRef) {
 
 // describableTopics lists, by name, the topics that the caller may know of.
 func (c *Call) describableTopics() (refs []topicRef) {
+	c.listsTopics = true
 	c.walk(func(s *state.State) {
 		for _, t := range s.Topics {
-			if c.pause(); c.mayTopic(opDescribe, t.Name) {
+			if c.pause(); c.seesTopic(t.Name) {
 				refs = append(refs, topicRef{name: t.Name})
 			}
 		}
 	})
 	slices.SortFunc(refs, func(a, b topicRef) int { return strings.Compare(a.name, b.name) })
-	if c.Journal.Format() >= format.V2 && c.mayTopic(opDescribe, state.OffsetsTopicName) {
+	if c.Journal.Format() >= format.V2 && c.seesTopic(state.OffsetsTopicName) {
 		refs = append(refs, topicRef{name: state.OffsetsTopicName})
 	}
 	return refs
@@ -133,11 +134,12 @@ func autoCreate(ctx context.Context, c *Call, refs []topicRef) map[string]int16 
 		for _, ref := range refs {
 			switch c.pause(); {
 			case ref.byID || ref.in(s) != nil || !c.mayTopic(opDescribe, ref.name) || admin.CheckNewTopicName(ref.name) != nil:
-			case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, ref.name):
+			case !c.mayTopicOrAll(opCreate, ref.name):
 				codes[ref.name] = kerr.TopicAuthorizationFailed.Code
 			case len(ch.commands) == maxAutoCreations:
 				codes[ref.name] = kerr.LeaderNotAvailable.Code
 			default:
+				c.chargeMutations(c.DefaultPartitions) // which never refuses Metadata
 				ch.add(&state.CreateTopic{ID: admin.NewTopicID(), Name: ref.name, Partitions: c.DefaultPartitions}, func(o metadata.Outcome) {
 					if o.Err != nil {
 						codes[ref.name] = kerr.LeaderNotAvailable.Code

@@ -55,6 +55,10 @@ func commitOffsets(ctx context.Context, c *Call, command *state.CommitOffsets, t
 	if len(command.Offsets) == 0 {
 		return answers
 	}
+	if command.Generation < 0 && command.In == nil {
+		record := c.auditOutsideCommit(command)
+		defer func() { record(code) }()
+	}
 	code = c.Groups.Commit(ctx, command)
 	for _, t := range answers {
 		for i := range t.Partitions {

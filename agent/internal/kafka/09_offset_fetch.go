@@ -54,7 +54,7 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 	if g == nil {
 		g = &state.Group{}
 	}
-	if topics == nil {
+	if c.listsTopics = topics == nil; c.listsTopics {
 		var ids []state.PartitionID
 		for id := range g.Offsets {
 			ids = append(ids, id)
@@ -62,7 +62,7 @@ func offsetsOf(c *Call, s *state.State, g *state.Group, topics []kmsg.OffsetFetc
 		}
 		slices.SortFunc(ids, func(a, b state.PartitionID) int { c.pause(); return a.Compare(b) })
 		for t, indexes := range groups.ByTopic(s, slices.Compact(ids)) {
-			if c.pause(); c.mayTopic(opDescribe, t.Name) {
+			if c.pause(); c.seesTopic(t.Name) {
 				topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Name, TopicID: t.ID, Partitions: indexes})
 			}
 		}

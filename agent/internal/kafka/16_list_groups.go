@@ -25,9 +25,9 @@ func serveListGroups(ctx context.Context, c *Call, req *kmsg.ListGroupsRequest) 
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.StateName(), GroupType: g.Type()})
 		}
 	})
-	inState, ofType, all := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter), c.mayCluster(opDescribe)
+	inState, ofType, all := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter), c.seesCluster()
 	resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool {
-		return !c.owns(state.SlotOf(g.Group)) || !inState(g.GroupState) || !ofType(g.GroupType) || !all && !c.mayGroup(opDescribe, g.Group)
+		return !c.owns(state.SlotOf(g.Group)) || !inState(g.GroupState) || !ofType(g.GroupType) || !all && !c.allows(opDescribe, kmsg.ACLResourceTypeGroup, g.Group)
 	})
 	slices.SortFunc(resp.Groups, func(a, b kmsg.ListGroupsResponseGroup) int { return strings.Compare(a.Group, b.Group) })
 	return resp

@@ -11,25 +11,26 @@ import (
 )
 
 // After version 0, the tokens come as bare frames, with no Kafka header. After version 1 they come in
-// SaslAuthenticate. A connection logs in once: sessions do not expire, so there is no re-authentication.
+// SaslAuthenticate, and the connection may log in again, with the same mechanism and as the same user (KIP-368).
 
-// saslState is a login in progress.
+// saslState is a connection's mechanism, and its login in progress.
 type saslState struct {
-	exchange auth.Exchange
-	bare     bool
+	mechanism string
+	exchange  auth.Exchange
+	bare      bool
 }
 
 func serveSASLHandshake(_ context.Context, c *Call, req *kmsg.SASLHandshakeRequest) kmsg.Response {
-	resp := req.ResponseKind().(*kmsg.SASLHandshakeResponse)
-	resp.SupportedMechanisms = c.Guard.Mechanisms
-	switch {
-	case len(c.Guard.Mechanisms) == 0 || c.Client.sasl.exchange != nil || c.Client.login.Load() != nil:
+	resp, sasl := req.ResponseKind().(*kmsg.SASLHandshakeResponse), &c.Client.sasl
+	resp.SupportedMechanisms = c.Guard.Listeners[c.Client.Listener].Mechanisms
+	switch again := c.Client.login.Load() != nil; {
+	case len(resp.SupportedMechanisms) == 0 || sasl.exchange != nil || again && (req.Version == 0 || req.Mechanism != sasl.mechanism):
 		resp.ErrorCode = kerr.IllegalSaslState.Code
-	case !slices.Contains(c.Guard.Mechanisms, req.Mechanism):
+	case !slices.Contains(resp.SupportedMechanisms, req.Mechanism):
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		c.Client.StopReading()
 	default:
-		c.Client.sasl = saslState{exchange: c.Guard.NewExchange(req.Mechanism), bare: req.Version == 0}
+		*sasl = saslState{mechanism: req.Mechanism, exchange: c.Guard.NewExchange(req.Mechanism), bare: req.Version == 0}
 	}
 	return resp
 }

@@ -38,6 +38,8 @@ func serveCreateTopics(ctx context.Context, c *Call, req *kmsg.CreateTopicsReque
 			why = fail(kerr.InvalidRequest, "the request names this topic more than once")
 		case !current:
 			why = noEtcd
+		case !why.failed() && !req.ValidateOnly:
+			why = c.chargeMutations(command.Partitions)
 		}
 		if why.failed() || req.ValidateOnly {
 			reportCreated(c, out, command, why)
@@ -58,7 +60,7 @@ func creationProblem(name string, o metadata.Outcome) problem {
 
 func planTopic(c *Call, t kmsg.CreateTopicsRequestTopic) (command *state.CreateTopic, why problem) {
 	switch misnamed := admin.CheckNewTopicName(t.Topic); {
-	case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, t.Topic):
+	case !c.mayTopicOrAll(opCreate, t.Topic):
 		return nil, fail(kerr.TopicAuthorizationFailed, "creating a topic needs CREATE on it or on the cluster")
 	case misnamed != nil:
 		return nil, invalid(misnamed)
@@ -123,7 +125,7 @@ func reportCreated(c *Call, out *kmsg.CreateTopicsResponseTopic, command *state.
 		return
 	}
 	out.TopicID = command.ID
-	if !c.mayTopic(opDescribeConfigs, command.Name) {
+	if !c.allows(opDescribeConfigs, kmsg.ACLResourceTypeTopic, command.Name) {
 		out.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		return
 	}

@@ -40,12 +40,17 @@ func serveDeleteTopics(ctx context.Context, c *Call, req *kmsg.DeleteTopicsReque
 				why = noEtcd
 			case topic.code != 0:
 				why = explained(topic.code)
-			case !c.mayTopic(opDelete, topic.name) && !c.mayCluster(opDelete):
+			case c.guardsAuditTopic(opDelete, topic.name):
+				why = fail(kerr.TopicAuthorizationFailed, "nobody may delete the audit topic")
+			case !c.mayTopicOrAll(opDelete, topic.name):
 				why = fail(kerr.TopicAuthorizationFailed, "deleting a topic needs DELETE on it")
 			case topic.internal():
 				why = fail(kerr.InvalidTopicException, "this topic is a view of the groups: delete those instead")
 			default:
 				out.Topic, out.TopicID = &topic.name, topic.id
+				if why = c.chargeMutations(topic.partitions); why.failed() {
+					break
+				}
 				ch.add(&state.DeleteTopic{Topic: topic.number}, func(o metadata.Outcome) { out.ErrorCode, out.ErrorMessage = problemOf(o).fields() })
 			}
 			out.ErrorCode, out.ErrorMessage = why.fields()

@@ -38,7 +38,7 @@ func planInit(c *Call, req *kmsg.InitProducerIDRequest) (state.Asking[state.Prod
 	switch {
 	case req.TransactionalID != nil && !c.mayTransaction(opWrite, id):
 		return nil, kerr.TransactionalIDAuthorizationFailed.Code
-	case req.TransactionalID == nil && !c.mayCluster(kmsg.ACLOperationIdempotentWrite) && !c.rules.AllowsAny(c.caller, opWrite, kmsg.ACLResourceTypeTopic):
+	case req.TransactionalID == nil && !c.rules.GrantsAny(c.caller, opWrite, kmsg.ACLResourceTypeTopic) && !c.mayCluster(kmsg.ACLOperationIdempotentWrite):
 		return nil, kerr.ClusterAuthorizationFailed.Code
 	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
 		return nil, kerr.InvalidRequest.Code

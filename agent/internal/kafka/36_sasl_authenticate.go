@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,6 +12,10 @@ import (
 	"github.com/millrace/millrace/metadata/state"
 )
 
+// Version 1 tells the client how long its login lasts.
+
+var errOtherUser = errors.New("a connection can log in again only as the same user")
+
 func serveSASLAuthenticate(ctx context.Context, c *Call, req *kmsg.SASLAuthenticateRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
 	if c.Client.sasl.exchange == nil {
@@ -18,18 +23,26 @@ func serveSASLAuthenticate(ctx context.Context, c *Call, req *kmsg.SASLAuthentic
 		return resp
 	}
 	var err error
-	if resp.SASLAuthBytes, err = c.SASLStep(ctx, req.SASLAuthBytes); err != nil {
+	switch resp.SASLAuthBytes, err = c.SASLStep(ctx, req.SASLAuthBytes); {
+	case errors.Is(err, auth.ErrIssuerUnreachable):
+		return c.hangUp() // clients take a refusal for final
+	case err != nil:
 		resp.ErrorCode, resp.ErrorMessage = fail(kerr.SaslAuthenticationFailed, "Authentication failed: %s", err).fields()
+	case c.Client.sasl.exchange == nil && !c.Client.expires.IsZero():
+		resp.SessionLifetimeMillis = max(time.Until(c.Client.expires).Milliseconds(), 1)
 	}
 	return resp
 }
 
 // SASLStep takes one token. A failure ends the connection.
 func (c *Call) SASLStep(ctx context.Context, token []byte) ([]byte, error) {
-	reply, login, err := c.Client.sasl.exchange(ctx, token)
+	client := c.Client
+	reply, login, err := client.sasl.exchange(ctx, token)
 	if login != nil {
 		// Stored first, so that a deletion is met either here or by whoever asks Client.Stands.
-		c.Client.login.Store(login)
+		if before := client.login.Swap(login); before != nil && before.User != login.User {
+			err = errOtherUser
+		}
 		c.Journal.View(func(s *state.State) {
 			if !login.Stands(s) {
 				err = auth.ErrLogin
@@ -37,15 +50,25 @@ func (c *Call) SASLStep(ctx context.Context, token []byte) ([]byte, error) {
 		})
 	}
 	if err != nil {
-		// No name: people type passwords into that field.
-		c.failedLogins.Do(func() { c.Logger.Warn("a login failed", "from", c.Client.Address) })
+		c.Guard.RecordFailure(client.caller.Host, client.ID, client.sasl.mechanism, err)
 		time.Sleep(auth.FailureDelay)
-		c.Client.StopReading()
+		client.StopReading()
 		return nil, err
 	}
 	if login != nil {
-		c.Client.sasl = saslState{}
-		c.Client.Admit(login.User)
+		client.sasl, client.expires = saslState{mechanism: client.sasl.mechanism}, c.endOf(login)
+		client.Admit(login.User)
 	}
 	return reply, nil
+}
+
+// endOf returns when a login ends by the monotonic clock, or zero if it never does.
+func (c *Call) endOf(login *auth.Login) time.Time {
+	left := login.Expires.Sub(c.Journal.Now())
+	if most := c.Guard.MaxSession; most > 0 && (login.Expires.IsZero() || most < left) {
+		left = most
+	} else if login.Expires.IsZero() {
+		return time.Time{}
+	}
+	return time.Now().Add(left)
 }

@@ -40,6 +40,9 @@ func serveCreatePartitions(ctx context.Context, c *Call, req *kmsg.CreatePartiti
 				}
 				why = checkReplicas(replicas)
 			}
+			if !why.failed() && !req.ValidateOnly {
+				why = c.chargeMutations(t.Count - topic.partitions)
+			}
 			out := &resp.Topics[i]
 			out.Topic, out.ErrorCode, out.ErrorMessage = t.Topic, why.code, why.message
 			if !why.failed() && !req.ValidateOnly {

@@ -53,6 +53,11 @@ func serveAlterUserSCRAMCredentials(ctx context.Context, c *Call, req *kmsg.Alte
 			ch.add(&e.command, func(o metadata.Outcome) { e.why = problemOf(o) })
 		}
 	}
+	// A user who changes its own password keeps this connection, or it could not go on to the other mechanism's.
+	if login := c.Client.login.Load(); login != nil && byName[login.User] != nil && !byName[login.User].why.failed() {
+		c.Client.login.Store(login.WithAnyPassword())
+		defer c.Journal.View(func(s *state.State) { c.Client.login.Store(login.WithPasswordIn(s)) })
+	}
 	c.commit(ctx, ch)
 	for _, e := range edits {
 		resp.Results = append(resp.Results, kmsg.AlterUserSCRAMCredentialsResponseResult{User: e.command.Name, ErrorCode: e.why.code, ErrorMessage: e.why.message})

@@ -3,11 +3,14 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/audit"
+	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata"
 )
@@ -45,7 +48,13 @@ func updateFeatures(ctx context.Context, c *Call, req *kmsg.UpdateFeaturesReques
 	if req.ValidateOnly {
 		finalize = c.Journal.CheckFinalize
 	}
-	switch err := finalize(ctx, format.Version(min(level, math.MaxUint8))); {
+	err := finalize(ctx, format.Version(min(level, math.MaxUint8)))
+	if !req.ValidateOnly {
+		e := c.signed(audit.Event{Resource: "cluster", Name: auth.ClusterName, Detail: fmt.Sprintf("set %s=%d", format.Feature, level)})
+		e.Outcome, e.Cause = audit.OutcomeOf(metadata.Outcome{Err: err})
+		c.Guard.Audit.Record(e)
+	}
+	switch {
 	case errors.Is(err, metadata.ErrOlderAgents):
 		return fail(kerr.InvalidUpdateVersion, "%s", err)
 	case err != nil:

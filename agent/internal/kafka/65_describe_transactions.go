@@ -57,7 +57,7 @@ func transactionState(t *state.Transaction) string {
 func transactionTopics(c *Call, s *state.State, open *state.OpenTransaction) (topics []kmsg.DescribeTransactionsResponseTransactionStateTopic) {
 	for _, id := range slices.SortedFunc(maps.Keys(open.Partitions), state.PartitionID.Compare) {
 		topic := s.Topics[id.Topic]
-		if topic == nil || !c.mayTopic(opDescribe, topic.Name) {
+		if topic == nil || !c.seesTopic(topic.Name) {
 			continue
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != topic.Name {

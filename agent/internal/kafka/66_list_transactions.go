@@ -64,7 +64,7 @@ func serveListTransactions(ctx context.Context, c *Call, req *kmsg.ListTransacti
 	})
 	resp.TransactionStates = slices.DeleteFunc(found, func(t kmsg.ListTransactionsResponseTransactionState) bool {
 		id := t.TransactionalID
-		return !c.owns(state.SlotOf(id)) || !c.mayTransaction(opDescribe, id) || pattern != nil && !pattern.MatchString(id)
+		return !c.owns(state.SlotOf(id)) || !c.allows(opDescribe, kmsg.ACLResourceTypeTransactionalId, id) || pattern != nil && !pattern.MatchString(id)
 	})
 	return resp
 }

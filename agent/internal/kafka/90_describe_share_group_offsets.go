@@ -22,7 +22,7 @@ func serveDescribeShareGroupOffsets(ctx context.Context, c *Call, req *kmsg.Desc
 	for i, asked := range req.Groups {
 		out := kmsg.DescribeShareGroupOffsetsResponseGroup{GroupID: asked.GroupID}
 		if out.ErrorCode, out.ErrorMessage = explained(codes[i]).fields(); out.ErrorCode == 0 {
-			if asked.Topics == nil {
+			if c.listsTopics = asked.Topics == nil; c.listsTopics {
 				asked.Topics = queuedTopics(c, asked.GroupID)
 			}
 			for _, t := range asked.Topics {
@@ -47,7 +47,7 @@ func queuedTopics(c *Call, group string) (topics []kmsg.DescribeShareGroupOffset
 			topics = append(topics, kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: t.Name, Partitions: indexes})
 		}
 	})
-	return slices.DeleteFunc(topics, func(t kmsg.DescribeShareGroupOffsetsRequestGroupTopic) bool { return !c.mayTopic(opDescribe, t.Topic) })
+	return slices.DeleteFunc(topics, func(t kmsg.DescribeShareGroupOffsetsRequestGroupTopic) bool { return !c.seesTopic(t.Topic) })
 }
 
 func describeQueues(c *Call, group string, asked kmsg.DescribeShareGroupOffsetsRequestGroupTopic) kmsg.DescribeShareGroupOffsetsResponseGroupTopic {

@@ -77,7 +77,7 @@ func (c *Call) mayManage(ctx context.Context, op kmsg.ACLOperation) problem {
 
 func mayManageACLs(ctx context.Context, c *Call, op kmsg.ACLOperation) problem {
 	if !c.Guard.ACLs {
-		return fail(kerr.SecurityDisabled, "ACLs are off: start the agents with --sasl or --tls-client-ca")
+		return fail(kerr.SecurityDisabled, "ACLs are off: start the agents with --sasl or --tls-client-ca, or with --acls=log to make them first")
 	}
 	return c.mayManage(ctx, op)
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
@@ -18,6 +17,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
 	"github.com/millrace/millrace/metadata"
@@ -41,6 +41,7 @@ type Config struct {
 	Groups  *groups.Coordinator
 	Share   *share.Service
 	Guard   *auth.Guard
+	Quotas  *quota.Limiter
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger
 	// AwaitBucket returns once the bucket holds all that this agent has applied.
@@ -72,14 +73,15 @@ type Broker struct {
 	rewritten         *budget.Budget
 	fetchSessionBytes atomic.Int64
 	heldBack          heldBackList
-	failedLogins      rate.Sometimes
+	// rosters is by listener.
+	rosters []atomic.Pointer[listenerRoster]
 }
 
 // New returns a broker. It starts nothing, so it needs no closing.
 func New(config Config) *Broker {
 	return &Broker{
 		Config: config, requests: Requests(), Answers: budget.NewWithReserve(answerMemory, answerReserve), rewritten: budget.New(config.BufferMemory / 4),
-		failedLogins: rate.Sometimes{Interval: WarningInterval},
+		rosters: make([]atomic.Pointer[listenerRoster], len(config.Guard.Listeners)),
 	}
 }
 

@@ -33,7 +33,7 @@ func (c *Call) viewGroups(ctx context.Context, ids []string, read func(i int, s 
 
 // groupClient gives the host with a slash in front, as Kafka does and as tools that parse it expect.
 func groupClient(c *Call) groups.Client {
-	return groups.Client{ID: c.Client.ID, Host: "/" + c.caller.Host, MayDescribe: func(topic string) bool { return c.mayTopic(opDescribe, topic) }}
+	return groups.Client{ID: c.Client.ID, Host: "/" + c.caller.Host, MayDescribe: c.seesTopic}
 }
 
 // distinct drops repeats, which would let a small request ask for a vast response.

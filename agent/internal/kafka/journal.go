@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -30,7 +31,15 @@ func (c *Call) append(ctx context.Context, command state.Command) metadata.Outco
 func (c *Call) appendAll(ctx context.Context, commands []state.Command) []metadata.Outcome {
 	ctx, cancel := context.WithTimeout(ctx, appendTimeout)
 	defer cancel()
-	return c.Journal.AppendAll(ctx, commands...)
+	events := c.describeChanges(commands)
+	outcomes := c.Journal.AppendAll(ctx, commands...)
+	for i, outcome := range outcomes {
+		if e, audited := events[i]; audited {
+			e.Outcome, e.Cause = audit.OutcomeOf(outcome)
+			c.Guard.Audit.Record(e)
+		}
+	}
+	return outcomes
 }
 
 // changes gathers the commands of one request, so that they share entries.

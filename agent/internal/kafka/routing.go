@@ -136,7 +136,7 @@ func (r *routes) judge(slot int, self int32, now time.Time) (serve, hangUp bool)
 
 // route brings the connection's routes up to date. Call it once for a request.
 func (c *Call) route() *routes {
-	c.Client.routes.update(c.Slots.Roster(), c.Client.ID, c.Client.Address, c.ZoneSubnets)
+	c.Client.routes.update(c.rosterFor(c.Client.Listener), c.Client.ID, c.Client.Address, c.ZoneSubnets)
 	return &c.Client.routes
 }
 
@@ -164,11 +164,7 @@ func (r *routes) brokers() []*metadata.Member {
 
 // endpoint returns a member's address for clients of this connection's listener.
 func (c *Call) endpoint(m *metadata.Member) (host string, port int32, rack *string) {
-	address := m.Addresses[0]
-	if c.Client.Listener < len(m.Addresses) {
-		address = m.Addresses[c.Client.Listener]
-	}
-	host, portText, _ := net.SplitHostPort(address)
+	host, portText, _ := net.SplitHostPort(addressFor(m, c.Slots.Self(), c.Client.Listener))
 	number, _ := strconv.ParseUint(portText, 10, 16)
 	if m.Zone != "" {
 		rack = &m.Zone

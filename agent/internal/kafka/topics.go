@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -44,7 +45,9 @@ type inherited struct {
 
 func inheritedFrom(s *state.State) inherited { return inherited{s.Defaults, s.QuickByFlags()} }
 
-func (t *topicView) internal() bool { return t.name == state.OffsetsTopicName }
+func (t *topicView) internal() bool {
+	return t.name == state.OffsetsTopicName || t.name == audit.TopicName
+}
 
 func (t *topicView) quick() bool { return topicconfig.Quick(t.configs, t.defaults, t.quickByFlags) }
 
@@ -71,14 +74,14 @@ func (t *topicView) partitionAt(index, epoch int32) (state.PartitionID, int16) {
 }
 
 // viewTopic looks a topic up for an operation. A caller who may not do that learns nothing of whether it exists.
-func (a access) viewTopic(s *state.State, ref topicRef, op kmsg.ACLOperation) topicView {
+func (a *access) viewTopic(s *state.State, ref topicRef, op kmsg.ACLOperation) topicView {
 	t := ref.in(s)
 	switch {
 	case t == nil && ref.byID:
 		return topicView{code: kerr.UnknownTopicID.Code}
 	case t == nil && a.mayTopic(op, ref.name):
 		return topicView{code: kerr.UnknownTopicOrPartition.Code}
-	case t == nil || !a.mayTopic(op, t.Name):
+	case t == nil || a.guardsAuditTopic(op, t.Name) || !a.mayTopic(op, t.Name):
 		return topicView{code: kerr.TopicAuthorizationFailed.Code}
 	case t.Internal() && op != opRead && op != opDescribe && op != opDescribeConfigs:
 		return topicView{code: kerr.InvalidTopicException.Code}
@@ -110,9 +113,11 @@ func (c *Call) viewTopics(ctx context.Context, asks []topicAsk, op kmsg.ACLOpera
 		})
 		return doubt
 	}
+	denials := len(c.denials)
 	if !look() {
 		return views
 	}
+	c.denials = c.denials[:denials] // the ACLs may have been stale
 	if c.barrier(ctx) == nil {
 		look()
 		return views

@@ -14,8 +14,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/kafka"
+	"github.com/millrace/millrace/agent/internal/quota"
 )
 
 const (
@@ -42,6 +44,9 @@ type conn struct {
 	client         *kafka.Client
 	// loginBy is when a client that has not been admitted is cut off.
 	loginBy time.Time
+	// account is that of the latest request, and mutedUntil when the next may be read.
+	account    quota.Account
+	mutedUntil time.Time
 
 	// ctx ends when the connection is given up, and reading when no more requests are to be read.
 	ctx, reading        context.Context
@@ -73,8 +78,11 @@ func (c *conn) serve() {
 	stopWaking := context.AfterFunc(c.reading, func() { _ = c.socket.SetReadDeadline(time.Now()) })
 	defer stopWaking()
 
-	err := c.greet()
-	for err == nil && c.reading.Err() == nil {
+	err := c.paceConnection()
+	if err == nil {
+		err = c.greet()
+	}
+	for ; err == nil && c.reading.Err() == nil; c.awaitUnmuted() {
 		if c.client.SendsBareToken() {
 			err = c.guarded(kmsg.SASLAuthenticate, c.serveBareToken)
 		} else {
@@ -92,17 +100,26 @@ func (c *conn) serve() {
 
 // greet does the TLS handshake, which may also say who the client is.
 func (c *conn) greet() error {
-	if c.TLS != nil {
+	if config := c.TLS[c.client.Listener]; config != nil {
 		ctx, cancel := context.WithTimeout(c.reading, loginTimeout)
 		defer cancel()
-		secure := tls.Server(c.socket, c.TLS)
-		if err := secure.HandshakeContext(ctx); errors.Is(err, io.EOF) {
+		secure := tls.Server(c.socket, config)
+		err := secure.HandshakeContext(ctx)
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			c.Guard.RecordFailure(c.client.Address.String(), "", auth.ByCertificate, err)
+		}
+		if errors.Is(err, io.EOF) {
 			return err // a load balancer's health check
 		} else if err != nil {
 			return fmt.Errorf("%w: TLS: %w", errBadClient, err)
 		}
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
-			c.client.Admit(chains[0][0].Subject.String())
+			if user, err := c.Guard.Subjects.UserOf(chains[0][0]); err == nil {
+				c.client.Admit(user)
+			} else if len(c.Guard.Listeners[c.client.Listener].Mechanisms) == 0 { // or it may yet log in
+				c.Guard.RecordFailure(c.client.Address.String(), "", auth.ByCertificate, err)
+				return err
+			}
 		}
 		c.stream = secure
 	}

@@ -63,7 +63,7 @@ func (s *Server) Call(ctx context.Context, host, address string) (answered, here
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	token, line := tokenPrefix+rand.Text(), &hearing{Conn: socket}
 	own.arrived.Store(token, false)
-	if s.TLS != nil {
+	if s.TLS[0] != nil {
 		_ = tls.Client(line, &tls.Config{ServerName: host, NextProtos: []string{token}}).Handshake()
 	} else {
 		_, _ = line.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID(token)).AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 0))

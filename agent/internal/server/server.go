@@ -13,12 +13,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -35,8 +37,8 @@ type Config struct {
 	Guard   *auth.Guard
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger
-	// TLS is nil for plain text.
-	TLS *tls.Config
+	// TLS holds each listener's settings, or nil for plain text.
+	TLS []*tls.Config
 	// Records is the memory of the records in responses.
 	Records Memory
 
@@ -62,6 +64,7 @@ type Server struct {
 	tasks          sync.WaitGroup
 	warnings       rate.Sometimes
 	ownCalls       ownCalls
+	stopwatches    [kmsg.MaxKey + 1]quota.Stopwatch
 
 	mu        sync.Mutex
 	conns     map[*conn]struct{}
@@ -76,19 +79,21 @@ func New(config Config) *Server {
 		decoded: budget.NewWithReserve(decodedMemory, decodedReserve), decodedWrites: budget.NewWithReserve(decodedMemory, decodedReserve),
 		conns: map[*conn]struct{}{}, byAddress: map[netip.Addr]int{},
 	}
-	s.TLS = s.ownCalls.notedIn(config.TLS)
+	s.TLS = nil
+	for _, secure := range config.TLS {
+		s.TLS = append(s.TLS, s.ownCalls.notedIn(secure))
+	}
 	s.handler.Store(new(kafka.Handler(dispatch)))
 	s.Use(s.measure)
 	s.ctx, s.abandon = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.ctx)
-	if len(config.Guard.Mechanisms) > 0 {
-		s.tasks.Go(s.dropDeletedUsers)
+	if config.Guard.TakesPasswords() {
+		s.tasks.Go(s.dropEndedLogins)
 	}
 	return s
 }
 
-// Serve accepts connections until Shutdown, which closes the listener. Its clients are told each
-// agent's address with the same index.
+// Serve accepts connections until Shutdown, which closes the listener. The index is its place among the agent's.
 func (s *Server) Serve(listener net.Listener, index int) {
 	context.AfterFunc(s.draining, func() { _ = listener.Close() })
 	s.tasks.Go(func() {
@@ -144,8 +149,8 @@ func (s *Server) Shutdown(ctx context.Context) {
 	s.abandon()
 }
 
-// dropDeletedUsers ends the connections of users who no longer exist.
-func (s *Server) dropDeletedUsers() {
+// dropEndedLogins ends the connections of users who no longer exist, or have another password.
+func (s *Server) dropEndedLogins() {
 	var checked uint64
 	for {
 		advanced := s.Guard.Journal.Advanced()
@@ -158,7 +163,7 @@ func (s *Server) dropDeletedUsers() {
 			defer s.mu.Unlock()
 			for c := range s.conns {
 				if !c.client.Stands(st) {
-					c.cancel()
+					c.stopReading()
 				}
 			}
 		})

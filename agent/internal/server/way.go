@@ -30,6 +30,7 @@ func (s *Server) Use(hook Hook) {
 
 func dispatch(ctx context.Context, call *kafka.Call) kafka.Answer {
 	api, _ := call.API(kmsg.Key(call.Request.Key()))
+	defer call.RecordDenials()
 	return api.Serve(ctx, call)
 }
 
@@ -55,7 +56,7 @@ type header struct {
 	size    int
 }
 
-// serveRequest is the one way of every request: header, authenticate, budget, decode, serve, measure.
+// serveRequest is the one way of every request: header, authenticate, budget, decode, serve under quotas, measure.
 func (c *conn) serveRequest() error {
 	h, err := c.readHeader()
 	if err != nil {
@@ -64,6 +65,10 @@ func (c *conn) serveRequest() error {
 	if !h.BeforeLogin && !c.client.Admitted() {
 		return fmt.Errorf("%w: %s before authenticating: set the client's security.protocol and sasl settings", errBadClient, h.key.Name())
 	}
+	if !h.BeforeLogin && c.client.Expired() {
+		return fmt.Errorf("%w: %s after its login has expired: the client must log in again in time, or connect again", errBadClient, h.key.Name())
+	}
+	defer c.timeRequest(h)()
 	tab := c.allowance.NewTab()
 	var call *kafka.Call
 	var answer kafka.Answer
@@ -85,7 +90,8 @@ func (c *conn) serveRequest() error {
 		if err != nil {
 			return cmp.Or(c.ctx.Err(), fmt.Errorf("%w: %s version %d is refused: %w", errBadClient, h.key.Name(), h.version, err))
 		}
-		answer = (*c.handler.Load())(c.ctx, call)
+		call.OpenAccount()
+		answer = c.throttled(h, call, func() kafka.Answer { return (*c.handler.Load())(c.ctx, call) })
 		return nil
 	})
 	if err != nil {

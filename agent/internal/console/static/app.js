@@ -43,24 +43,27 @@ async function start() {
   }
 }
 
-function logIn() {
+async function logIn() {
+  const ways = await ask('login').catch(() => ({ password: true }));
   leave();
   fill(user);
-  const name = h('input', { name: 'user', autocomplete: 'username', required: true });
-  const password = h('input', { name: 'password', type: 'password', autocomplete: 'current-password', required: true });
+  const name = h('input', { name: 'user', autocomplete: 'username', required: !ways.token });
+  const password = h('input', { name: 'password', type: 'password', autocomplete: 'current-password', required: !ways.token });
+  const token = h('input', { name: 'token', type: 'password', autocomplete: 'off', required: !ways.password });
   const verdict = h('p.notice', { role: 'alert', hidden: true });
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    const body = JSON.stringify({ user: name.value, password: password.value });
+    const body = JSON.stringify({ user: name.value, password: password.value, token: token.value });
     ask('login', {}, { method: 'POST', headers: { 'Content-Type': 'application/json' }, body }).then(start, error => {
       verdict.hidden = false;
       verdict.textContent = error.message;
-      password.select();
+      (token.value ? token : password).select();
     });
   };
   main.append(h('form.card.login', { submit, method: 'post' }, h('h1', {}, 'Log in'), verdict,
-    h('label', {}, 'User', name), h('label', {}, 'Password', password), h('button.primary', {}, 'Log in')));
-  name.focus();
+    ways.password && h('label', {}, 'User', name), ways.password && h('label', {}, 'Password', password),
+    ways.token && h('label', {}, ways.password ? 'Or a token' : 'Token', token), h('button.primary', {}, 'Log in')));
+  (ways.password ? name : token).focus();
 }
 
 addEventListener('loggedout', logIn);

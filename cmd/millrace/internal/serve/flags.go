@@ -21,7 +21,6 @@ type options struct {
 	superuserPasswordFile, etcdPasswordFile string
 	zoneFromECS                             bool
 	zoneFromNode, kubernetesCredentials     string
-	acls                                    bool
 	logFormat                               string
 	logLevel                                slog.Level
 }
@@ -47,10 +46,10 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.StringVar((*string)(&c.StoreOptions.Encryption), "store-encryption", "", "server-side encryption to ask for: sse-s3 or sse-kms (`kind`)")
 	f.StringVar(&c.StoreOptions.KMSKeyID, "store-kms-key", "", "`id` of the key for sse-kms")
 
-	f.StringSliceVar(&c.Listen, "listen", c.Listen, "`addresses` for Kafka clients; port 0 picks a free one")
+	f.StringSliceVar(&c.Listen, "listen", c.Listen, "`addresses` for Kafka clients, each with or without a protocol such as SASL_SSL:// before it; port 0 picks a free one")
 	f.StringSliceVar(&c.Advertise, "advertise", nil, "`addresses` that clients are told, one for each listener")
 	f.Var((*millis)(&c.AdvertiseWait), "advertise-wait-ms", "time for which slots stay with other agents while the advertised name does not lead here; 0 takes them unchecked")
-	f.StringVar(&c.HTTP, "http", c.HTTP, "`address` for the console, /healthz, /readyz and /metrics; empty for none")
+	f.StringVar(&c.HTTP, "http", c.HTTP, "`address` for the console, /healthz, /readyz and /metrics; empty for none; with http:// before it, never under TLS")
 	f.StringSliceVar(&c.HTTPHosts, "http-hosts", nil, "more host `names` under which the console answers when there is no authentication")
 	f.StringVar(&c.Zone, "zone", "", "`name` of the zone that this agent runs in")
 	f.BoolVar(&o.zoneFromECS, "zone-from-ecs", false, "take that name from the metadata of the ECS task")
@@ -76,15 +75,22 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.IntVar(&c.MaxConnectionsPerAddress, "max-connections-per-address", c.MaxConnectionsPerAddress, "highest `number` of them from one IP address")
 
 	s := &c.Security
-	f.StringVar(&s.CertFile, "tls-cert", "", "PEM `file` of the certificate for all listeners; read again when it changes")
+	f.StringVar(&s.CertFile, "tls-cert", "", "PEM `file` of the listeners' certificate; read again when it changes")
 	f.StringVar(&s.KeyFile, "tls-key", "", "PEM `file` of that certificate's key")
 	f.StringVar(&s.ClientCAFile, "tls-client-ca", "", "PEM `file` of the CA whose client certificates name a user")
-	f.BoolVar(&s.SASL, "sasl", false, "make clients log in with a password")
-	f.StringSliceVar(&s.Mechanisms, "sasl-mechanisms", nil, "`mechanisms` to offer, of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512; by default all that are safe")
-	f.BoolVar(&s.AllowPlainWithoutTLS, "allow-plain-without-tls", false, "let passwords cross the network in the clear")
+	f.StringVar(&s.SubjectRules, "tls-subject-rules", "", "`rules` that turn such a certificate's subject into the user, written as for Kafka's ssl.principal.mapping.rules")
+	f.BoolVar(&s.SASL, "sasl", false, "make clients log in, on listeners that name no protocol")
+	f.StringSliceVar(&s.Mechanisms, "sasl-mechanisms", nil, "`mechanisms` to offer, of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER; by default all that are safe")
+	f.BoolVar(&s.AllowPlainWithoutTLS, "allow-plain-without-tls", false, "let passwords and tokens cross the network in the clear")
+	f.StringVar(&s.OIDC.Issuer, "oidc-issuer", "", "`URL` of the OIDC issuer whose tokens are taken")
+	f.StringVar(&s.OIDC.Audience, "oidc-audience", "", "`name` that a token's aud claim must hold")
+	f.StringVar(&s.OIDC.UserClaim, "oidc-user-claim", "sub", "`claim` that names the user")
+	f.StringVar(&s.OIDC.CAFile, "oidc-ca", "", "PEM `file` of the CA that signed the issuer's certificate, if the system does not trust it")
+	f.Var((*millis)(&s.MaxSession), "connections-max-reauth-ms", "time after which a connection must log in again; with 0, only when its token expires")
 	f.StringArrayVar(&s.Superusers, "superuser", nil, "`name` of a user who is exempt from ACLs; may be repeated")
 	f.StringVar(&o.superuserPasswordFile, "superuser-password-file", "", "`file` with the password to create the first superuser with (or set MILLRACE_SUPERUSER_PASSWORD)")
-	f.BoolVar(&o.acls, "acls", true, "enforce ACLs when clients authenticate")
+	f.VarPF((*aclMode)(s), "acls", "", "enforce ACLs when clients authenticate; --acls=log lets all through, and records what would be denied").NoOptDefVal = "true"
+	f.IntVar(&c.AuditTopicDays, "audit-topic-days", 0, "`number` of days for which the audit trail is also kept in the topic __millrace_audit; 0 for the log alone")
 
 	f.StringVar(&o.logFormat, "log-format", "text", "`format` of the log: text or json")
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "lowest `level` that is logged: debug, info, warn or error")
@@ -93,7 +99,6 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 
 func (o *options) complete(logTo io.Writer) (err error) {
 	c := &o.config
-	c.Security.DisableACLs = !o.acls
 	if c.Logger, err = newLogger(logTo, o.logFormat, o.logLevel); err != nil {
 		return err
 	}

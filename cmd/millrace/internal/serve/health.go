@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,6 +45,7 @@ func healthCommand() *cobra.Command {
 }
 
 func probe(ctx context.Context, address, path string) error {
+	address = strings.TrimPrefix(address, "http://")
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return cli.Usagef("--http is %q: write it as HOST:PORT", address)

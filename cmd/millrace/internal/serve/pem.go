@@ -22,7 +22,7 @@ func (o *options) writePEMs() (remove func(), err error) {
 	for flag, path := range map[string]*string{
 		"tls-cert": &c.Security.CertFile, "tls-key": &c.Security.KeyFile, "tls-client-ca": &c.Security.ClientCAFile,
 		"etcd-cert": &c.Etcd.CertFile, "etcd-key": &c.Etcd.KeyFile, "etcd-ca": &c.Etcd.CAFile,
-		"store-ca": &c.StoreOptions.CAFile,
+		"store-ca": &c.StoreOptions.CAFile, "oidc-ca": &c.Security.OIDC.CAFile,
 	} {
 		variable := cli.EnvName(flag + "-pem")
 		text := []byte(strings.TrimPrefix(os.Getenv(variable), "\ufeff"))

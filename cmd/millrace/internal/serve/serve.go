@@ -104,7 +104,7 @@ func greet(out io.Writer, a *agent.Agent, c agent.Config) {
 		_, _ = fmt.Fprintf(out, "  Kafka    %s\n", address)
 	}
 	if scheme := "http"; a.HTTPAddr() != "" {
-		if c.Security.CertFile != "" {
+		if c.HTTPS() {
 			scheme = "https"
 		}
 		_, _ = fmt.Fprintf(out, "  Console  %s://%s\n", scheme, a.HTTPAddr())

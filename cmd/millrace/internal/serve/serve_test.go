@@ -86,7 +86,7 @@ func TestFlagsAndVariablesReachTheConfig(t *testing.T) {
 	o.addFlags(flags)
 	for _, step := range []func() error{
 		func() error {
-			return flags.Parse([]string{"--linger-ms=250", "--batch-size=4096", "--zone-subnets=10.1.2.3/16=a,10.2.0.0/16=b", "--superuser-password-file", file})
+			return flags.Parse([]string{"--linger-ms=250", "--batch-size=4096", "--acls=log", "--zone-subnets=10.1.2.3/16=a,10.2.0.0/16=b", "--superuser-password-file", file})
 		},
 		func() error { return cli.BindEnv(flags) },
 		func() error { return o.complete(t.Output()) },
@@ -95,7 +95,7 @@ func TestFlagsAndVariablesReachTheConfig(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if c := o.config; c.Linger != 250*time.Millisecond || c.BatchSize != 4096 || c.CacheSize != 3<<30 ||
+	if c := o.config; c.Linger != 250*time.Millisecond || c.BatchSize != 4096 || c.CacheSize != 3<<30 || !c.Security.LogACLs || c.Security.DisableACLs ||
 		len(c.ZoneSubnets) != 2 || !strings.Contains(fmt.Sprint(c.ZoneSubnets), "10.1.0.0/16:a") || c.Security.SuperuserPassword != "open sesame" {
 		t.Fatalf("got %+v", c)
 	}
@@ -110,6 +110,7 @@ func TestMistakesAreUsageErrorsAndHelpShowsNoSecret(t *testing.T) {
 		"dev --linger-ms -1":            "milliseconds",
 		"dev --zone-subnets 10.0.0.0/8": "CIDR=ZONE",
 		"dev --log-format xml":          "json",
+		"dev --acls=warn":               "false or log",
 		"agent --help":                  "MILLRACE_SUPERUSER_PASSWORD",
 	} {
 		var out strings.Builder

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/agent"
 )
 
 // millis is a flag in milliseconds, as Kafka's settings are.
@@ -53,4 +55,24 @@ func (b *byteSize) Set(text string) error {
 		}
 	}
 	return errors.New("give a whole number of bytes, KiB, MiB or GiB, such as 8388608 or 8MiB")
+}
+
+// aclMode is the flag --acls, which is true, false or log.
+type aclMode agent.SecurityConfig
+
+func (m *aclMode) Type() string { return "bool" }
+
+func (m *aclMode) String() string {
+	if m.LogACLs {
+		return "log"
+	}
+	return strconv.FormatBool(!m.DisableACLs)
+}
+
+func (m *aclMode) Set(text string) error {
+	enforce, err := strconv.ParseBool(text)
+	if m.LogACLs, m.DisableACLs = text == "log", err == nil && !enforce; err != nil && !m.LogACLs {
+		return errors.New("give true, false or log")
+	}
+	return nil
 }

@@ -54,6 +54,7 @@ func newCluster(site Site) *cluster {
 	s.Store, s.Etcd.Prefix = c.store.String(), c.scratchKeys+"first/"
 	s.Advertise, s.HTTP, s.Zone, s.ZoneSubnets = nil, "", "", nil
 	s.BufferMemory, s.CacheSize = max(s.BufferMemory/agents, s.BatchSize, 1<<20), max(s.CacheSize/agents, 1<<20) // together they take what one agent would
+	s.AuditTopicDays = 0
 	s.Security = agent.SecurityConfig{SASL: true, Superusers: []string{user}, SuperuserPassword: rand.Text()}
 	if !s.Logger.Enabled(context.Background(), slog.LevelDebug) {
 		s.Logger = nil
