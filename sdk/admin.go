@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Admin manages topics, groups, users and ACLs. It is safe for many goroutines.
+// Admin manages topics, groups, users, ACLs and quotas. It is safe for many goroutines.
 type Admin struct {
 	cfg    *config
 	client *kgo.Client

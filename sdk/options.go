@@ -74,6 +74,8 @@ const (
 	Plain       Mechanism = "PLAIN"
 	ScramSHA256 Mechanism = "SCRAM-SHA-256"
 	ScramSHA512 Mechanism = "SCRAM-SHA-512"
+	// OAuthBearer is chosen by [ClientCredentials] and [BearerToken].
+	OAuthBearer Mechanism = "OAUTHBEARER"
 )
 
 // SASL logs in with a user name and a password.

@@ -19,6 +19,7 @@ type security struct {
 
 	mechanism      Mechanism
 	user, password string
+	oauth          oauthSettings
 
 	baseTLS                                   *tls.Config
 	authorities, certificate, key             store
@@ -31,7 +32,7 @@ func (s *security) parsers() map[string]parser {
 	storeType := oneOf(new(string), "PEM", "JKS", "PKCS12")
 	return map[string]parser{
 		"security.protocol": s.parseProtocol,
-		"sasl.mechanism":    oneOf(&s.mechanism, Plain, ScramSHA256, ScramSHA512),
+		"sasl.mechanism":    oneOf(&s.mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer),
 		"sasl.username":     text(&s.user),
 		"sasl.password":     text(&s.password),
 		"sasl.jaas.config":  s.parseJAAS,
@@ -99,7 +100,7 @@ func (s *security) parseVersions(value string) error {
 const jaasOption = `\s+(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)`
 
 var (
-	jaasEntry   = regexp.MustCompile(`^[\w.]*(?:Plain|Scram)LoginModule\s+(?i:required|requisite|sufficient|optional)((?:` + jaasOption + `)*)\s*;$`)
+	jaasEntry   = regexp.MustCompile(`^[\w.]*(?:Plain|Scram|OAuthBearer)LoginModule\s+(?i:required|requisite|sufficient|optional)((?:` + jaasOption + `)*)\s*;$`)
 	jaasOptions = regexp.MustCompile(jaasOption)
 	jaasEscape  = regexp.MustCompile(`\\(.)`)
 )
@@ -107,7 +108,7 @@ var (
 func (s *security) parseJAAS(value string) error {
 	entry := jaasEntry.FindStringSubmatch(value)
 	if entry == nil {
-		return errors.New(`must name PlainLoginModule or ScramLoginModule, followed by: required username="..." password="...";`)
+		return errors.New(`must name PlainLoginModule or ScramLoginModule, followed by: required username="..." password="..."; or OAuthBearerLoginModule, with clientId and clientSecret`)
 	}
 	for _, option := range jaasOptions.FindAllStringSubmatch(entry[1], -1) {
 		word := option[2]
@@ -121,7 +122,9 @@ func (s *security) parseJAAS(value string) error {
 			s.password = word
 		case "serviceName": // only Kerberos reads it
 		default:
-			return errors.New("supports only the options username and password")
+			if !s.oauth.takeJAASOption(option[1], word) {
+				return errors.New("supports only the options username, password, clientId, clientSecret, scope and extension_NAME")
+			}
 		}
 	}
 	return nil
@@ -137,7 +140,7 @@ func (s *security) options() ([]kgo.Opt, error) {
 			return nil, err
 		}
 		options = append(options, kgo.SASL(mechanism))
-	} else if s.user != "" || s.password != "" {
+	} else if s.user != "" || s.password != "" || s.mechanism == OAuthBearer && s.oauth.secret != "" {
 		return nil, errors.New("SASL credentials need security.protocol=SASL_SSL or SASL_PLAINTEXT")
 	}
 	if s.useTLS {
@@ -153,6 +156,9 @@ func (s *security) options() ([]kgo.Opt, error) {
 }
 
 func (s *security) saslMechanism() (sasl.Mechanism, error) {
+	if s.mechanism == OAuthBearer {
+		return s.oauth.mechanism()
+	}
 	if s.user == "" || s.password == "" {
 		return nil, errors.New("SASL needs a user name and a password: set sasl.jaas.config, or sasl.username and sasl.password")
 	}
@@ -164,7 +170,7 @@ func (s *security) saslMechanism() (sasl.Mechanism, error) {
 	case ScramSHA512:
 		return scram.Auth{User: s.user, Pass: s.password}.AsSha512Mechanism(), nil
 	}
-	return nil, errors.New("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+	return nil, errors.New("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
 }
 
 func (s *security) tlsConfig() (*tls.Config, error) {

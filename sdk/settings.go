@@ -69,6 +69,7 @@ func (c *config) parsers() map[string]parser {
 	}
 	maps.Copy(table, c.joining.parsers())
 	maps.Copy(table, c.security.parsers())
+	maps.Copy(table, c.security.oauth.parsers())
 	maps.Copy(table, refused)
 	return table
 }

@@ -23,6 +23,8 @@ var aliases = map[string]string{
 	"fetch.wait.max.ms":                  "fetch.max.wait.ms",
 	"fetch.message.max.bytes":            "max.partition.fetch.bytes",
 	"sasl.mechanisms":                    "sasl.mechanism",
+	"sasl.oauthbearer.client.id":         "sasl.oauthbearer.client.credentials.client.id",
+	"sasl.oauthbearer.client.secret":     "sasl.oauthbearer.client.credentials.client.secret",
 	"ssl.ca.pem":                         "ssl.truststore.certificates",
 	"ssl.certificate.pem":                "ssl.keystore.certificate.chain",
 	"ssl.key.pem":                        "ssl.keystore.key",
@@ -55,15 +57,14 @@ var passedOver = slices.Concat(
 		internal.leave.group.on.close internal.throw.on.fetch.stable.offset.unsupported
 		security.providers ssl.provider ssl.providers ssl.keymanager.algorithm ssl.trustmanager.algorithm
 		ssl.secure.random.implementation ssl.ca.certificate.stores`),
-	// These act only on what the SDK lacks: patterns of topics, offsets in files, Kerberos and OAuth.
+	// These act only on what the SDK lacks: patterns of topics, offsets in files, Kerberos, and OAuth's other grants.
 	strings.Fields(`exclude.internal.topics offset.store.path
 		offset.store.sync.interval.ms enable.sasl.oauthbearer.unsecure.jwt`),
 	prefixed("sasl.kerberos.", `service.name principal keytab kinit.cmd min.time.before.relogin ticket.renew.jitter
 		ticket.renew.window.factor`),
 	prefixed("sasl.login.", `connect.timeout.ms read.timeout.ms refresh.buffer.seconds refresh.min.period.seconds
 		refresh.window.factor refresh.window.jitter retry.backoff.ms retry.backoff.max.ms`),
-	prefixed("sasl.oauthbearer.", `config method scope extensions client.id client.secret token.endpoint.url
-		client.credentials.client.id client.credentials.client.secret clock.skew.seconds expected.audience expected.issuer
+	prefixed("sasl.oauthbearer.", `config method clock.skew.seconds expected.audience expected.issuer
 		header.urlencode jwks.endpoint.url jwks.endpoint.refresh.ms jwks.endpoint.retry.backoff.ms
 		jwks.endpoint.retry.backoff.max.ms jwt.retriever.class jwt.validator.class scope.claim.name sub.claim.name`),
 	prefixed("sasl.oauthbearer.assertion.", `algorithm file template.file private.key.file private.key.passphrase
@@ -78,6 +79,7 @@ func prefixed(prefix, names string) (all []string) {
 }
 
 const (
+	javaOAuth     = "org.apache.kafka.common.security.oauthbearer."
 	loadsCode     = "it loads code of another language"
 	partitionsKey = "keys go where Java's default partitioner puts them; Message.Partition overrides that"
 	goPicks       = "Go picks among safe algorithms itself; the option TLS takes a tls.Config"
@@ -90,7 +92,7 @@ var refused = map[string]parser{
 	"interceptor.classes":                 refuse(loadsCode + ", which may change records; see the option Hooks"),
 	"plugin.library.paths":                refuse(loadsCode + ", which may change records; see the option Hooks"),
 	"sasl.client.callback.handler.class":  refuse(loadsCode),
-	"sasl.login.callback.handler.class":   refuse(loadsCode),
+	"sasl.login.callback.handler.class":   refuse(loadsCode, javaOAuth+"OAuthBearerLoginCallbackHandler", javaOAuth+"secured.OAuthBearerLoginCallbackHandler"),
 	"sasl.login.class":                    refuse(loadsCode),
 	"ssl.engine.factory.class":            refuse(loadsCode),
 	"ssl.engine.location":                 refuse(loadsCode),
