@@ -28,6 +28,12 @@ type settings struct {
 	Modern     bool     `json:"modern"`    // the group protocol of KIP-848
 	CA         string   `json:"ca"`        // turns on TLS, and SCRAM-SHA-512 as the user admin
 	Password   string   `json:"password"`
+	// TokenURL puts OAUTHBEARER in SCRAM's place, with Password as the client's secret.
+	TokenURL string `json:"token_url"`
+	// CertFile puts a client certificate there, and holds its key too.
+	CertFile string `json:"cert_file"`
+	// User takes admin's place.
+	User string `json:"user"`
 }
 
 // A request is one verb for one session, which is one producer, consumer or admin client.
@@ -43,6 +49,7 @@ type settings struct {
 //	create       create Topic with two partitions and retention.ms=Number, grow it to three, and
 //	             return the retention that the broker reports
 //	delete       delete Topic
+//	throttled    return the longest wait that the broker has told a producer of, in milliseconds
 type request struct {
 	settings
 	ID      int64    `json:"id"`

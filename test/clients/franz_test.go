@@ -5,13 +5,18 @@ package clients
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"strconv"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/millrace/millrace/test/rig"
 )
@@ -24,6 +29,12 @@ type franz struct {
 	versions *kversion.Versions
 	client   *kgo.Client
 	txn      *kgo.GroupTransactSession
+	// longestWait is in milliseconds.
+	longestWait atomic.Int64
+}
+
+func (f *franz) OnBrokerThrottle(_ kgo.BrokerMetadata, wait time.Duration, _ bool) {
+	f.longestWait.Store(max(f.longestWait.Load(), wait.Milliseconds()))
 }
 
 func (f *franz) open(s settings, opts ...kgo.Opt) (err error) {
@@ -31,8 +42,24 @@ func (f *franz) open(s settings, opts ...kgo.Opt) (err error) {
 	if f.versions != nil {
 		opts = append(opts, kgo.MaxVersions(f.versions))
 	}
-	if s.CA != "" {
-		opts = append(opts, kgo.DialTLSConfig(trust), kgo.SASL(scram.Auth{User: "admin", Pass: s.Password}.AsSha512Mechanism()))
+	switch opts = append(opts, kgo.WithHooks(f)); {
+	case s.CertFile != "":
+		secure := trust.Clone()
+		secure.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(s.CertFile, s.CertFile)
+			return &pair, err
+		}
+		opts = append(opts, kgo.DialTLSConfig(secure))
+	case s.TokenURL != "":
+		opts = append(opts, kgo.DialTLSConfig(trust), kgo.SASL(oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			token, err := (&clientcredentials.Config{TokenURL: s.TokenURL, ClientID: s.User, ClientSecret: s.Password}).Token(ctx)
+			if err != nil {
+				return oauth.Auth{}, err
+			}
+			return oauth.Auth{Token: token.AccessToken}, nil
+		})))
+	case s.CA != "":
+		opts = append(opts, kgo.DialTLSConfig(trust), kgo.SASL(scram.Auth{User: cmp.Or(s.User, "admin"), Pass: s.Password}.AsSha512Mechanism()))
 	}
 	if s.Codec != "" {
 		opts = append(opts, kgo.ProducerBatchCompression(franzCodecs[s.Codec]))
@@ -75,6 +102,8 @@ func (f *franz) do(r request) (out reply, err error) {
 			return &kgo.Record{Topic: r.Topic, Partition: x.Partition, Key: []byte(x.Key), Value: []byte(x.Value),
 				Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("v")}}}
 		})...).FirstErr()
+	case "throttled":
+		out.Number = f.longestWait.Load()
 	case "begin":
 		err = f.txn.Begin()
 	case "commit":

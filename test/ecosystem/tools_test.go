@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// The tools for topics, configs, consumer groups and ACLs are in test/groups and test/cluster.
+// The tools for topics, settings, consumer groups and ACLs are in test/groups and test/cluster.
 func TestShellTools(t *testing.T) {
 	c := startMillrace(t)
 	c.create("orders", 1, nil)
@@ -30,6 +30,8 @@ func TestShellTools(t *testing.T) {
 		{"transactions @ list", `copier \d+ \d+ CompleteCommit`},
 		{"transactions @ describe --transactional-id copier", "copier .*CompleteCommit"},
 		{"transactions @ describe-producers --topic copies --partition 0", `CurrentTransactionStartOffset \d+ \d+`},
+		{"configs @ --alter --entity-type users --entity-default --entity-type clients --entity-name app --add-config producer_byte_rate=1024", "Completed updating"},
+		{"configs @ --describe --entity-type users --entity-type clients", "default user-principal, client-id 'app' are producer_byte_rate=1024"},
 		{"features @ describe", "transaction.version .*FinalizedVersionLevel: 2"},
 		{"broker-api-versions @", `Produce\(0\): 0 to 13`},
 		{"cluster cluster-id @", `Cluster ID: \S{22}`},

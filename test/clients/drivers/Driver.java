@@ -39,11 +39,21 @@ public class Driver {
   static Map<String, Object> settings(JsonNode r) {
     Map<String, Object> s = new HashMap<>();
     s.put("bootstrap.servers", JSON.convertValue(r.get("brokers"), List.class));
-    if (!r.get("ca").asText().isEmpty()) {
-      s.putAll(Map.of("security.protocol", "SASL_SSL", "sasl.mechanism", "SCRAM-SHA-512",
-          "ssl.truststore.type", "PEM", "ssl.truststore.location", r.get("ca").asText(),
-          "sasl.jaas.config", "org.apache.kafka.common.security.scram.ScramLoginModule required username=admin password="
-              + r.get("password") + ";"));
+    String user = r.get("user").asText(), password = r.get("password").asText(), tokenUrl = r.get("token_url").asText();
+    if (r.get("ca").asText().isEmpty()) return s;
+    s.putAll(Map.of("security.protocol", "SASL_SSL", "ssl.truststore.type", "PEM", "ssl.truststore.location", r.get("ca").asText()));
+    if (!r.get("cert_file").asText().isEmpty()) {
+      s.putAll(Map.of("security.protocol", "SSL", "ssl.keystore.type", "PEM", "ssl.keystore.location", r.get("cert_file").asText()));
+    } else if (!tokenUrl.isEmpty()) {
+      String oauth = "org.apache.kafka.common.security.oauthbearer.";
+      System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", tokenUrl);
+      s.putAll(Map.of("sasl.mechanism", "OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url", tokenUrl,
+          "sasl.login.callback.handler.class", oauth + "OAuthBearerLoginCallbackHandler",
+          "sasl.login.refresh.min.period.seconds", "0", "sasl.login.refresh.buffer.seconds", "0", // the tokens last seconds
+          "sasl.jaas.config", oauth + "OAuthBearerLoginModule required clientId=" + user + " clientSecret=" + password + ";"));
+    } else {
+      s.putAll(Map.of("sasl.mechanism", "SCRAM-SHA-512", "sasl.jaas.config",
+          "org.apache.kafka.common.security.scram.ScramLoginModule required username=" + (user.isEmpty() ? "admin" : user) + " password=" + password + ";"));
     }
     return s;
   }
@@ -78,6 +88,9 @@ public class Driver {
         for (int i = 0; i < number; i++) sends.add(producer.send(new ProducerRecord<>(topic, "" + i, value)));
         for (var send : sends) send.get();
       }
+      case "throttled" -> producer.metrics().forEach((name, metric) -> {
+        if (name.name().equals("produce-throttle-time-max")) reply.put("number", ((Double) metric.metricValue()).longValue());
+      });
       case "begin" -> producer.beginTransaction();
       case "commit" -> producer.commitTransaction();
       case "abort" -> producer.abortTransaction();

@@ -1,23 +1,30 @@
 """Drives librdkafka through confluent-kafka."""
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, ThrottleEvent, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 from serve import Request, record, serve
 
 
 def settings(r: Request, extra: dict | None = None) -> dict:
     s = {"bootstrap.servers": ",".join(r.brokers)}
-    if r.ca:
+    if r.cert_file:
+        s |= {"security.protocol": "SSL", "ssl.ca.location": r.ca, "ssl.certificate.location": r.cert_file, "ssl.key.location": r.cert_file}
+    elif r.token_url:
+        s |= {"security.protocol": "SASL_SSL", "ssl.ca.location": r.ca, "sasl.mechanism": "OAUTHBEARER", "sasl.oauthbearer.method": "oidc",
+              "sasl.oauthbearer.token.endpoint.url": r.token_url, "sasl.oauthbearer.client.id": r.user, "sasl.oauthbearer.client.secret": r.password}
+    elif r.ca:
         s |= {"security.protocol": "SASL_SSL", "ssl.ca.location": r.ca, "sasl.mechanism": "SCRAM-SHA-512",
-              "sasl.username": "admin", "sasl.password": r.password}
+              "sasl.username": r.user or "admin", "sasl.password": r.password}
     return s | {name: value for name, value in (extra or {}).items() if value}
 
 
 class Session:
     reader = None
+    longest_wait = 0.0
 
     def producer(self, r: Request) -> None:
-        self.writer = Producer(settings(r, {"compression.type": r.codec, "enable.idempotence": r.idempotent, "transactional.id": r.txn}))
+        self.writer = Producer(settings(r, {"compression.type": r.codec, "enable.idempotence": r.idempotent, "transactional.id": r.txn,
+                                            "throttle_cb": self.note_wait}))
         if r.txn:
             self.writer.init_transactions()
 
@@ -29,6 +36,13 @@ class Session:
         self.writer.flush()
         for error in filter(None, errors):
             raise KafkaException(error)
+
+    def note_wait(self, event: ThrottleEvent) -> None:
+        self.longest_wait = max(self.longest_wait, event.throttle_time)
+
+    def throttled(self, r: Request) -> int:
+        self.writer.poll(0)
+        return int(1000 * self.longest_wait)
 
     def begin(self, r: Request) -> None:
         self.writer.begin_transaction()
