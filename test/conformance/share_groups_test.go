@@ -190,6 +190,20 @@ func TestAShareFetchIsWokenByARelease(t *testing.T) {
 	equal(c, "acquired", acquiredIn(receive[*kmsg.ShareFetchResponse](b.conn, req)), "0-0#2")
 }
 
+func TestAShareFetchDoesNotWaitForItsOwnAcknowledgements(t *testing.T) {
+	if !onMillrace {
+		t.Skip("Kafka lets it sit its time out")
+	}
+	c := start(t)
+	p := c.topic(1)
+	w := c.worker(c.groupWith("share.partition.max.record.locks=100"), p)
+	c.write(p, numbered(100))
+	c.write(p, numbered(1))
+	w.gets("0-99#1", 100)
+	// Had it waited, its locks would have run out, and it would get the records again.
+	equal(c, "acquired", w.take(100, func(req *kmsg.ShareFetchRequest) { req.MaxWaitMillis = 60_000 }), "")
+}
+
 func TestAShareGroupStartsWhereItIsTold(t *testing.T) {
 	c := start(t)
 	p := c.topic(1)

@@ -91,13 +91,15 @@ func (v *Service) Fetch(ctx context.Context, s *Session, request *Request) (rele
 			return release
 		}
 		release()
-		var again <-chan time.Time
+		var again, yield <-chan time.Time
 		wakeOnChange, wakeOnFreed := changed, freed
 		if moved { // past a gap, or another agent was first. That is worth one more round even without time
 			late = time.Since(began) >= request.MaxWait
 			continue
 		} else if stalled {
 			again, wakeOnChange, wakeOnFreed = time.After(stallPause), nil, nil
+		} else if patience, blocks := f.blocksOthers(); blocks {
+			yield = time.After(patience)
 		}
 		select {
 		case <-wakeOnChange:
@@ -106,6 +108,8 @@ func (v *Service) Fetch(ctx context.Context, s *Session, request *Request) (rele
 			continue
 		case <-again:
 			continue
+		case <-yield:
+			f.yielded()
 		case <-deadline.C:
 		case <-request.Hurry:
 		case <-s.ended:
@@ -265,7 +269,7 @@ func (f *fetching) ask(attempts []*attempt) (commands []state.Command) {
 					Queue: f.queueOf(a.want), Made: v.queue.Made, Member: f.session.Member, Session: f.session.token, Records: c.records, Absent: c.absent,
 				}
 				a.desk.asked, commands = append(a.desk.asked, a.command), append(commands, a.command)
-				f.session.served[a.want.Partition] = sizesOf(a.read.Records, end)
+				f.session.served[a.want.Partition], f.session.yields = sizesOf(a.read.Records, end), 0
 			}
 		}
 		a.desk.reading = false

@@ -46,6 +46,8 @@ type Session struct {
 	partitions []Partition
 	// turn is where the next fetch begins among them.
 	turn int
+	// yields counts the fetches that were cut short since it last asked for records.
+	yields int
 	// served holds the queues in which it may hold records, with what it has learnt of their sizes.
 	served map[state.PartitionID]sizes
 }
