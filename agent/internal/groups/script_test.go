@@ -191,6 +191,9 @@ func (s *script) join(c *client, agent *Coordinator) func() (int16, string) {
 	req := &kmsg.JoinGroupRequest{Version: int16(s.number("version", 3)), Group: scriptGroup, MemberID: c.id, InstanceID: c.instance, ProtocolType: "consumer",
 		SessionTimeoutMillis: s.ms("session", "45s"), RebalanceTimeoutMillis: s.ms("rebalance", "5m")}
 	metadata := kmsg.ConsumerMemberMetadata{Topics: s.list("topics", "orders"), UserData: make([]byte, s.number("bytes", 0))}
+	if s.step.HasArg("owns") {
+		metadata.Version, metadata.OwnedPartitions = 1, []kmsg.ConsumerMemberMetadataOwnedPartition{{Topic: "orders", Partitions: indexesIn(s.text("owns", ""))}}
+	}
 	for _, name := range s.list("protocols", "range") {
 		req.Protocols = append(req.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: metadata.AppendTo(nil)})
 	}
@@ -214,12 +217,23 @@ func (s *script) join(c *client, agent *Coordinator) func() (int16, string) {
 	}
 }
 
-// sync takes assignments as CLIENT=TEXT.
+// indexesIn reads each digit as a partition.
+func indexesIn(digits string) (indexes []int32) {
+	for _, digit := range digits {
+		indexes = append(indexes, digit-'0')
+	}
+	return indexes
+}
+
+// sync takes assignments as CLIENT=TEXT. With "encoded", the text is partitions of orders, and goes as a consumer's would.
 func (s *script) sync(c *client, agent *Coordinator) func() (int16, string) {
 	req := &kmsg.SyncGroupRequest{Group: scriptGroup, MemberID: c.id, InstanceID: c.instance, Generation: c.generation}
 	for _, arg := range s.step.CmdArgs[1:] {
 		if to := s.clients[arg.Key]; to != nil {
 			assignment := strings.Repeat(arg.Vals[0], int(s.number("times", 1)))
+			if s.step.HasArg("encoded") {
+				assignment = string((&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "orders", Partitions: indexesIn(assignment)}}}).AppendTo(nil))
+			}
 			req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: to.id, MemberAssignment: []byte(assignment)})
 		}
 	}
