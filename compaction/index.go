@@ -51,7 +51,7 @@ func (w *Worker) nextIndexStep(v view) func(context.Context) error {
 		return nil
 	}
 	kept := v.retainedFrom()
-	if sealed = slices.Clip(sealed[min(len(sealed), len(v.Extents)-len(v.ExtentsFrom(kept))):]); len(sealed) == 0 {
+	if sealed = sealed[min(len(sealed), len(v.Extents)-len(v.ExtentsFrom(kept))):]; len(sealed) == 0 {
 		return nil
 	}
 	page, cleaning := slices.IndexFunc(sealed, extent.IsPage), w.cleaningDue(v)

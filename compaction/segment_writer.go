@@ -38,7 +38,7 @@ func (w *Worker) beginSegment(ctx context.Context, refs []extent.Ref) (*newSegme
 	log := refs[0].Log
 	s := &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, folder: log.Topic, from: max(refs[0].Base, log.Start), to: refs[len(refs)-1].End}
 	if w.journal.View(func(st *state.State) { s.format = st.Format }); s.format >= format.V2 {
-		s.folder = s.folder[:min(len(s.folder), segment.MaxTopicInName)]
+		s.folder = segment.TopicInName(s.folder)
 	}
 	return s, nil
 }

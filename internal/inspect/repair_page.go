@@ -64,7 +64,7 @@ func rebuild(ctx context.Context, bucket objectstore.Bucket, s *state.State, pag
 	next := page.Base
 	fill := func(end int64) {
 		if next < end {
-			missing := entryBelow(s, page, segment.Location{Topic: page.Log.Topic[:min(len(page.Log.Topic), segment.MaxTopicInName)], Base: next})
+			missing := entryBelow(s, page, segment.Location{Topic: segment.TopicInName(page.Log.Topic), Base: next})
 			if i := slices.IndexFunc(unread, func(e state.PageEntry) bool { return e.Extent.Base == next }); i >= 0 {
 				missing = unread[i]
 			}
@@ -153,7 +153,7 @@ func listBelow(ctx context.Context, bucket objectstore.Bucket, s *state.State, p
 
 // foldersBelow returns where to list from. A topic's segments may lie under a shortened name, or one that it had before a recovery.
 func foldersBelow(s *state.State, page extent.Ref) (folders []segment.Location) {
-	names := []string{page.Log.Topic[:min(len(page.Log.Topic), segment.MaxTopicInName)]}
+	names := []string{segment.TopicInName(page.Log.Topic)}
 	for _, e := range s.Partition(page.Log.ID).Extents {
 		if e.Kind() == state.InSegment {
 			names = append(names, s.Objects[e.Object].Path.Topic)

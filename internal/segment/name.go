@@ -72,6 +72,9 @@ var Files = []File{LogFile, IndexFile, TimeIndexFile, TxnIndexFile}
 // systems allow a folder's name. From format 2 on, the rest is left out of Location.Topic.
 const MaxTopicInName = 255 - 1 - 32
 
+// TopicInName cuts a topic's name to that.
+func TopicInName(topic string) string { return topic[:min(len(topic), MaxTopicInName)] }
+
 // Location is all that goes into the names of an object. Beyond ID, only sealed segments and index pages use it.
 type Location struct {
 	ID        ID
