@@ -24,6 +24,7 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
@@ -79,6 +80,7 @@ type Agent struct {
 	guard       *auth.Guard
 	quotas      *quota.Limiter
 	reader      *fetch.Reader
+	meter       *cost.Meter
 	groups      *groups.Coordinator
 	broker      *kafka.Broker
 	server      *server.Server
@@ -102,7 +104,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a := &Agent{config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), metrics: metrics.New(), done: make(chan struct{})}
 	// What fails quickest comes first, and nothing is written before all else has been checked.
-	for _, step := range []func(context.Context) error{a.claim, a.findIssuer, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.watchCertificates, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
+	for _, step := range []func(context.Context) error{a.claim, a.findIssuer, a.openBucket, a.openJournal, a.join, a.startUpkeep, a.startMeter, a.watchCertificates, a.keepSettings, a.serveKafka, a.awaitAddress, a.serveHTTP} {
 		if err := step(ctx); err != nil {
 			a.undo()
 			return nil, err
@@ -238,7 +240,7 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.quotas = quota.New(a.journal, a.metrics.Registry)
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
-		Quotas: a.quotas, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
+		Quotas: a.quotas, Meter: a.meter, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,

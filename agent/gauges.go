@@ -1,9 +1,21 @@
 package agent
 
 import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/metrics"
 )
+
+func (a *Agent) startMeter(context.Context) error {
+	a.meter = cost.NewMeter(a.journal, a.slots, a.metrics)
+	a.metrics.Registry.MustRegister(prometheus.CollectorFunc(a.meter.Collect))
+	a.onClose(inBackground(a.meter.Answer, a.meter.Turn))
+	return nil
+}
 
 // registerMetrics adds the figures that other parts keep, and that are read at each scrape.
 func (a *Agent) registerMetrics() {

@@ -77,7 +77,7 @@ func (a *Agent) startConsole() *console.Console {
 		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console")
 	}
 	pages := console.New(console.Config{
-		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
+		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Meter: a.meter, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
 		Hosts: hosts, Pprof: c.Pprof,
 	})
 	a.onClose(pages.Close)

@@ -34,6 +34,7 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 		_, err := n.dial().produce("orders", record.Anonymous, "v")
 		rig.Must(t, err)
 	}
+	n.dial().fetch("orders", 0, 99, 0)
 	n.commit("odd \"name\"\xff", "orders", 1)
 	rig.Eventually(t, "the group's lag", func() error {
 		if _, text := n.get("/metrics"); !strings.Contains(text, `millrace_group_lag{group="odd \"name\"?"} 2`) {
@@ -82,7 +83,7 @@ func TestMetricsNameNobodyAndCountNoStoredBytesWithoutALogin(t *testing.T) {
 	n.addUser("prometheus")
 	n.addACLs(kadm.NewACLs().Allow("User:prometheus").Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpDescribe))
 	public := []string{"millrace_session_healthy 1", `millrace_requests_total{api="Metadata"}`, "millrace_agent_info", "millrace_etcd_used_bytes", "go_goroutines"}
-	private := []string{"layoffs", "millrace_stored_bytes", "millrace_bucket_bytes_total", "millrace_cache_bytes", "millrace_produced_bytes_total",
+	private := []string{"layoffs", "payroll", "millrace_stored_bytes", "millrace_bucket_bytes_total", "millrace_cache_bytes", "millrace_produced_bytes_total",
 		"millrace_compaction_written_bytes_total", "millrace_journal_appended_bytes_total", "millrace_quick_bytes_total", "millrace_quick_resting_bytes"}
 	hidden := append(slices.Clone(public), "!process_network")
 	for _, word := range private {

@@ -41,6 +41,12 @@ func (k keys) reports() string { return string(k) + "reports/" }
 func (k keys) reserve() string { return string(k) + "reserve/" }
 func (k keys) probe() string   { return string(k) + "probe" }
 
+func (k keys) census() string        { return k.live() + "census" }
+func (k keys) censusAnswers() string { return string(k) + "census/" }
+func (k keys) censusAnswer(writer uint64) string {
+	return fmt.Sprintf("%s%016x", k.censusAnswers(), writer)
+}
+
 func (k keys) report(writer uint64) string   { return fmt.Sprintf("%s%016x", k.reports(), writer) }
 func (k keys) agent(writer uint64) string    { return fmt.Sprintf("%s%016x", k.agents(), writer) }
 func (k keys) slot(slot int) string          { return fmt.Sprintf("%s%03d", k.slots(), slot) }

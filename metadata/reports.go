@@ -9,13 +9,21 @@ import (
 // Report shows the other agents a few figures of this one's, until it reports again or its session
 // ends. Reports are for people to look at: they are not part of the state.
 func (s *Slots) Report(ctx context.Context, report []byte) error {
-	j := s.journal
+	_, err := s.journal.putLeased(ctx, s.journal.etcd.keys.report(s.journal.writer()), report)
+	return err
+}
+
+// putLeased writes a key that goes with the session, and returns its revision.
+func (j *Journal) putLeased(ctx context.Context, key string, value []byte) (int64, error) {
 	session := j.session.Load()
 	if session == nil {
-		return ErrUnavailable
+		return 0, ErrUnavailable
 	}
-	_, err := j.etcd.do(ctx, requestTimeout, clientv3.OpPut(j.etcd.keys.report(session.writer), string(report), clientv3.WithLease(session.lease())))
-	return err
+	response, err := j.etcd.do(ctx, requestTimeout, clientv3.OpPut(key, string(value), clientv3.WithLease(session.lease())))
+	if err != nil {
+		return 0, err
+	}
+	return response.Put().Header.Revision, nil
 }
 
 // Reports returns the other agents' last reports, by node id.

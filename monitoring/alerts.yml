@@ -150,3 +150,38 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}. `millrace check` says which; renew it.
+
+      - alert: MillraceRecordsRefused
+        expr: sum by (job, code) (rate(millrace_request_errors_total{api="Produce", code=~"INVALID_RECORD|CORRUPT_MESSAGE|MESSAGE_TOO_LARGE|INVALID_TIMESTAMP"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A producer's batches keep getting {{ $labels.code }}, which it will not retry. Its own log names the topic.
+
+      - alert: MillraceTopicGrowingFast
+        expr: max by (job, topic) (millrace_topic_stored_bytes) > 100 * 2^30 and max by (job, topic) (millrace_topic_stored_bytes) > 3 * max by (job, topic) (millrace_topic_stored_bytes offset 1d)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Topic {{ $labels.topic }} has tripled in a day, to {{ $value | humanize1024 }}B in the bucket. `millrace cost` says what it costs.
+
+      - alert: MillraceLoginsFailing
+        expr: sum by (job) (rate(millrace_failed_logins_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Logins keep failing. The audit trail names the users, and where they come from.
+
+      - alert: MillraceRequestsDenied
+        expr: sum by (job) (rate(millrace_denials_total[5m])) > 0.1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A client keeps asking for what its ACLs deny. The audit trail says who, and what.
+
+      - alert: MillraceClientsThrottled
+        expr: sum by (job, quota) (rate(millrace_throttled_seconds_total[10m])) > 0.5
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Clients have spent an hour against their {{ $labels.quota }}. `millrace quota list` shows the quotas.

@@ -25,7 +25,7 @@ type Partition struct {
 
 	// Derived.
 	changeLinks
-	bytes, unsealedBytes int64
+	bytes, unsealedBytes, storedBytes int64
 }
 
 // AbortedTransaction is a range of offsets in which read_committed consumers drop a producer's records.
@@ -98,12 +98,6 @@ func (p *Partition) AbortedIn(base, end int64) []AbortedTransaction {
 func (p *Partition) abortedBelow(offset int64) int {
 	return sort.Search(len(p.Aborted), func(i int) bool { return p.Aborted[i].Last >= offset })
 }
-
-// Bytes is the size of the partition's batches as a consumer gets them.
-func (p *Partition) Bytes() int64 { return p.bytes }
-
-// UnsealedBytes is the part of that which lies in no segment.
-func (p *Partition) UnsealedBytes() int64 { return p.unsealedBytes }
 
 // splice replaces the extents from one index up to another. Extents are most of the state, so little room is left spare.
 func (p *Partition) splice(from, to int, with ...Extent) {

@@ -145,7 +145,9 @@ func (p *Produce) applyRun(s *State, run *Run, parts []Written) []Written {
 func (p *Partition) lengthen(b *Batch) {
 	e, bytes := &p.Extents[len(p.Extents)-1], int64(b.Bytes)
 	p.End, p.bytes, p.unsealedBytes = p.End+int64(b.Records), p.bytes+bytes, p.unsealedBytes+bytes
+	before := e.storedBytes()
 	e.End, e.Bytes, e.MaxTimestamp = p.End, e.Bytes+bytes, max(e.MaxTimestamp, b.MaxTimestamp)
+	p.storedBytes += e.storedBytes() - before
 }
 
 func (s *State) appendExtent(id PartitionID, p *Partition, e Extent) {

@@ -61,6 +61,7 @@ func (s *State) countExtent(p *Partition, e Extent, by int) {
 		}
 		return
 	}
+	p.storedBytes += int64(by) * e.storedBytes()
 	o, load := s.Objects[e.Object], Load{by, int64(by) * e.Length}
 	o.Extents, o.LiveBytes = o.Extents+by, o.LiveBytes+load.Bytes
 	if kind == InIndex {

@@ -25,7 +25,7 @@ const markup = `<img src=x onerror="document.title='run'"><b class=injected>hi</
 func TestEveryPageEmptyAndFull(t *testing.T) {
 	dev := rig.StartDev(t, t.TempDir(), "--zone", "eu-west-1a")
 	b := openTab(t, dev.HTTP)
-	for page, words := range map[string]string{"overview": "eu-west-1a", "topics": "No topics yet", "groups": "No groups yet", "transactions": "No transaction is open"} {
+	for page, words := range map[string]string{"overview": "eu-west-1a", "topics": "No topics yet", "groups": "No groups yet", "cost": "A month on S3", "transactions": "No transaction is open"} {
 		b.visit(page, words)
 		b.picture("empty-" + page)
 	}
@@ -59,6 +59,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 
 	for name, page := range map[string][]string{
 		"topics":       {"topics", "payments"},
+		"cost":         {"cost?by=prefix", "Prefix", "payments", "$"},
 		"topic":        {"topic?name=orders", "segment.ms", "this topic", "sealed segments"},
 		"records":      {"records?name=orders&offset=59", `"id": 9007199254740993,`, "aborted", "00 ca fe", "key " + markup, markup + " = " + markup},
 		"groups":       {"groups", markup, "Stable"},

@@ -5,19 +5,17 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 )
 
 // smallBytes is the most that may be taken from a reserve at once.
 const smallBytes = 256 << 10
 
-// Budget hands out bytes in the order that they were asked for.
+// Budget hands out bytes, first to the parties that hold least.
 type Budget struct {
-	free *semaphore.Weighted
+	free *queue
 	used atomic.Int64
 	// large, if there is a reserve, is the rest. What is not small passes it first.
-	large     *semaphore.Weighted
+	large     *queue
 	largeSize int64
 
 	mu      sync.Mutex
@@ -31,9 +29,9 @@ func New(size int64) *Budget { return NewWithReserve(size, 0) }
 
 // NewWithReserve keeps a part of the budget for small amounts, so that those do not queue behind large ones.
 func NewWithReserve(size, reserve int64) *Budget {
-	b := &Budget{free: semaphore.NewWeighted(size), largeSize: size - reserve}
+	b := &Budget{free: newQueue(size), largeSize: size - reserve}
 	if reserve > 0 {
-		b.large = semaphore.NewWeighted(b.largeSize)
+		b.large = newQueue(b.largeSize)
 	}
 	b.wanted, b.want = context.WithCancel(context.Background())
 	return b
@@ -44,36 +42,37 @@ func (b *Budget) Take(ctx context.Context, n int64) (release func(), err error) 
 	if n <= 0 {
 		return func() {}, nil
 	}
-	large := b.large != nil && n > smallBytes
+	party, large := PartyOf(ctx), b.large != nil && n > smallBytes
 	if n = min(n, b.largeSize); large {
-		if err := b.acquire(ctx, b.large, n); err != nil {
+		if err := b.acquire(ctx, b.large, party, n); err != nil {
 			return nil, err
 		}
 	}
 	leave := func() {
 		if large {
-			b.large.Release(n)
+			b.large.release(party, n)
 		}
 	}
-	if err := b.acquire(ctx, b.free, n); err != nil {
+	if err := b.acquire(ctx, b.free, party, n); err != nil {
 		leave()
 		return nil, err
 	}
 	b.used.Add(n)
 	return func() {
 		b.used.Add(-n)
-		b.free.Release(n)
+		b.free.release(party, n)
 		leave()
 	}, nil
 }
 
-func (b *Budget) acquire(ctx context.Context, from *semaphore.Weighted, n int64) error {
-	if from.TryAcquire(n) {
+func (b *Budget) acquire(ctx context.Context, from *queue, party *Party, n int64) error {
+	w := from.ask(party, n)
+	if w == nil {
 		return nil
 	}
 	b.addWaiting(1)
 	defer b.addWaiting(-1)
-	return from.Acquire(ctx, n)
+	return from.await(ctx, w)
 }
 
 func (b *Budget) addWaiting(n int) {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/metadata"
@@ -47,6 +48,7 @@ type Config struct {
 	Slots       *metadata.Slots
 	Housekeeper *metadata.Housekeeper
 	Reader      *fetch.Reader
+	Meter       *cost.Meter
 	Guard       *auth.Guard
 	Metrics     *metrics.Metrics
 	// Notices yields a title and a text for each thing that an operator should know or do.
@@ -82,7 +84,7 @@ func New(config Config) *Console {
 	c.mux.HandleFunc("POST /api/login", c.logIn)
 	c.mux.HandleFunc("POST /api/logout", c.logOut)
 	for path, answer := range map[string]func(*call) (any, error){
-		"whoami": whoami, "overview": c.overview, "topics": c.topics, "topic": c.topic, "records": c.records,
+		"whoami": whoami, "overview": c.overview, "topics": c.topics, "topic": c.topic, "records": c.records, "cost": c.cost,
 		"groups": c.groups, "group": c.group, "transactions": c.transactions,
 	} {
 		c.mux.HandleFunc("GET /api/"+path, c.api(answer))

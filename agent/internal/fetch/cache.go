@@ -4,12 +4,19 @@ import (
 	"container/list"
 	"context"
 	"sync"
+	"time"
 
+	"github.com/millrace/millrace/agent/internal/budget"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// entryOverheadBytes is about what the cache spends on an entry besides its value.
-const entryOverheadBytes = 256
+const (
+	// entryOverheadBytes is about what the cache spends on an entry besides its value.
+	entryOverheadBytes = 256
+	// What was used within inUseFor is not pushed out by a party that holds more, up to a sparedShare of the cache.
+	// A plan takes at most the rest.
+	inUseFor, sparedShare = 10 * time.Second, 4
+)
 
 // key names a part of an object. What it counts depends on the cache and the kind of object.
 type key struct {
@@ -21,12 +28,15 @@ type key struct {
 type cache struct {
 	limit int64
 	// spawn runs a load, which outlives a caller who gives up.
-	spawn func(func(context.Context))
+	spawn func(context.Context, func(context.Context))
 
 	mu      sync.Mutex
 	bytes   int64
 	entries map[key]*entry
 	recent  list.List // of the loaded entries, newest first
+	// held is by the party that loaded the entries, and spared is the bytes that LRU alone would have dropped.
+	held   map[*budget.Party]int64
+	spared int64
 }
 
 type entry struct {
@@ -36,13 +46,16 @@ type entry struct {
 	err     error
 	bytes   int64
 	element *list.Element
+	party   *budget.Party
+	used    time.Time
+	spared  bool
 }
 
 // loader returns a value and its size. One of a negative size is handed out but not kept.
 type loader func(context.Context) (value any, bytes int64, err error)
 
-func newCache(limit int64, spawn func(func(context.Context))) *cache {
-	return &cache{limit: limit, spawn: spawn, entries: map[key]*entry{}}
+func newCache(limit int64, spawn func(context.Context, func(context.Context))) *cache {
+	return &cache{limit: limit, spawn: spawn, entries: map[key]*entry{}, held: map[*budget.Party]int64{}}
 }
 
 // get returns the value for k, and whether it was there or on its way.
@@ -50,14 +63,16 @@ func (c *cache) get(ctx context.Context, k key, load loader) (value any, hit boo
 	c.mu.Lock()
 	e, hit := c.entries[k]
 	if !hit {
-		e = &entry{key: k, loaded: make(chan struct{})}
+		e = &entry{key: k, loaded: make(chan struct{}), party: budget.PartyOf(ctx)}
 		c.entries[k] = e
-		c.spawn(func(ctx context.Context) {
+		c.spawn(ctx, func(ctx context.Context) {
 			e.value, e.bytes, e.err = load(ctx)
 			c.keep(e)
 		})
 	} else if e.element != nil {
 		c.recent.MoveToFront(e.element)
+		c.unspare(e)
+		e.used = time.Now()
 	}
 	c.mu.Unlock()
 	select {
@@ -86,19 +101,40 @@ func (c *cache) keep(e *entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(e.loaded)
-	if e.err != nil || e.bytes < 0 || e.bytes+entryOverheadBytes > c.limit {
+	if e.err != nil || e.bytes < 0 || e.weight() > c.limit {
 		delete(c.entries, e.key)
 		return
 	}
-	e.element = c.recent.PushFront(e)
-	for c.bytes += e.bytes + entryOverheadBytes; c.bytes > c.limit; {
-		c.evict(c.recent.Back().Value.(*entry))
+	e.element, e.used = c.recent.PushFront(e), time.Now()
+	c.bytes, c.held[e.party] = c.bytes+e.weight(), c.held[e.party]+e.weight()
+	for c.bytes > c.limit {
+		oldest := c.recent.Back().Value.(*entry)
+		c.unspare(oldest)
+		if held := c.held[oldest.party]; held < c.held[e.party] && held <= c.limit/sparedShare &&
+			c.spared+oldest.weight() <= c.limit/sparedShare && e.used.Sub(oldest.used) < inUseFor {
+			c.recent.MoveToFront(oldest.element)
+			oldest.spared, c.spared = true, c.spared+oldest.weight()
+		} else {
+			c.evict(oldest)
+		}
+	}
+}
+
+func (e *entry) weight() int64 { return e.bytes + entryOverheadBytes }
+
+func (c *cache) unspare(e *entry) {
+	if e.spared {
+		e.spared, c.spared = false, c.spared-e.weight()
 	}
 }
 
 func (c *cache) evict(e *entry) {
 	c.recent.Remove(e.element)
-	c.bytes -= e.bytes + entryOverheadBytes
+	c.unspare(e)
+	c.bytes -= e.weight()
+	if c.held[e.party] -= e.weight(); c.held[e.party] == 0 {
+		delete(c.held, e.party)
+	}
 	delete(c.entries, e.key)
 }
 

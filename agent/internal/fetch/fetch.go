@@ -38,8 +38,9 @@ type Want struct {
 	// Err is set if etcd or the bucket failed, or with ErrDamaged.
 	Err                error
 	Start, Stable, End int64
-	// Records holds whole batches, valid until the fetch is released.
+	// Records holds whole batches, valid until the fetch is released. Count is their records, markers included.
 	Records []byte
+	Count   int64
 	// Aborted is set for read_committed, in the order of first offsets.
 	Aborted []segment.AbortedTxn
 }

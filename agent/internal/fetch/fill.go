@@ -21,14 +21,15 @@ const workersPerFetch = 8
 
 // carryOut reads what a plan says.
 func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
-	for k := range p.pages {
-		r.tasks.Go(func() { _, _ = r.page(ctx, k) }) // whoever needs the page meets its error
+	for k, topic := range p.pages {
+		r.tasks.Go(func() { _, _ = r.page(forTopic(ctx, topic), k) }) // whoever needs the page meets its error
 	}
 	if len(p.resting) > 1 {
 		_, _ = r.Journal.Luggage(ctx, slices.Collect(maps.Keys(p.resting))) // in few requests, and likewise
 	}
 	parallel.Each(len(p.tasks), workersPerFetch, func(_, i int) {
 		t := p.tasks[i]
+		ctx := forTopic(ctx, t.want.Partition.Topic)
 		if err := r.openPage(ctx, t); err != nil && len(t.extents) == 0 { // otherwise the next fetch meets it
 			t.want.Err = err
 			return
@@ -38,7 +39,7 @@ func (r *Reader) carryOut(ctx context.Context, p *plan, readCommitted bool) {
 			r.listAborted(ctx, t, end)
 		}
 		if len(t.want.Records) > 0 && end < t.limit {
-			r.readAhead(t, end, r.inflated.limit/4/int64(len(p.tasks)))
+			r.readAhead(r.onBehalfOf(ctx), t, end, r.inflated.limit/4/int64(len(p.tasks)))
 		}
 	})
 }
@@ -74,7 +75,7 @@ func (r *Reader) fill(ctx context.Context, t *task) (end int64) {
 			copied := record.Batch(w.Records[len(w.Records)-len(placed.Batch):])
 			copied.SetBaseOffset(placed.Base)
 			copied.SetLeaderEpoch(state.EpochAt(t.log.Epochs, placed.Base))
-			end = placed.End()
+			end, w.Count = placed.End(), w.Count+int64(copied.Count())
 		}
 	}
 	// Key compaction left nothing here. One empty batch carries the consumer across.
@@ -115,33 +116,33 @@ func (r *Reader) listAborted(ctx context.Context, t *task, end int64) {
 }
 
 // readAhead loads, in the background, up to share bytes of what a consumer that is behind asks for next.
-func (r *Reader) readAhead(t *task, from, share int64) {
+func (r *Reader) readAhead(ctx context.Context, t *task, from, share int64) {
 	for _, e := range slices.Concat(t.extents, t.ahead) {
 		switch {
 		case e.End <= from:
 		case e.Kind() == state.InSegment:
 			blocks := min(share/blockBytes, 3)
 			if blocks > 0 {
-				r.inBackground(func() { r.loadBlocks(e, from, int(blocks)) })
+				r.inBackground(func() { r.loadBlocks(ctx, e, from, int(blocks)) })
 			}
 			share -= min(available(e.Extent, from), blocks*blockBytes)
 		case !extent.InChunk(e.Extent) || isOutsize(e.Bytes) || e.Resting.Length > 0:
 		case e.Bytes >= minInflatedBytes && e.Bytes <= share:
 			if share -= e.Bytes; !r.isInflated(e.Extent, from) {
-				r.inBackground(func() { _, _ = source{r}.Run(r.ctx, e) })
+				r.inBackground(func() { _, _ = source{r}.Run(ctx, e) })
 			}
 		default:
 			for k := range pagesOf(e.Extent) {
 				if _, known := r.stored.peek(k); !known && !r.isInflated(e.Extent, from) && r.stored.limit >= int64(cap(r.ahead))*packPageBytes {
-					r.inBackground(func() { _, _ = r.page(r.ctx, k) })
+					r.inBackground(func() { _, _ = r.page(ctx, k) })
 				}
 			}
 		}
 	}
 }
 
-func (r *Reader) loadBlocks(e extent.Ref, from int64, blocks int) {
-	sealed, err := source{r}.Segment(r.ctx, e)
+func (r *Reader) loadBlocks(ctx context.Context, e extent.Ref, from int64, blocks int) {
+	sealed, err := source{r}.Segment(ctx, e)
 	if err != nil {
 		return
 	}
@@ -149,7 +150,7 @@ func (r *Reader) loadBlocks(e extent.Ref, from int64, blocks int) {
 	var loads sync.WaitGroup
 	for block := first; block < min(first+blocks, sealed.Blocks()); block++ {
 		if _, known := r.inflated.peek(key{e.Object, int64(block)}); !known && !isOutsize(sealed.BlockBytes(block)) {
-			loads.Go(func() { _, _ = source{r}.Block(r.ctx, e, sealed, block) })
+			loads.Go(func() { _, _ = source{r}.Block(ctx, e, sealed, block) })
 		}
 	}
 	loads.Wait()

@@ -47,8 +47,8 @@ type plan struct {
 	tasks  []*task
 	// bytes adds up the allowances.
 	bytes, maxBytes int64
-	// pages are those that must be fetched, and pageBytes their size.
-	pages     map[key]struct{}
+	// pages are those that must be fetched, each with the first topic that needs it, and pageBytes their size.
+	pages     map[key]uint32
 	pageBytes int64
 	// resting are the quick flushes that it needs, and luggageBytes their size.
 	resting      map[state.RestingFlush]struct{}
@@ -68,7 +68,7 @@ func available(e state.Extent, offset int64) int64 {
 
 // newPlan plans for the wants that have data, beginning with the one at index first.
 func (r *Reader) newPlan(s *state.State, request *Request) *plan {
-	p := &plan{reader: r, state: s, maxBytes: int64(request.MaxBytes), pages: map[key]struct{}{}, resting: map[state.RestingFlush]struct{}{}}
+	p := &plan{reader: r, state: s, maxBytes: int64(request.MaxBytes), pages: map[key]uint32{}, resting: map[state.RestingFlush]struct{}{}}
 	var cold []*task
 	for i := range request.Wants {
 		w := &request.Wants[(request.First+i)%len(request.Wants)]
@@ -141,7 +141,7 @@ func (p *plan) extend(t *task) bool {
 		return false
 	}
 	for _, k := range missing {
-		p.pages[k] = struct{}{}
+		p.pages[k] = t.want.Partition.Topic
 	}
 	more := max(0, min(e.Bytes, wanted-t.allowance, p.maxBytes-p.bytes))
 	t.extents, t.rest = append(t.extents, t.log.Ref(p.state, e)), t.rest[1:]

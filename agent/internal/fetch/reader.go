@@ -66,7 +66,8 @@ type Reader struct {
 	// stored holds bytes as the bucket has them, and inflated holds batches that were compressed there.
 	// They are apart so that one reader of old data cannot push out all that was just uploaded.
 	stored, inflated *cache
-	gets, ahead      chan struct{}
+	gets             *budget.Budget
+	ahead            chan struct{}
 
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -78,11 +79,11 @@ type Reader struct {
 func New(config Config) *Reader {
 	r := &Reader{
 		Config: config, responses: budget.New(responseMemory), smallResponses: budget.New(smallResponseMemory), outsize: budget.New(outsizeMemory),
-		gets: make(chan struct{}, maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
+		gets: budget.New(maxConcurrentGets), ahead: make(chan struct{}, maxConcurrentGets/2),
 		failures: rate.Sometimes{Interval: failureLogInterval},
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	spawn := func(load func(context.Context)) { r.tasks.Go(func() { load(r.ctx) }) }
+	spawn := func(ctx context.Context, load func(context.Context)) { r.tasks.Go(func() { load(r.onBehalfOf(ctx)) }) }
 	r.stored, r.inflated = newCache(config.CacheBytes/2, spawn), newCache(config.CacheBytes/2, spawn)
 	return r
 }
@@ -110,18 +111,6 @@ func (r *Reader) cached(ctx context.Context, c *cache, k key, load loader) ([]by
 
 // source is the way to extents that goes through the cache. It implements extent.Source.
 type source struct{ *Reader }
-
-// Get reads from the bucket, when fewer than maxConcurrentGets others do.
-func (r source) Get(ctx context.Context, name string, offset, length int64) ([]byte, error) {
-	select {
-	case r.gets <- struct{}{}:
-		defer func() { <-r.gets }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	r.Metrics.CacheMisses.Inc()
-	return r.Bucket.Get(ctx, name, offset, length)
-}
 
 // retryMoved repeats read while it fails on an object that has gone, since compaction may have replaced that.
 func (r *Reader) retryMoved(ctx context.Context, read func() error) (err error) {

@@ -139,7 +139,6 @@ func (f *flush) withdrawFailedLanes() (some bool) {
 }
 
 func (in *Intake) answer(f *flush, outcome metadata.Outcome) {
-	var bytes, records int
 	var written []state.Written
 	if outcome.Err == nil {
 		written = f.command.Answer(outcome.Result)
@@ -153,13 +152,9 @@ func (in *Intake) answer(f *flush, outcome metadata.Outcome) {
 			w.Outcome.Err = ErrLaneFailed
 		default:
 			w.Outcome.Written = written[i]
-			if w.Outcome.Refusal == "" && !w.Outcome.Duplicate {
-				bytes, records = bytes+len(w.Batch), records+int(w.Batch.Count())
-			}
 		}
 	}
-	in.Metrics.ProducedBytes.Add(float64(bytes))
-	in.Metrics.ProducedRecords.Add(float64(records))
+	in.count(f)
 	for _, w := range f.writes {
 		w.finish()
 	}

@@ -24,6 +24,8 @@ type flush struct {
 	writes       []*Write
 	bytes        int64
 	commandBytes int
+	// luggageBytes is set for a quick flush.
+	luggageBytes int
 	// plainBytes came uncompressed, and packing says what is done with them.
 	plainBytes int64
 	packing    segment.Packing
@@ -76,6 +78,7 @@ func (in *Intake) begin(f *flush) {
 	}
 	if f.err != nil {
 		f.finish = func() {}
+		in.encoded()
 		close(f.uploaded)
 	} else {
 		in.tasks.Go(func() {
@@ -84,6 +87,13 @@ func (in *Intake) begin(f *flush) {
 		})
 	}
 	in.begun <- f
+}
+
+func (in *Intake) encoded() {
+	in.mu.Lock()
+	in.encoding--
+	in.mu.Unlock()
+	in.wake()
 }
 
 func (in *Intake) upload(f *flush) error {
@@ -105,6 +115,7 @@ func (in *Intake) upload(f *flush) error {
 
 	from := in.Journal.Provenance(ctx, f.id)
 	object, chunks := f.encode(from, in.Now())
+	in.encoded()
 	if err := in.store(ctx, f.id, object, from); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,9 @@ import (
 const (
 	// maxFlushesInFlight bounds the flushes between leaving the buffer and being committed.
 	maxFlushesInFlight = 16
+	// One flush is compressed at a time, on all cores, and one more for each coresPerEncoding. When the cores are
+	// full, the queue so forms in the buffer, where light requests can pass it.
+	coresPerEncoding = 4
 	// maxFlushCommandBytes ends a flush while its command still fits a journal entry.
 	maxFlushCommandBytes = metadata.MaxCommandBytes - 64<<10
 	// holdTimeout is how long a flush waits for the cluster to take records again, and holdPause how often it looks.
@@ -86,9 +90,10 @@ type Config struct {
 // it: otherwise they would overtake its retry.
 type Lane struct {
 	failed atomic.Bool
-	// Intake.mu guards these: the last flush of the buffer that it wrote to, and its partitions of quick topics.
-	last   *turn
-	orders map[state.PartitionID]*order
+	// Intake.mu guards these: the last flush of the buffer that it wrote to, and its partitions and bytes of quick topics.
+	last     *turn
+	orders   map[state.PartitionID]*order
+	appetite appetite
 }
 
 // Failed reports whether the connection must be closed once it has been answered.
@@ -131,9 +136,10 @@ func (w *Write) finish() {
 
 // group is the writes of one call to Add. They may span flushes.
 type group struct {
-	lane *Lane
-	left atomic.Int32
-	done func()
+	lane  *Lane
+	bytes int64
+	left  atomic.Int32
+	done  func()
 }
 
 // Intake is an agent's write path.
@@ -146,9 +152,10 @@ type Intake struct {
 
 	mu sync.Mutex
 	// buffer holds the flushes that have not begun. All but the last are full.
-	buffer   []*flush
-	inFlight int
-	closed   bool
+	buffer []*flush
+	// encoding counts those of the flushes in flight that have yet to be compressed.
+	inFlight, encoding int
+	closed             bool
 	// queue holds writes to quick topics, and those that must not overtake them.
 	queue      []*Write
 	queueBytes int
@@ -191,6 +198,9 @@ func New(config Config) *Intake {
 func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
 	g, now := &group{lane: lane, done: done}, time.Now()
 	g.left.Store(int32(len(writes)))
+	for _, w := range writes {
+		g.bytes += int64(len(w.Batch))
+	}
 	in.mu.Lock()
 	if in.closed || lane.Failed() {
 		in.mu.Unlock()
@@ -221,10 +231,7 @@ func (in *Intake) Add(lane *Lane, writes []*Write, done func()) {
 
 // addToBuffer is called with in.mu held.
 func (in *Intake) addToBuffer(w *Write) {
-	if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
-		in.buffer = append(in.buffer, newFlush())
-	}
-	f := in.buffer[len(in.buffer)-1]
+	f := in.flushFor(w.group)
 	f.add(w)
 	if w.group.lane.last = f.turn; w.order != nil {
 		w.order.behind = f.turn
@@ -234,8 +241,25 @@ func (in *Intake) addToBuffer(w *Write) {
 	}
 }
 
-func (in *Intake) full(f *flush) bool {
-	return f.bytes >= in.BatchSize || f.commandBytes >= maxFlushCommandBytes || len(f.writes) >= in.window
+// flushFor lets a request pass what others have piled up, but never what its own lane has. A full flush has room
+// for half as much again, and a request must leave as much of that as it takes, so the lightest always find some.
+func (in *Intake) flushFor(g *group) *flush {
+	own := slices.IndexFunc(in.buffer, func(f *flush) bool { return f.turn == g.lane.last })
+	for _, f := range in.buffer[max(own, 0):max(len(in.buffer)-1, 0)] {
+		if f.bytes+2*g.bytes <= in.BatchSize+in.BatchSize/2 && !in.wide(f) {
+			return f
+		}
+	}
+	if len(in.buffer) == 0 || in.full(in.buffer[len(in.buffer)-1]) {
+		in.buffer = append(in.buffer, newFlush())
+	}
+	return in.buffer[len(in.buffer)-1]
+}
+
+func (in *Intake) full(f *flush) bool { return f.bytes >= in.BatchSize || in.wide(f) }
+
+func (in *Intake) wide(f *flush) bool {
+	return f.commandBytes >= maxFlushCommandBytes || len(f.writes) >= in.window
 }
 
 func (in *Intake) wake() { signal(in.changed) }
@@ -299,7 +323,7 @@ func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, o
 	if len(in.buffer) == 1 && len(in.buffer[0].writes) == 0 && in.Journal.InBucket().Reached(in.buffer[0].carries) {
 		in.buffer = nil // another's flush, or the backup, has done its job
 	}
-	if len(in.buffer) == 0 || in.inFlight == maxFlushesInFlight {
+	if len(in.buffer) == 0 || in.inFlight == maxFlushesInFlight || in.encoding > runtime.GOMAXPROCS(0)/coresPerEncoding {
 		return nil, 0, in.closed && len(in.buffer) == 0
 	}
 	f, now := in.buffer[0], time.Now()
@@ -321,7 +345,7 @@ func (in *Intake) takeDue(p *pace, slowed bool) (f *flush, wait time.Duration, o
 	}
 	in.buffer[0] = nil
 	in.buffer = in.buffer[1:]
-	in.inFlight++
+	in.inFlight, in.encoding = in.inFlight+1, in.encoding+1
 	in.batchesInFlight.Add(int64(len(f.writes)))
 	return f, 0, false
 }

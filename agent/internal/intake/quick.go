@@ -51,7 +51,7 @@ func (in *Intake) enqueue(w *Write, now time.Time) bool {
 	w.order = o
 	switch size := len(w.Batch); {
 	case !w.Quick:
-	case !in.gate.spend(now, size):
+	case !in.gate.allowance.spend(in.gate.budget, now, &lane.appetite, float64(size)):
 		w.detour = overBudget
 	case size > quickBatchBytes || in.queueBytes+size > quickQueueBytes:
 		w.detour = tooLarge
@@ -165,7 +165,7 @@ func (in *Intake) appendQuick(f *flush) (metadata.Outcome, detour) {
 	}
 	luggage, chunks := f.encode(nil, in.Now())
 	f.command = f.describe(int64(len(luggage)), chunks)
-	f.command.Seen = seen
+	f.command.Seen, f.luggageBytes = seen, len(luggage)
 	last, began := chunks[len(chunks)-1], time.Now()
 	outcome := in.Quick.AppendQuick(ctx, &state.ProduceQuick{Flush: *f.command, Length: last.Position + int64(last.Length)}, luggage)
 	in.gate.noteAppend(began)

@@ -55,9 +55,8 @@ type gate struct {
 	in *Intake
 
 	// in.mu guards these.
-	budget  QuickBudget
-	tokens  float64
-	spentAt time.Time
+	budget    QuickBudget
+	allowance allowance
 
 	// The rest belongs to flushQuickly.
 	refreshed, slowUntil time.Time
@@ -74,15 +73,6 @@ func (g *gate) refresh() {
 	g.in.mu.Lock()
 	defer g.in.mu.Unlock()
 	g.budget = budget
-}
-
-// spend reports whether the budget covers a write. It charges those that it does not cover too, up to a second's
-// worth: under a load that is above the budget, going back and forth would only make writes wait for each other.
-func (g *gate) spend(now time.Time, bytes int) bool {
-	rate := float64(g.budget.BytesPerSecond)
-	g.tokens = min(g.tokens+rate*now.Sub(g.spentAt).Seconds(), float64(g.budget.BurstBytes))
-	g.tokens, g.spentAt = max(g.tokens-float64(bytes), -rate-1), now
-	return g.tokens >= 0
 }
 
 func (g *gate) noteAppend(began time.Time) {

@@ -50,8 +50,8 @@ func fetchPartitions(ctx context.Context, c *Call, req *kmsg.FetchRequest) *kmsg
 	for i, out := range answers {
 		fillFetched(out, &read.Wants[i], req, read.ReadCommitted)
 		bytes += len(out.RecordBatches)
+		c.Metrics.CountFetched(read.Wants[i].Partition.Topic, len(out.RecordBatches), read.Wants[i].Count)
 	}
-	c.Metrics.FetchedBytes.Add(float64(bytes))
 	c.countCrossZone(bytes)
 	return resp
 }

@@ -2,16 +2,19 @@ package kafka
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/costtag"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 // Tools ask every broker and add the answers up, so an agent answers for its own slots. A size is that
 // of the batches as consumers get them. The bucket has no size, so total and usable bytes are unknown.
+// A tagged field of our own asks for the whole cluster's bill.
 
 // logDirectory is the name of the one "directory". Tools expect an absolute path.
 const logDirectory = "/bucket"
@@ -27,6 +30,15 @@ func serveDescribeLogDirs(ctx context.Context, c *Call, req *kmsg.DescribeLogDir
 	} else if why.failed() {
 		resp.ErrorCode = why.code
 		return resp
+	}
+	if by := costtag.In(&req.UnknownTags); by != nil {
+		bill, err := c.Meter.Split(ctx, string(by) == costtag.ByPrefix, func(topic string) bool { return c.mayTopic(opDescribe, topic) })
+		if err != nil {
+			resp.ErrorCode = kerr.KafkaStorageError.Code
+			return resp
+		}
+		encoded, _ := json.Marshal(bill) // its numbers are finite
+		resp.UnknownTags.Set(costtag.Tag, encoded)
 	}
 	asked := map[string][]int32{}
 	for _, t := range req.Topics {

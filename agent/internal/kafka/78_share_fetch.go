@@ -119,9 +119,13 @@ func fetchShares(ctx context.Context, c *Call, req *kmsg.ShareFetchRequest, sess
 		case len(w.Acquired) > 0:
 			out := answers.of(wanted[i])
 			out.Records, out.AcquiredRecords, bytes = w.Records, acquiredRecords(w.Acquired), bytes+len(w.Records)
+			var records int64
+			for _, a := range w.Acquired {
+				records += a.End - a.Base
+			}
+			c.Metrics.CountFetched(w.Partition.Topic, len(w.Records), records)
 		}
 	}
-	c.Metrics.FetchedBytes.Add(float64(bytes))
 	c.countCrossZone(bytes)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/budget"
+	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/agent/internal/intake"
@@ -40,6 +41,7 @@ type Config struct {
 	Reader  *fetch.Reader
 	Groups  *groups.Coordinator
 	Share   *share.Service
+	Meter   *cost.Meter
 	Guard   *auth.Guard
 	Quotas  *quota.Limiter
 	Metrics *metrics.Metrics

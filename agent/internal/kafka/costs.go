@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/costtag"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -96,10 +97,13 @@ func topicPartitionsCost(c *Call, s *state.State, _ *kmsg.DescribeTopicPartition
 }
 
 func logDirsCost(c *Call, s *state.State, req *kmsg.DescribeLogDirsRequest) int {
-	if req.Topics != nil {
-		return 0
+	if req.Topics == nil {
+		return allTopicsCost(c, s) + partitionBytes*s.PartitionCount()
 	}
-	return allTopicsCost(c, s) + partitionBytes*s.PartitionCount()
+	if costtag.In(&req.UnknownTags) != nil {
+		return allTopicsCost(c, s)
+	}
+	return 0
 }
 
 func valuesCost(settings map[string]string) (cost int) {

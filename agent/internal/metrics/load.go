@@ -6,8 +6,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
-
-	"github.com/millrace/millrace/objectstore"
 )
 
 // Load is the few counters that the console draws, or their rates.
@@ -29,14 +27,12 @@ func read(metric any) *dto.Metric {
 	return &out
 }
 
+func value(c prometheus.Counter) float64 { return read(c).GetCounter().GetValue() }
+
 // Load returns the counters as they stand.
 func (m *Metrics) Load() Load {
-	value := func(c prometheus.Counter) float64 { return read(c).GetCounter().GetValue() }
-	requests := func(op objectstore.Operation) float64 { return value(m.bucketRequests.WithLabelValues(string(op))) }
-	l := Load{
-		BytesIn: value(m.ProducedBytes), BytesOut: value(m.FetchedBytes),
-		Puts: requests(objectstore.OpPut) + requests(objectstore.OpList), Gets: requests(objectstore.OpGet),
-	}
+	l := Load{BytesIn: value(m.producedBytes), BytesOut: value(m.fetchedBytes)}
+	l.Puts, l.Gets = m.billedRequests()
 	histogram := read(m.Acknowledge).GetHistogram()
 	for i, bucket := range histogram.GetBucket() {
 		l.Acknowledged[i] = float64(bucket.GetCumulativeCount())

@@ -18,11 +18,12 @@ import (
 type Metrics struct {
 	Registry *prometheus.Registry
 
-	Connections    prometheus.Gauge
-	Requests       *prometheus.CounterVec
-	RequestSeconds *prometheus.HistogramVec
+	Connections             prometheus.Gauge
+	Requests, RequestErrors *prometheus.CounterVec
+	RequestSeconds          *prometheus.HistogramVec
 
-	ProducedBytes, ProducedRecords, FetchedBytes prometheus.Counter
+	Topics                                       Topics
+	producedBytes, producedRecords, fetchedBytes prometheus.Counter
 	DeadLetters                                  prometheus.Counter
 	CrossZoneBytes                               prometheus.Counter
 	// The stages of a write. Acknowledge is all three, from a request's arrival to its answer.
@@ -54,14 +55,16 @@ func New() *Metrics {
 	stages := seconds("millrace_write_stage_seconds", "Time that writes spend in each stage; acknowledge is all of them.", "stage")
 	m := &Metrics{
 		Registry:       registry,
+		Topics:         Topics{usage: map[uint32]Usage{}},
 		Connections:    with.NewGauge(prometheus.GaugeOpts{Name: "millrace_connections", Help: "Open Kafka connections."}),
 		Requests:       counters("millrace_requests_total", "Kafka requests read.", "api"),
+		RequestErrors:  counters("millrace_request_errors_total", "Error codes in answers, one for each partition or other part that has one.", "api", "code"),
 		RequestSeconds: seconds("millrace_request_seconds", "Time from reading a Kafka request to answering it, long polls included.", "api"),
 
-		ProducedBytes:   counter("millrace_produced_bytes_total", "Bytes of record batches that this agent wrote."),
-		ProducedRecords: counter("millrace_produced_records_total", "Records that this agent wrote."),
+		producedBytes:   counter("millrace_produced_bytes_total", "Bytes of record batches that this agent wrote."),
+		producedRecords: counter("millrace_produced_records_total", "Records that this agent wrote."),
 		DeadLetters:     counter("millrace_dead_letters_total", "Records of share groups that this agent wrote to dead-letter topics."),
-		FetchedBytes:    counter("millrace_fetched_bytes_total", "Bytes of record batches that this agent served."),
+		fetchedBytes:    counter("millrace_fetched_bytes_total", "Bytes of record batches that this agent served."),
 		CrossZoneBytes:  counter("millrace_cross_zone_bytes_total", "Bytes of records to and from clients known to be in another zone."),
 		Linger:          stages.WithLabelValues("linger"),
 		Upload:          stages.WithLabelValues("upload"),

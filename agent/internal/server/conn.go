@@ -59,7 +59,7 @@ type conn struct {
 
 func newConn(s *Server, socket net.Conn, listener int) *conn {
 	c := &conn{Server: s, socket: socket, stream: socket, loginBy: time.Now().Add(loginTimeout)}
-	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	c.ctx, c.cancel = context.WithCancel(budget.WithNewParty(s.ctx))
 	c.reading, c.stopReading = context.WithCancel(c.ctx)
 	link := kafka.Link{Listener: listener, StopReading: c.stopReading, Reading: c.reading}
 	if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/budget"
@@ -43,6 +45,10 @@ func (s *Server) measure(ctx context.Context, call *kafka.Call, next kafka.Handl
 		response := answer()
 		if response != nil {
 			s.Metrics.RequestSeconds.WithLabelValues(name).Observe(time.Since(call.Arrived).Seconds())
+			fields := reflect.ValueOf(response).Elem()
+			eachErrorCode(fields, fieldsWithCodes(fields.Type()), func(code int16) {
+				s.Metrics.RequestErrors.WithLabelValues(name, kerr.TypedErrorForCode(code).Message).Inc()
+			})
 		}
 		return response
 	}

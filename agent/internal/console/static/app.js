@@ -1,5 +1,6 @@
 // @ts-check
 import { ask, report } from './api.js';
+import { cost } from './cost.js';
 import { fill, h } from './dom.js';
 import { group, groups, transactions } from './groups.js';
 import { overview } from './overview.js';
@@ -7,7 +8,7 @@ import { records } from './records.js';
 import { topic, topics } from './topics.js';
 
 /** @type {Map<string, (visit: import('./api.js').Visit) => void>} */
-const pages = new Map(Object.entries({ overview, topics, topic, records, groups, group, transactions }));
+const pages = new Map(Object.entries({ overview, topics, topic, records, groups, group, transactions, cost }));
 const main = /** @type {HTMLElement} */ (document.querySelector('main'));
 const user = /** @type {HTMLElement} */ (document.getElementById('user'));
 let leaving = new AbortController();

@@ -1,7 +1,8 @@
 // @ts-check
 import { follow } from './api.js';
 import { chart } from './chart.js';
-import { bytes, card, count, duration, figure, fill, h, table } from './dom.js';
+import { bytes, card, count, duration, figure, fill, h, link, table } from './dom.js';
+import { dollars, price } from './prices.js';
 
 const secondsPerMonth = 730 * 3600;
 /** The bill takes its request rates from this many of the last samples: a minute's. */
@@ -9,8 +10,6 @@ const billSamples = 30;
 
 /** @type {(n: number) => string} */
 const rate = n => `${bytes(n)}/s`;
-/** @type {(n: number) => string} */
-const dollars = n => n.toLocaleString('en', { style: 'currency', currency: 'USD' });
 
 /** @param {import('./api.js').Visit} visit */
 export function overview(visit) {
@@ -73,7 +72,6 @@ function quickWays(f) {
   ], ''), h('small.dim', {}, `${bytes(f.restingBytes)} rest in etcd until the backup has stored them.`))];
 }
 
-/** The prices start as those of S3 Standard in us-east-1, and the browser remembers changes to them. */
 function monthlyBill() {
   /** @type {any} */
   let figures;
@@ -81,25 +79,18 @@ function monthlyBill() {
     const recent = figures.history.slice(-billSamples);
     return recent.reduce((/** @type {number} */ sum, /** @type {any} */ p) => sum + p[field], 0) / Math.max(recent.length, 1);
   };
-  const requests = (/** @type {string} */ field) => () => [`${count(perSecond(field))}/s`, perSecond(field) * secondsPerMonth / 1000];
+  const requests = (/** @type {string} */ field) => () => [`${count(perSecond(field))}/s`, perSecond(field) * secondsPerMonth];
+  const changed = () => show(figures);
   const items = [
-    { name: 'PUT and LIST', per: '1,000', price: 0.005, use: requests('puts') },
-    { name: 'GET', per: '1,000', price: 0.0004, use: requests('gets') },
-    { name: 'Storage', per: 'GiB', price: 0.023, use: () => [bytes(figures.storedBytes), figures.storedBytes / 2 ** 30] },
-  ].map(item => {
-    const key = `price of ${item.name}`;
-    const input = h('input', { type: 'number', min: 0, step: 'any', value: localStorage.getItem(key) ?? item.price, 'aria-label': `${key}, in dollars per ${item.per}` });
-    input.addEventListener('input', () => {
-      localStorage.setItem(key, input.value);
-      show(figures);
-    });
-    return { ...item, input, used: h('span'), cost: h('span') };
-  });
+    { ...price('puts', changed), use: requests('puts') },
+    { ...price('gets', changed), use: requests('gets') },
+    { ...price('stored_bytes', changed), use: () => [bytes(figures.storedBytes), figures.storedBytes] },
+  ].map(item => ({ ...item, used: h('span'), cost: h('span') }));
   const total = h('b', { id: 'bill' });
   const element = h('section.card', { hidden: true },
     h('div.figure', {}, h('h2', {}, 'Monthly S3 bill at this rate'), total),
-    table(items, [['Item', i => i.name], ['Now', i => i.used, 'number'], ['Price in $', i => h('label', {}, i.input, `per ${i.per}`)], ['A month', i => i.cost, 'number']], ''),
-    h('small.dim', {}, 'From the last minute of all agents. Machines, etcd and transfer are not in it.'));
+    table(items, [['Item', i => i.name], ['Now', i => i.used, 'number'], ['Price in $', i => i.field], ['A month', i => i.cost, 'number']], ''),
+    h('small.dim', {}, 'From the last minute of all agents. Machines, etcd and transfer are not in it. ', link('See it by topic', 'cost')));
 
   /** @param {any} latest */
   function show(latest) {
@@ -108,8 +99,8 @@ function monthlyBill() {
     if (!figures) return;
     let sum = 0;
     for (const item of items) {
-      const [used, units] = item.use();
-      const cost = Number(units) * Math.max(Number(item.input.value), 0);
+      const [used, amount] = item.use();
+      const cost = item.of(Number(amount));
       item.used.textContent = used;
       item.cost.textContent = dollars(cost);
       sum += cost;

@@ -28,7 +28,7 @@ const (
 func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*target) *cobra.Command{
-		topicCommand, produceCommand, consumeCommand, groupCommand, statusCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
+		topicCommand, produceCommand, consumeCommand, groupCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
 	} {
 		t := &target{}
 		cmd := build(t)
