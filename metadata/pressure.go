@@ -35,7 +35,8 @@ func (j *Journal) isFull() bool { return j.refused.Load() || j.crowded.Load() }
 // Groups must be able to empty and transactions to end, or neither could be deleted.
 func takesRoom(command state.Command) bool {
 	switch command.(type) {
-	case *state.CreateTopic, *state.GrowTopic, *state.CommitOffsets, *state.InitTransactions, *state.CreateACL, *state.AlterGroupConfigs, *state.AcquireRecords:
+	case *state.CreateTopic, *state.GrowTopic, *state.CommitOffsets, *state.InitTransactions, *state.CreateACL, *state.AlterGroupConfigs, *state.AcquireRecords,
+		*state.RegisterSchema:
 		return true
 	}
 	return false

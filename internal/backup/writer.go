@@ -142,13 +142,13 @@ func (w *Writer) WriteIfDue(ctx context.Context) error {
 	return w.Write(ctx)
 }
 
-// administers reports whether a journal entry changes a topic, a setting, a user, an ACL or the format.
+// administers reports whether a journal entry changes a topic, a setting, a user, an ACL, a schema or the format.
 func administers(raw []byte) bool {
 	entry, _ := state.DecodeEntry(raw) // it has been applied, so it decodes
 	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
 		switch command.(type) {
 		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.AlterQuotas, *state.RaiseFormat,
-			*state.AllowQuick:
+			*state.AllowQuick, *state.RegisterSchema, *state.DeleteSchemas, *state.AlterSubject:
 			return true
 		}
 		return false

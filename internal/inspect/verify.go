@@ -43,6 +43,7 @@ type Verification struct {
 	Bytes        int64 `json:"bytes"`
 	TotalBytes   int64 `json:"total_bytes"`
 	Records      int64 `json:"records"`
+	Schemas      int   `json:"schemas"`
 	// Replaced counts the objects that compaction removed before their turn came.
 	Replaced int       `json:"replaced"`
 	Problems []Problem `json:"problems"`
@@ -88,6 +89,9 @@ func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, p
 		if t := s.Topics[c.Partition.Topic]; t != nil {
 			result.Stuck = append(result.Stuck, Stuck{t.Name, c.Partition.Index, c.Step, s.Stuck[c]})
 		}
+	}
+	if err := verifySchemas(ctx, bucket, s, &result); err != nil {
+		return result, err
 	}
 	byObject := refsByObject(s, &result)
 	faults, err := verifyObjects(ctx, bucket, s, byObject, &result, progress)

@@ -42,6 +42,7 @@ var sections = []section{
 	{36, format.V2, (*State).codeQueues},
 	{37, format.V2, (*State).codeOffsetsTopic},
 	{45, format.V2, (*State).codeQuotas},
+	{50, format.V2, (*State).codeSchemas},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.

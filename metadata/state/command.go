@@ -85,6 +85,7 @@ var commands = func() commandTable {
 	maps.Copy(all, groupCommands())
 	maps.Copy(all, storageCommands())
 	maps.Copy(all, queueCommands())
+	maps.Copy(all, schemaCommands())
 	maps.Copy(all, accessCommands())
 	maps.Copy(all, quotaCommands())
 	maps.Copy(all, ownershipCommands())

@@ -38,6 +38,7 @@ type State struct {
 	offsetsTopicState
 	accessState
 	quotaState
+	schemaState
 
 	lastTopic       uint32
 	lastProducer    int64
@@ -84,6 +85,7 @@ func New() *State {
 		groupConfigState:  groupConfigState{GroupConfigs: map[string]map[string]string{}},
 		offsetsTopicState: newOffsetsTopicState(),
 		queueState:        newQueueState(),
+		schemaState:       newSchemaState(),
 		accessState:       newAccessState(),
 		quotaState:        quotaState{Quotas: map[QuotaEntity]map[string]string{}},
 		topicsByName:      map[string]*Topic{},

@@ -79,6 +79,9 @@ func printVerification(w io.Writer, v inspect.Verification) {
 		say(w, "STUCK %s/%d: its %s keeps failing: %s", s.Topic, s.Partition, s.Step, s.Cause)
 	}
 	say(w, "Checked %d records in %d objects of %.1f MiB: %d problems.", v.Records, v.Objects-v.Replaced, float64(v.Bytes)/(1<<20), len(v.Problems))
+	if v.Schemas > 0 {
+		say(w, "Checked %d schemas too.", v.Schemas)
+	}
 	if v.Replaced > 0 {
 		say(w, "Compaction replaced %d other objects before their turn; what took their place was not checked.", v.Replaced)
 	}
