@@ -31,6 +31,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/kafka"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/quota"
+	"github.com/millrace/millrace/agent/internal/registry"
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
@@ -82,6 +83,7 @@ type Agent struct {
 	reader      *fetch.Reader
 	meter       *cost.Meter
 	groups      *groups.Coordinator
+	schemas     *registry.Registry
 	broker      *kafka.Broker
 	server      *server.Server
 	settings    *settings.Keeper
@@ -237,10 +239,11 @@ func (a *Agent) serveKafka(context.Context) error {
 		Journal: a.member(), Reader: a.reader, Intake: a.intake, DefaultPartitions: c.DefaultPartitions, NewTopicID: admin.NewTopicID, Metrics: a.metrics, Logger: a.log,
 	})
 	a.onClose(shares.Close)
+	a.schemas = registry.New(registry.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, Guard: a.guard, AwaitBucket: a.awaitBucket})
 	a.quotas = quota.New(a.journal, a.metrics.Registry)
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
-		Quotas: a.quotas, Meter: a.meter, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
+		Quotas: a.quotas, Schemas: a.schemas, Meter: a.meter, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,

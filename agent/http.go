@@ -47,6 +47,7 @@ func (a *Agent) serveHTTP(context.Context) error {
 	pages := a.startConsole()
 	mux.Handle("GET /metrics", pages.Scrapes())
 	mux.Handle("/", pages)
+	a.serveRegistry(mux, pages)
 
 	web := &http.Server{
 		Handler: mux, ReadTimeout: httpReadTimeout, WriteTimeout: httpWriteTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
@@ -74,11 +75,11 @@ func (a *Agent) startConsole() *console.Console {
 		hosts = append(hosts, host)
 	}
 	if !a.guard.Required() {
-		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console")
+		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console, and change schemas")
 	}
 	pages := console.New(console.Config{
 		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Meter: a.meter, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
-		Hosts: hosts, Pprof: c.Pprof,
+		Schemas: a.schemas, Hosts: hosts, Pprof: c.Pprof,
 	})
 	a.onClose(pages.Close)
 	return pages

@@ -20,6 +20,8 @@ type Rules struct {
 	Compacted            bool  // every record needs a key
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
+	// CheckValue, if set, sees each value that is not null. Its error reads on from the word "record".
+	CheckValue func([]byte) error
 }
 
 // DefaultRules returns the rules of a topic with Kafka 4's default config.
@@ -180,18 +182,25 @@ func (r *Rules) admit(b Batch, plain []byte, target Codec) (Batch, error) {
 func (r *Rules) checkRecords(b Batch, plain []byte) (maxTimestamp int64, err error) {
 	maxTimestamp = NoTimestamp
 	c := newCursor(b, plain)
-	for i := int64(0); c.next(); i++ {
+	var bad BadRecords
+	for i := int64(0); len(bad.Records) < MaxBadRecords && c.next(); i++ {
 		switch ts := c.record.Timestamp; {
 		case c.record.Offset != i:
-			return 0, fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, i, c.record.Offset)
+			bad.add(ErrInvalid, i, "has offset delta %d", c.record.Offset)
 		case r.Compacted && c.record.Key == nil:
-			return 0, fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalid, i)
+			bad.add(ErrInvalid, i, "has no key, which a compacted topic needs")
 		case !r.LogAppendTime && ts != NoTimestamp && !r.timestampInRange(ts, r.NowMs) && !r.timestampInRange(ts, r.NowMs+r.RivalMs):
-			return 0, fmt.Errorf("%w: record %d has timestamp %d at broker time %d; check the producer's clock, or the "+
-				"topic's message.timestamp.before.max.ms and message.timestamp.after.max.ms", ErrTimestamp, i, ts, r.NowMs)
-		default:
-			maxTimestamp = max(maxTimestamp, ts)
+			bad.add(ErrTimestamp, i, "has timestamp %d at broker time %d; check the producer's clock, or the "+
+				"topic's message.timestamp.before.max.ms and message.timestamp.after.max.ms", ts, r.NowMs)
+		case r.CheckValue != nil && c.record.Value != nil:
+			if err := r.CheckValue(c.record.Value); err != nil {
+				bad.add(ErrInvalid, i, "%s", err)
+			}
 		}
+		maxTimestamp = max(maxTimestamp, c.record.Timestamp)
+	}
+	if c.err == nil && len(bad.Records) > 0 {
+		return 0, new(bad)
 	}
 	return maxTimestamp, c.err
 }

@@ -44,6 +44,9 @@ type Setting struct {
 // AckAfter is the setting that makes a topic quick, and the others are its values.
 const AckAfter, AfterBucket, AfterEtcd = "millrace.ack.after", "bucket", "etcd"
 
+// SchemaCheck is the setting that has values checked against the registry, and the others are its values.
+const SchemaCheck, CheckOff, CheckID, CheckContent = "millrace.schema.check", "off", "id", "content"
+
 // TakesDeadLetters is the setting by which a topic opts in to them.
 const TakesDeadLetters = "errors.deadletterqueue.group.enable"
 
@@ -90,6 +93,8 @@ var All = []Setting{
 		choices: []string{"CreateTime", "LogAppendTime"}, Effect: "Whether records keep the producer's time or get the agent's."},
 	{Name: AckAfter, ClusterName: AckAfter, Type: String, Default: AfterBucket, choices: []string{AfterBucket, AfterEtcd},
 		Effect: "Where a record must be before it is acknowledged. `etcd` makes a [quick topic](guarantees.md#quick-topics)."},
+	{Name: SchemaCheck, Type: String, Default: CheckOff, choices: []string{CheckOff, CheckID, CheckContent},
+		Effect: "`id` takes only values with an id of the subject `TOPIC-value`; `content` also [decodes them](schemas.md#checking-records)."},
 	{Name: "min.cleanable.dirty.ratio", ClusterName: "log.cleaner.min.cleanable.ratio", Type: Double, Default: "0.5",
 		Effect: "The share of a partition that must be new before it is compacted again."},
 	{Name: "min.compaction.lag.ms", ClusterName: "log.cleaner.min.compaction.lag.ms", Type: Long, Default: "0",

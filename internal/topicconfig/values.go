@@ -24,6 +24,7 @@ type Values struct {
 	LogAppendTime                             bool
 	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 	DownConversion                            bool
+	SchemaCheck                               string
 }
 
 var defaults = resolve(nil, nil)
@@ -72,5 +73,6 @@ func resolve(topic, cluster map[string]string) Values {
 		TimestampBeforeMaxMs:   timestampLimit("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:    timestampLimit("message.timestamp.after.max.ms"),
 		DownConversion:         text("message.downconversion.enable") == "true",
+		SchemaCheck:            text(SchemaCheck),
 	}
 }

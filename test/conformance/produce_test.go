@@ -160,6 +160,19 @@ func TestCompactedTopicNeedsKeys(t *testing.T) {
 	equal(c, "an empty key", c.write(p, records(kmsg.Record{Key: []byte{}})), 0)
 }
 
+func TestEachBadRecordIsNamed(t *testing.T) {
+	c := start(t)
+	p, key := c.topic(1, "cleanup.policy=compact", "message.timestamp.after.max.ms=60000"), []byte("k")
+	for code, last := range map[*kerr.Error]kmsg.Record{kerr.InvalidRecord: {}, kerr.InvalidTimestamp: {Key: key, TimestampDelta64: 3_600_000}} {
+		answer := c.produce(p, records(kmsg.Record{Key: key}, kmsg.Record{}, kmsg.Record{Key: key}, last).bytes())
+		c.expect("the batch", answer.ErrorCode, code)
+		named := each(answer.ErrorRecords, func(r kmsg.ProduceResponseTopicPartitionErrorRecord) string {
+			return fmt.Sprint(r.RelativeOffset, r.ErrorMessage != nil)
+		})
+		equal(c, "its bad records", strings.Join(named, ", "), "1 true, 3 true")
+	}
+}
+
 func TestSizeLimitCountsCompressedBytes(t *testing.T) {
 	c := start(t)
 	large := values(strings.Repeat("x", 50_000)).compressed("gzip")

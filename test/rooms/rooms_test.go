@@ -27,7 +27,7 @@ type room struct {
 
 var (
 	none     = []string{}
-	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/share", "agent/internal/admin", "agent/internal/settings"}
+	subjects = []string{"agent/internal/intake", "agent/internal/fetch", "agent/internal/groups", "agent/internal/share", "agent/internal/registry", "agent/internal/admin", "agent/internal/settings"}
 	upkeep   = []string{"compaction", "internal/inspect"}
 )
 
@@ -38,6 +38,7 @@ var rooms = []room{
 	{folder: "objectstore/azure"},
 	{folder: "internal/record", only: none},
 	{folder: "internal/topicconfig", only: none},
+	{folder: "internal/schema", only: none},
 	{folder: "internal/segment", only: []string{"internal/record", "objectstore"}},
 	{folder: "metadata/state", only: none},
 	{folder: "metadata", only: []string{"metadata/state"}},
@@ -56,12 +57,14 @@ var rooms = []room{
 	{folder: "agent/internal/fetch", not: upkeep},
 	{folder: "agent/internal/groups", not: upkeep},
 	{folder: "agent/internal/share", not: upkeep},
+	{folder: "agent/internal/registry", not: upkeep},
 	{folder: "agent/internal/admin", not: upkeep},
 	{folder: "agent/internal/settings", not: upkeep},
 	{folder: "agent/internal/cost", not: upkeep},
 	{folder: "agent/internal/kafka", not: upkeep},
 	{folder: "agent/internal/server", not: slices.Concat(upkeep, subjects)},
 	{folder: "agent/internal/console", not: []string{"agent/internal/kafka", "agent/internal/server"}},
+	{folder: "agent/internal/registryapi", not: []string{"agent/internal/kafka", "agent/internal/server"}},
 	{folder: "agent"},
 	{folder: "sdk", only: none},
 	{folder: "sdk/millracetest"},
@@ -76,6 +79,9 @@ var forbidden = map[string][]string{
 	"agent/internal/groups": {"net"},
 	"agent/internal/admin":  {"net"},
 	"agent/internal/share":  {"net"},
+
+	"agent/internal/registry": {"net", "net/http"},
+	"internal/schema":         {"os", "net", "net/http"},
 }
 
 // roomOf returns the index of a package's room, or -1. Folders directly under an internal one stand alone.

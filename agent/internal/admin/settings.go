@@ -93,7 +93,7 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 		return planned, nil
 	case setting == nil:
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
-	case (setting.Name == "" || setting.Name == topicconfig.AckAfter || setting.Name == topicconfig.TakesDeadLetters) && now.Format < format.V2: // older agents would not honour it
+	case (setting.Name == "" || setting.Name == topicconfig.AckAfter || setting.Name == topicconfig.TakesDeadLetters || setting.Name == topicconfig.SchemaCheck) && now.Format < format.V2: // older agents would not honour it
 		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
 		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/registry"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -51,6 +52,7 @@ type Config struct {
 	Meter       *cost.Meter
 	Guard       *auth.Guard
 	Metrics     *metrics.Metrics
+	Schemas     *registry.Registry
 	// Notices yields a title and a text for each thing that an operator should know or do.
 	Notices iter.Seq2[string, string]
 	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
@@ -85,7 +87,7 @@ func New(config Config) *Console {
 	c.mux.HandleFunc("POST /api/logout", c.logOut)
 	for path, answer := range map[string]func(*call) (any, error){
 		"whoami": whoami, "overview": c.overview, "topics": c.topics, "topic": c.topic, "records": c.records, "cost": c.cost,
-		"groups": c.groups, "group": c.group, "transactions": c.transactions,
+		"groups": c.groups, "group": c.group, "transactions": c.transactions, "subjects": c.subjects, "subject": c.subject,
 	} {
 		c.mux.HandleFunc("GET /api/"+path, c.api(answer))
 	}
@@ -111,12 +113,15 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Content-Security-Policy", contentPolicy)
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
-	if !c.Guard.Required() && !c.knowsHost(r.Host) {
+	if !c.AnswersTo(r.Host) {
 		http.Error(w, "The console does not answer to this host name: add it with --http-hosts.", http.StatusMisdirectedRequest)
 		return
 	}
 	c.mux.ServeHTTP(w, r)
 }
+
+// AnswersTo reports whether a browser may use a host name.
+func (c *Console) AnswersTo(host string) bool { return c.Guard.Required() || c.knowsHost(host) }
 
 // call is one request to the API, by someone who has been identified.
 type call struct {

@@ -38,6 +38,9 @@ type shown struct {
 	Text  string `json:"text"`
 	Bytes int    `json:"bytes"`
 	Cut   bool   `json:"cut"`
+	// Schema is the id under which it was decoded. Undecoded says why it was not, if it seems to have one.
+	Schema    int32  `json:"schema,omitempty"`
+	Undecoded string `json:"undecoded,omitempty"`
 }
 
 func show(data []byte) shown {
@@ -79,11 +82,13 @@ type recordPage struct {
 	From int64 `json:"from"`
 	Next int64 `json:"next"`
 	Size int   `json:"size"`
+
+	decode func([]byte) (text []byte, id int32, err error)
 }
 
 // records reads from an offset, from a time, or else the newest. It stops at an open transaction.
 func (c *Console) records(call *call) (any, error) {
-	p := &recordPage{Rows: []recordRow{}, Size: pageRows}
+	p := &recordPage{Rows: []recordRow{}, Size: pageRows, decode: c.Schemas.As(call.caller, call.Pattern).Decoder(call.Context())}
 	id, err := c.locate(call, p)
 	if err != nil {
 		return nil, err
@@ -163,7 +168,7 @@ func (p *recordPage) add(batch record.Batch, aborted []segment.AbortedTxn) error
 		if r.Offset < p.From {
 			return true
 		}
-		row := recordRow{Offset: r.Offset, Ms: r.Timestamp, Key: show(r.Key), Value: show(r.Value), Headers: [][2]shown{}, Aborted: dropped}
+		row := recordRow{Offset: r.Offset, Ms: r.Timestamp, Key: p.showDecoded(r.Key), Value: p.showDecoded(r.Value), Headers: [][2]shown{}, Aborted: dropped}
 		for key, value := range r.Headers() {
 			if row.Headers = append(row.Headers, [2]shown{show(key), show(value)}); len(row.Headers) == maxShownHeaders {
 				break

@@ -46,6 +46,8 @@ type production struct {
 	submissions []chan struct{}
 	// abandoned is set once writes were dropped because the connection had been given up.
 	abandoned bool
+	// badRecords counts those that the answer names.
+	badRecords int
 }
 
 // pendingAnswer is where the outcome of the write with the same index goes.
@@ -85,6 +87,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 		LogAppendTime: settings.LogAppendTime, Compacted: settings.Compact,
 		TimestampBeforeMaxMs: settings.TimestampBeforeMaxMs, TimestampAfterMaxMs: settings.TimestampAfterMaxMs,
 	}
+	checks := p.checksFor(topic, settings.SchemaCheck, rules)
 	described := &segment.Topic{Name: topic.name, ID: topic.id, Partitions: topic.partitions, Configs: topic.configs}
 	if topic.code == p.storageError() {
 		p.call.Client.StopReading() // a later batch for this topic must not overtake the retry
@@ -93,7 +96,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 		out := &answer.Partitions[i]
 		out.Default()
 		out.Partition, out.BaseOffset = partition.Partition, -1
-		write, why := p.check(topic, partition, rules)
+		write, why := p.check(ctx, topic, partition, checks, out)
 		asked.Partitions[i].Records = nil // or an answer that waits would keep the body alive
 		if why.failed() {
 			out.ErrorCode, out.ErrorMessage = why.fields()
@@ -111,7 +114,7 @@ func (p *production) addTopic(ctx context.Context, asked *kmsg.ProduceRequestTop
 	}
 }
 
-func (p *production) check(topic *topicView, partition kmsg.ProduceRequestTopicPartition, rules record.Rules) (*intake.Write, problem) {
+func (p *production) check(ctx context.Context, topic *topicView, partition kmsg.ProduceRequestTopicPartition, rules checks, out *kmsg.ProduceResponseTopicPartition) (*intake.Write, problem) {
 	c, request := p.call, p.request
 	id, code := topic.partition(partition.Partition)
 	switch {
@@ -124,9 +127,9 @@ func (p *production) check(topic *topicView, partition kmsg.ProduceRequestTopicP
 	case request.Acks != 0 && !c.serves(id, p.call.Arrived):
 		return nil, problem{code: kerr.NotLeaderForPartition.Code}
 	}
-	batch, err := record.Prepare(partition.Records, rules)
-	if err != nil {
-		return nil, fail(batchError(err), "%s", err)
+	batch, why := p.prepare(ctx, partition.Records, rules, out)
+	if why.failed() {
+		return nil, why
 	}
 	write := &intake.Write{Partition: id, Batch: batch}
 	if batch.Transactional() {

@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/quota"
+	"github.com/millrace/millrace/agent/internal/registry"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
 	"github.com/millrace/millrace/metadata"
@@ -42,6 +43,7 @@ type Config struct {
 	Groups  *groups.Coordinator
 	Share   *share.Service
 	Meter   *cost.Meter
+	Schemas *registry.Registry
 	Guard   *auth.Guard
 	Quotas  *quota.Limiter
 	Metrics *metrics.Metrics

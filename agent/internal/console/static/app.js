@@ -5,10 +5,11 @@ import { fill, h } from './dom.js';
 import { group, groups, transactions } from './groups.js';
 import { overview } from './overview.js';
 import { records } from './records.js';
+import { subject, subjects } from './subjects.js';
 import { topic, topics } from './topics.js';
 
 /** @type {Map<string, (visit: import('./api.js').Visit) => void>} */
-const pages = new Map(Object.entries({ overview, topics, topic, records, groups, group, transactions, cost }));
+const pages = new Map(Object.entries({ overview, topics, topic, records, groups, group, transactions, subjects, subject, cost }));
 const main = /** @type {HTMLElement} */ (document.querySelector('main'));
 const user = /** @type {HTMLElement} */ (document.getElementById('user'));
 let leaving = new AbortController();

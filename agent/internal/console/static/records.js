@@ -85,6 +85,7 @@ function recordView(r) {
     h('div.row', {}, h('b', {}, count(r.offset)), h('span.dim', {}, stamp), r.aborted && h('span.tag.warn', {}, 'aborted'),
       r.key.kind !== 'null' && h('span.dim', {}, 'key ', inline(r.key)),
       r.headers.map((/** @type {any[]} */ [key, data]) => h('span.dim', {}, inline(key), ' = ', inline(data))),
+      value.schema && link(`schema ${value.schema}`, 'subject', { id: value.schema }), value.undecoded && h('span.dim', {}, `not decoded: ${value.undecoded}`),
       h('small.dim.end', {}, value.kind === 'null' ? 'no value' : `${value.kind === 'hex' ? 'binary' : value.kind}, ${bytes(value.bytes)}${value.cut ? ', cut short here' : ''}`)),
     value.text && h('pre', {}, value.text));
 }

@@ -49,7 +49,7 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 	f.StringSliceVar(&c.Listen, "listen", c.Listen, "`addresses` for Kafka clients, each with or without a protocol such as SASL_SSL:// before it; port 0 picks a free one")
 	f.StringSliceVar(&c.Advertise, "advertise", nil, "`addresses` that clients are told, one for each listener")
 	f.Var((*millis)(&c.AdvertiseWait), "advertise-wait-ms", "time for which slots stay with other agents while the advertised name does not lead here; 0 takes them unchecked")
-	f.StringVar(&c.HTTP, "http", c.HTTP, "`address` for the console, /healthz, /readyz and /metrics; empty for none; with http:// before it, never under TLS")
+	f.StringVar(&c.HTTP, "http", c.HTTP, "`address` for the console, the schema registry, /healthz, /readyz and /metrics; empty for none; with http:// before it, never under TLS")
 	f.StringSliceVar(&c.HTTPHosts, "http-hosts", nil, "more host `names` under which the console answers when there is no authentication")
 	f.StringVar(&c.Zone, "zone", "", "`name` of the zone that this agent runs in")
 	f.BoolVar(&o.zoneFromECS, "zone-from-ecs", false, "take that name from the metadata of the ECS task")

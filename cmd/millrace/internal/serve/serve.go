@@ -107,7 +107,7 @@ func greet(out io.Writer, a *agent.Agent, c agent.Config) {
 		if c.HTTPS() {
 			scheme = "https"
 		}
-		_, _ = fmt.Fprintf(out, "  Console  %s://%s\n", scheme, a.HTTPAddr())
+		_, _ = fmt.Fprintf(out, "  Console  %[1]s://%[2]s\n  Schemas  %[1]s://%[2]s\n", scheme, a.HTTPAddr())
 	}
 	_, _ = fmt.Fprintf(out, "  Data     %s\n\nPoint any Kafka client at it:\n\n", cli.Printable(c.DataDir))
 	_, _ = fmt.Fprintf(out, "  echo hello | kcat -P -b %[1]s -t greetings\n  kcat -C -b %[1]s -t greetings -e\n\nCtrl-C stops it.\n", a.Addr())
