@@ -26,6 +26,7 @@ type config struct {
 	dialTimeout                   time.Duration
 	autoCreate                    bool // as given; otherwise producers create topics and consumers do not
 	security                      security
+	registry                      registry
 	logger                        *slog.Logger
 
 	acks                                  AckLevel

@@ -47,7 +47,7 @@ func buildFromManual(f *fixture, nth int) *exec.Cmd {
 	rig.Must(f, err)
 	dir := f.TempDir()
 	for name, content := range map[string]string{
-		"main.go": strings.NewReplacer("127.0.0.1:9092", broker.Addr(), `"orders`, `"`+f.topic, `"greetings`, `"`+f.topic, `Group("shipping`, `Group("`+f.topic).Replace(program),
+		"main.go": strings.NewReplacer("127.0.0.1:9092", broker.Addr(), "http://127.0.0.1:8080", broker.RegistryURL(), `"orders`, `"`+f.topic, `"greetings`, `"`+f.topic, `Group("shipping`, `Group("`+f.topic).Replace(program),
 		"go.sum":  readFile(f, "../go.sum"),
 		// Our own requirements, so that nothing has to be downloaded.
 		"go.mod": strings.Replace(readFile(f, "../go.mod"), module, "example.com/hello", 1) +
@@ -73,6 +73,10 @@ func TestTheManualsService(t *testing.T) {
 	rig.Same(t, 0, service.Terminate())
 	rig.Same(t, 3, f.committed())
 	rig.Same(t, []string{"not JSON", `{"item": "unpaid"}`}, sorted(values(f.read(f.topic+".dead"))))
+}
+
+func TestTheManualsSchemas(t *testing.T) {
+	rig.Same(t, "tea\n", rig.Run(t, buildFromManual(setup(t, 1), 2)))
 }
 
 func TestTheManualNamesEverySetting(t *testing.T) {

@@ -70,6 +70,7 @@ func (c *config) parsers() map[string]parser {
 	maps.Copy(table, c.joining.parsers())
 	maps.Copy(table, c.security.parsers())
 	maps.Copy(table, c.security.oauth.parsers())
+	maps.Copy(table, c.registry.parsers())
 	maps.Copy(table, refused)
 	return table
 }

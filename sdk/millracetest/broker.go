@@ -16,6 +16,7 @@ import (
 // Broker is a running broker, as `millrace dev` starts it. Topics are created on first use.
 type Broker struct {
 	addr  string
+	http  string
 	close func() error
 }
 
@@ -41,19 +42,23 @@ func New() (*Broker, error) {
 		return nil, fmt.Errorf("start a test broker: %w", err)
 	}
 	cfg := agent.DevConfig(dir)
-	cfg.Listen, cfg.HTTP = []string{"127.0.0.1:0"}, ""
+	cfg.Listen, cfg.HTTP = []string{"127.0.0.1:0"}, "127.0.0.1:0"
 	running, err := agent.Start(context.Background(), cfg)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start a test broker: %w", err), os.RemoveAll(dir))
 	}
 	return &Broker{
 		addr:  running.Addr(),
+		http:  running.HTTPAddr(),
 		close: sync.OnceValue(func() error { return errors.Join(running.Close(), os.RemoveAll(dir)) }),
 	}, nil
 }
 
 // Addr returns the host:port to give any Kafka client.
 func (b *Broker) Addr() string { return b.addr }
+
+// RegistryURL returns the schema.registry.url to give any client of a schema registry.
+func (b *Broker) RegistryURL() string { return "http://" + b.http }
 
 // Close stops the broker and deletes its data.
 func (b *Broker) Close() error { return b.close() }

@@ -28,7 +28,7 @@ const (
 func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*target) *cobra.Command{
-		topicCommand, produceCommand, consumeCommand, groupCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
+		topicCommand, produceCommand, consumeCommand, groupCommand, schemaCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
 	} {
 		t := &target{}
 		cmd := build(t)
@@ -41,7 +41,7 @@ func Commands() []*cobra.Command {
 }
 
 // target is the cluster that a command's flags point at.
-type target struct{ brokers, configFile string }
+type target struct{ brokers, configFile, registryURL string }
 
 // options layers a command's defaults, then the file, then the flags.
 func (t *target) options(defaults ...sdk.Option) []sdk.Option {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ type consumeFlags struct {
 	from       positionFlag
 	limit      int
 	untilEnd   bool
+	decode     bool
 	group      string
 	share      string
 	partitions []int32
@@ -30,6 +32,7 @@ func consumeCommand(t *target) *cobra.Command {
 		Use: "consume TOPIC", Short: "Print a topic's records",
 		Example: `  millrace consume orders --from 10m
   millrace consume orders --group billing --max 100
+  millrace consume orders --decode
   millrace consume jobs --share workers
   millrace consume orders --until-end --format json | millrace produce copy --format json`,
 		Args: named("topic", 1), ValidArgsFunction: t.complete(cobra.ShellCompDirectiveNoFileComp, topicNames),
@@ -46,6 +49,8 @@ func consumeCommand(t *target) *cobra.Command {
 	cmd.Flags().IntVar(&flags.limit, "max", 0, "stop after `N` records")
 	cmd.Flags().BoolVar(&flags.untilEnd, "until-end", false, "stop at the topic's present end instead of waiting for more")
 	cmd.Flags().StringVar(&flags.group, "group", "", "join the group `NAME`, and commit what is printed")
+	cmd.Flags().BoolVar(&flags.decode, "decode", false, "print keys and values that carry a schema's id as JSON")
+	t.addRegistryFlag(cmd)
 	addPartitionFilter(cmd, &flags.partitions)
 	cmd.Flags().StringVar(&flags.share, "share", "", "join the share group `NAME`, and accept what is printed; it starts where its settings say")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
@@ -60,6 +65,12 @@ func consume(c call, t *target, flags consumeFlags) (err error) {
 	// A consumer would wait for a missing topic, which here is most likely a typing error.
 	if _, err := c.admin.Offsets(c.ctx, topic, sdk.Earliest(), flags.partitions...); err != nil {
 		return err
+	}
+	if flags.decode {
+		flags.format.decoder = &decoder{call: c, known: map[int32]knownSchema{}}
+		if flags.format.decoder.registry, err = t.registry(); err != nil {
+			return err
+		}
 	}
 	if flags.share != "" {
 		return consumeShare(c, t, flags)
@@ -79,7 +90,6 @@ func consume(c call, t *target, flags consumeFlags) (err error) {
 	}
 	defer func() { err = errors.Join(err, consumer.Close()) }()
 
-	escape := isTerminal(c.out)
 	for printed := 0; flags.limit == 0 || printed < flags.limit; {
 		records, err := consumer.Poll(c.ctx)
 		if errors.Is(err, sdk.ErrEnd) || err != nil && c.ctx.Err() != nil {
@@ -91,7 +101,7 @@ func consume(c call, t *target, flags consumeFlags) (err error) {
 		if flags.limit > 0 {
 			n = min(n, flags.limit-printed)
 		}
-		if _, err = c.out.Write(flags.format.render(records[:n], escape)); err != nil {
+		if err = flags.format.print(c.out, records[:n]); err != nil {
 			n = 0
 		}
 		if flags.group != "" {
@@ -122,8 +132,9 @@ func giveBack(ctx context.Context, consumer *rawConsumer, records []rawRecord) e
 	return nil
 }
 
-func (f recordFormat) render(records []rawRecord, escape bool) []byte {
+func (f recordFormat) print(to io.Writer, records []rawRecord) error {
 	var out bytes.Buffer
+	escape := isTerminal(to)
 	write := func(data []byte) {
 		if escape {
 			data = []byte(cli.Printable(string(data)))
@@ -131,8 +142,12 @@ func (f recordFormat) render(records []rawRecord, escape bool) []byte {
 		out.Write(data)
 	}
 	for _, r := range records {
+		keyID, valueID, err := f.decoder.apply(&r)
+		if err != nil {
+			return err
+		}
 		if f.name == formatJSON {
-			_ = writeJSON(&out, printRecord(r), "") // strings and numbers into memory cannot fail
+			_ = writeJSON(&out, printDecoded(r, keyID, valueID), "") // strings and numbers into memory cannot fail
 			continue
 		}
 		if f.keySeparator != "" {
@@ -142,5 +157,6 @@ func (f recordFormat) render(records []rawRecord, escape bool) []byte {
 		write(r.Value)
 		out.WriteByte('\n')
 	}
-	return out.Bytes()
+	_, err := to.Write(out.Bytes())
+	return err
 }

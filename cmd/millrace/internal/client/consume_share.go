@@ -36,7 +36,7 @@ func consumeShare(c call, t *target, flags consumeFlags) (err error) {
 		for i, d := range deliveries {
 			records[i] = d.Record
 		}
-		if _, err := c.out.Write(flags.format.render(records, isTerminal(c.out))); err != nil {
+		if err := flags.format.print(c.out, records); err != nil {
 			return err
 		}
 		for _, d := range deliveries {

@@ -108,7 +108,10 @@ const (
 )
 
 // recordFormat is how produce reads records and consume writes them.
-type recordFormat struct{ name, keySeparator string }
+type recordFormat struct {
+	name, keySeparator string
+	decoder            *decoder
+}
 
 func (f *recordFormat) addFlags(cmd *cobra.Command) {
 	addChoice(cmd, &f.name, "format", "a value per line, or JSON Lines with key, value, headers and timestamp", formatLines, formatJSON)

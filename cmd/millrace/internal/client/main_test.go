@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"log"
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 		broker, err = millracetest.New()
 	}
 	if err == nil {
-		err = os.Setenv("MILLRACE_BROKERS", broker.Addr())
+		err = errors.Join(os.Setenv("MILLRACE_BROKERS", broker.Addr()), os.Setenv("MILLRACE_REGISTRY", broker.RegistryURL()))
 	}
 	if err != nil {
 		log.Fatal(err)

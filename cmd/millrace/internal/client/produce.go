@@ -3,6 +3,7 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
 	"github.com/millrace/millrace/sdk"
@@ -26,6 +28,7 @@ type produceFlags struct {
 	partition      int32
 	toPartition    bool
 	keepPartitions bool
+	schemas        encoders
 }
 
 func produceCommand(t *target) *cobra.Command {
@@ -34,12 +37,16 @@ func produceCommand(t *target) *cobra.Command {
 		Use: "produce TOPIC [FILE]", Short: "Write records from a file or standard input",
 		Example: `  echo hello | millrace produce greetings
   millrace produce users users.tsv --key-separator '\t'
+  millrace produce orders orders.jsonl --schema orders-value
   echo '{"key": "ada", "value": {"cents": 350}, "headers": {"via": "cli"}}' | millrace produce orders --format json`,
 		Args: named("topic", 2), ValidArgsFunction: t.complete(cobra.ShellCompDirectiveDefault, topicNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			flags.toPartition = cmd.Flags().Changed("partition")
 			if flags.keepPartitions && flags.format.name != formatJSON {
 				return cli.Usagef("--keep-partitions needs --format json")
+			}
+			if flags.schemas.value.message != "" && flags.schemas.value.subject == "" {
+				return cli.Usagef("--message needs --schema")
 			}
 			return flags.format.check()
 		},
@@ -48,11 +55,16 @@ func produceCommand(t *target) *cobra.Command {
 	flags.format.addFlags(cmd)
 	cmd.Flags().Int32Var(&flags.partition, "partition", 0, "write to partition `N` (default: by key, or round-robin)")
 	cmd.Flags().BoolVar(&flags.keepPartitions, "keep-partitions", false, "write each JSON record to the partition that it names")
+	flags.schemas.addFlags(cmd)
+	t.addRegistryFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("partition", "keep-partitions")
 	return cmd
 }
 
 func produce(c call, t *target, flags produceFlags) error {
+	if err := cmp.Or(flags.schemas.key.load(c.ctx, t), flags.schemas.value.load(c.ctx, t)); err != nil {
+		return err
+	}
 	input, size := &countingReader{Reader: c.in}, int64(0)
 	if len(c.args) == 2 && c.args[1] != "-" {
 		file, err := os.Open(c.args[1])
@@ -90,6 +102,9 @@ func produce(c call, t *target, flags produceFlags) error {
 	switch {
 	case c.ctx.Err() != nil && (interrupted != nil || closed != nil || run.failure != nil):
 		return fmt.Errorf("interrupted; %s", run.tally())
+	case errors.Is(run.failure, kerr.InvalidRecord): // franz-go drops the broker's reason
+		return fmt.Errorf("line %d, or one sent with it: %w A compacted topic needs keys, and one with millrace.schema.check needs --schema %s-value; %s",
+			run.failedLine, run.failure, run.topic, run.tally())
 	case run.failure != nil:
 		return fmt.Errorf("line %d: %w; %s", run.failedLine, run.failure, run.tally())
 	case closed != nil:
@@ -155,7 +170,7 @@ func (r *produceRun) sendAll(ctx context.Context, input io.Reader) {
 // isEmpty also holds for a line of white space, where the format could make no record of it.
 func (r *produceRun) isEmpty(line []byte) bool {
 	format := r.flags.format
-	return len(line) == 0 || len(bytes.TrimSpace(line)) == 0 && (format.name == formatJSON || !bytes.Contains(line, []byte(format.keySeparator)))
+	return len(line) == 0 || len(bytes.TrimSpace(line)) == 0 && (format.name == formatJSON || r.flags.schemas.value.subject != "" || !bytes.Contains(line, []byte(format.keySeparator)))
 }
 
 func (r *produceRun) parse(line []byte) (message rawMessage, err error) {
@@ -163,7 +178,7 @@ func (r *produceRun) parse(line []byte) (message rawMessage, err error) {
 	case bytes.IndexByte(line, 0) >= 0:
 		return message, errors.New("it holds a NUL byte: save UTF-16 with a byte order mark, and send binary data with --format json")
 	case r.flags.format.name == formatJSON:
-		message, err = parseRecordJSON(line)
+		message, err = parseRecordJSON(line, &r.flags.schemas)
 	case separator != "":
 		key, value, found := bytes.Cut(bytes.Clone(line), []byte(separator))
 		if !found {
@@ -172,6 +187,9 @@ func (r *produceRun) parse(line []byte) (message rawMessage, err error) {
 		message.Key, message.Value = key, value
 	default:
 		message.Value = bytes.Clone(line)
+	}
+	if err == nil {
+		err = r.flags.schemas.apply(&message)
 	}
 	message.Topic = r.topic
 	if r.flags.toPartition {

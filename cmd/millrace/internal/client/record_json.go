@@ -77,8 +77,10 @@ type givenRecord struct {
 	Timestamp json.RawMessage `json:"timestamp"`
 	Partition *int32          `json:"partition"`
 	// What consume adds, and produce cannot choose.
-	Topic  string `json:"topic"`
-	Offset int64  `json:"offset"`
+	Topic   string `json:"topic"`
+	Offset  int64  `json:"offset"`
+	KeyID   int32  `json:"key_schema_id"`
+	ValueID int32  `json:"value_schema_id"`
 }
 
 func decodeStrictly(data []byte, into any) error {
@@ -96,7 +98,7 @@ func decodeStrictly(data []byte, into any) error {
 	return nil
 }
 
-func parseRecordJSON(line []byte) (message rawMessage, err error) {
+func parseRecordJSON(line []byte, schemas *encoders) (message rawMessage, err error) {
 	if !utf8.Valid(line) {
 		return message, errors.New("it is not UTF-8: convert the file, or use value_base64 for binary data")
 	}
@@ -109,6 +111,9 @@ func parseRecordJSON(line []byte) (message rawMessage, err error) {
 	}
 	message.Partition = given.Partition
 	if message.Key, message.Value, err = given.bytes(); err != nil {
+		return message, err
+	}
+	if err := cmp.Or(schemas.key.given("--key-schema", given.Key, given.KeyID, &message.Key), schemas.value.given("--schema", given.Value, given.ValueID, &message.Value)); err != nil {
 		return message, err
 	}
 	if message.Headers, err = parseHeaders(given.Headers); err != nil {
