@@ -71,6 +71,7 @@ type run struct {
 	apps [][]*rig.Process
 	// queueNames holds the share group's topics, by id.
 	queueNames map[[16]byte]string
+	schemas    registrations
 }
 
 // crew is goroutines that stop together.
@@ -124,6 +125,7 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 		t.Error(err)
 	}
 	workers.stop()
+	r.checkSchemas()
 
 	shown := map[Kind]int{}
 	for _, v := range Check(&r.history) {
@@ -210,6 +212,7 @@ func (r *run) startClients() (writers, readers *crew) {
 	writers.start(r.varyQuickness)
 	for i, a := range r.agents {
 		writers.start(func(ctx context.Context) { r.produceOnce(ctx, i) })
+		writers.start(func(ctx context.Context) { r.registerSchemas(ctx, i) })
 		readers.start(func(ctx context.Context) { r.watchOffsets(ctx, i, groups) })
 		readers.start(func(ctx context.Context) {
 			for rest(ctx, tick) {
