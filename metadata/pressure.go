@@ -36,7 +36,7 @@ func (j *Journal) isFull() bool { return j.refused.Load() || j.crowded.Load() }
 func takesRoom(command state.Command) bool {
 	switch command.(type) {
 	case *state.CreateTopic, *state.GrowTopic, *state.CommitOffsets, *state.InitTransactions, *state.CreateACL, *state.AlterGroupConfigs, *state.AcquireRecords,
-		*state.RegisterSchema:
+		*state.RegisterSchema, *state.BeginCopy, *state.CopyOffsets:
 		return true
 	}
 	return false

@@ -28,6 +28,7 @@ type flush struct {
 	writtenMs int64
 	topics    []segment.Topic
 	batches   []foundBatch
+	copied    []foundRun
 	// from is nil before format 2. foreign is set if it shows another journal than the one recovered.
 	from    *state.Provenance
 	foreign bool
@@ -35,6 +36,8 @@ type flush struct {
 	damage     error
 	unreadable []segment.Chunk
 }
+
+func (f *flush) holdsRecords() bool { return len(f.batches)+len(f.copied) > 0 }
 
 type foundBatch struct {
 	state.Batch
@@ -75,9 +78,12 @@ func (f *flush) parse(data []byte) {
 	var decoder segment.Decoder
 	for _, c := range directory.Chunks {
 		run, err := decoder.Decode(c.Position, c.In(data), c.Topic, c.Partition)
+		var copiedRecords int64
 		for skip := int32(0); err == nil && len(run) > 0; skip++ {
 			var b record.Batch
-			if b, run, err = record.Next(run); err == nil {
+			if b, run, err = record.Next(run); err == nil && c.Base >= 0 {
+				copiedRecords += int64(b.Count())
+			} else if err == nil {
 				at := state.Extent{Object: f.id, Position: c.Position, Length: int64(c.Length), Skip: skip}
 				f.batches = append(f.batches, foundBatch{
 					Batch: DescribeBatch(b), topic: c.Topic, partition: c.Partition, at: at, content: crc32.Checksum(b[record.HeaderSize:], castagnoli),
@@ -86,6 +92,8 @@ func (f *flush) parse(data []byte) {
 		}
 		if err != nil {
 			f.damage, f.unreadable = cmp.Or(f.damage, err), append(f.unreadable, c)
+		} else if c.Base >= 0 {
+			f.copied = append(f.copied, foundRun{c, f.id, copiedRecords})
 		}
 		// The directory's count may predate a partition that was added while the flush was open.
 		t := &f.topics[slices.IndexFunc(f.topics, func(t segment.Topic) bool { return t.ID == c.Topic })]

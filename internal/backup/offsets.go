@@ -23,6 +23,7 @@ const (
 type leftovers struct {
 	// batches is in the likely order of their commits.
 	batches []foundBatch
+	copied  []foundRun
 	// unreadable counts records in damaged chunks.
 	unreadable int64
 }

@@ -69,7 +69,7 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 		report.Aborted = append(report.Aborted, AbortedRange{a.ID, a.ProducerID, s.Topics[a.Partition.Topic].Name, a.Partition.Index, a.First, a.Last})
 	}
 	for _, f := range flushes {
-		if len(f.batches) > 0 && s.Objects[f.id] == nil {
+		if f.holdsRecords() && s.Objects[f.id] == nil {
 			r.leaveOut(f.id, "its batches are all retries, or for topics that were deleted")
 		}
 	}
@@ -122,10 +122,10 @@ func (r *replayer) admit(f *flush) {
 	if f.damage != nil {
 		r.report.Damaged = append(r.report.Damaged, fmt.Sprintf("%s: %v", extent.PackName(f.id), f.damage))
 	}
-	if len(f.batches) > 0 {
+	if f.holdsRecords() {
 		r.report.ReplayedObjects++
 	}
-	if len(f.batches) > 0 || f.damage == nil { // a ruin stays out of the state, so that it is never deleted
+	if f.holdsRecords() || f.damage == nil { // a ruin stays out of the state, so that it is never deleted
 		r.Admit(f.id, f.size)
 	}
 	// If its writer knew no more than the state does, a topic that the state lacks has been deleted.
@@ -143,6 +143,9 @@ func (r *replayer) admit(f *flush) {
 	for _, b := range f.batches {
 		add(b.topic, b.partition, func(left *leftovers) { left.batches = append(left.batches, b) })
 	}
+	for _, run := range f.copied {
+		add(run.Topic, run.Partition, func(left *leftovers) { left.copied = append(left.copied, run) })
+	}
 	for _, c := range f.unreadable {
 		add(c.Topic, c.Partition, func(left *leftovers) { left.unreadable += c.Span })
 	}
@@ -150,7 +153,11 @@ func (r *replayer) admit(f *flush) {
 
 func (r *replayer) restoreTopics(f *flush) {
 	for _, t := range f.topics {
-		known := r.s.TopicWithID(t.ID) != nil
+		was := r.s.TopicWithID(t.ID)
+		known := was != nil
+		if known && !was.IsCopy() && t.Configs[state.CopyOf] != "" {
+			continue // a copier's late flush must not close it again
+		}
 		topic, renamed := r.RestoreTopic(
 			state.CreateTopic{ID: t.ID, Name: t.Name, Partitions: t.Partitions, Configs: t.Configs}, f.from != nil || f.writtenMs > r.report.JournalMs)
 		if !known {
@@ -164,6 +171,10 @@ func (r *replayer) restoreTopics(f *flush) {
 
 // fill gives a partition's leftovers their offsets.
 func (r *replayer) fill(id state.PartitionID, w *witness) {
+	if r.s.Topics[id.Topic].IsCopy() {
+		r.fillCopy(id)
+		return
+	}
 	p, left := r.Partition(id), r.left[id]
 	batches := withoutRetries(p, left.batches)
 	if w.seesAll(id, left) {

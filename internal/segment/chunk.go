@@ -36,7 +36,7 @@ type Chunk struct {
 	Length    int32 // its bytes in the object, header included
 	Bytes     int32 // the bytes of its batches
 	Batches   int32
-	// Base is the offset of its first batch, or -1 in an intake object, which is written before offsets are known.
+	// Base is the offset of its first batch, or -1 if that is not known yet: in an intake object, unless it is copied.
 	Base         int64
 	Span         int64 // how many offsets its batches take
 	MaxTimestamp int64

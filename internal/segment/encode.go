@@ -37,6 +37,8 @@ type Run struct {
 	Topic     [16]byte
 	Partition int32
 	Batches   []record.Batch
+	// Copied is set if the batches carry the offsets that they are to have. Such a run must fit one chunk.
+	Copied bool
 }
 
 func (r Run) size() int { return sizeOf(r.Batches) }
@@ -70,7 +72,7 @@ func Encode(d Directory, runs []Run) (object []byte, chunks []Chunk) {
 // AppendChunk encodes consecutive batches of one partition as one chunk at the end of object. The
 // result's Base is -1. It may be called from many goroutines.
 func (p Packing) AppendChunk(object []byte, topic [16]byte, partition int32, batches []record.Batch) ([]byte, Chunk) {
-	drafts := []draft{{runs: []Run{{topic, partition, batches}}, bytes: sizeOf(batches)}}
+	drafts := []draft{{runs: []Run{{Topic: topic, Partition: partition, Batches: batches}}, bytes: sizeOf(batches)}}
 	defer p.compress(drafts, 1)()
 	return drafts[0].appendTo(object), drafts[0].describe(nil, int64(len(object)))[0]
 }
@@ -81,7 +83,7 @@ func cutRuns(runs []Run) []Run {
 	for _, run := range runs {
 		for rest := run.Batches; len(rest) > 0; {
 			n := countWithin(rest, MaxChunkBytes)
-			cut, rest = append(cut, Run{run.Topic, run.Partition, rest[:n]}), rest[n:]
+			cut, rest = append(cut, Run{run.Topic, run.Partition, rest[:n], run.Copied}), rest[n:]
 		}
 	}
 	return cut
@@ -238,6 +240,9 @@ func (d *draft) describe(chunks []Chunk, position int64) []Chunk {
 	for _, run := range d.runs {
 		c := Describe(run.Topic, run.Partition, run.Batches)
 		c.Position, c.Length = position, int32(chunkHeaderSize+d.compressedBytes())
+		if run.Copied {
+			c.Base = run.Batches[0].BaseOffset()
+		}
 		if d.jobs == nil {
 			c.Length = chunkHeaderSize + c.Bytes
 			position = c.end()

@@ -50,6 +50,9 @@ const SchemaCheck, CheckOff, CheckID, CheckContent = "millrace.schema.check", "o
 // TakesDeadLetters is the setting by which a topic opts in to them.
 const TakesDeadLetters = "errors.deadletterqueue.group.enable"
 
+// CopyOf is the setting that a topic has while it is being copied.
+const CopyOf = "millrace.copy.of"
+
 var never = strconv.FormatInt(math.MaxInt64, 10)
 
 // All lists every topic setting, by name.
@@ -95,6 +98,7 @@ var All = []Setting{
 		Effect: "Where a record must be before it is acknowledged. `etcd` makes a [quick topic](guarantees.md#quick-topics)."},
 	{Name: SchemaCheck, Type: String, Default: CheckOff, choices: []string{CheckOff, CheckID, CheckContent},
 		Effect: "`id` takes only values with an id of the subject `TOPIC-value`; `content` also [decodes them](schemas.md#checking-records)."},
+	{Name: CopyOf, Type: String, Effect: "The cluster that the topic is [being copied](migrate.md) from. Only `millrace migrate` sets and removes it."},
 	{Name: "min.cleanable.dirty.ratio", ClusterName: "log.cleaner.min.cleanable.ratio", Type: Double, Default: "0.5",
 		Effect: "The share of a partition that must be new before it is compacted again."},
 	{Name: "min.compaction.lag.ms", ClusterName: "log.cleaner.min.compaction.lag.ms", Type: Long, Default: "0",

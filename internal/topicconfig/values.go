@@ -8,7 +8,7 @@ import (
 
 // Values is the settings that have an effect, as they stand for one topic.
 type Values struct {
-	// Delete and Compact are the parts of cleanup.policy.
+	// Delete and Compact are the parts of cleanup.policy. Both wait while the topic is being copied.
 	Delete, Compact bool
 	// RetentionMs and RetentionBytes are negative for no limit.
 	RetentionMs, RetentionBytes int64
@@ -57,8 +57,9 @@ func resolve(topic, cluster map[string]string) Values {
 		return number(name)
 	}
 	ratio, _ := strconv.ParseFloat(text("min.cleanable.dirty.ratio"), 64)
+	cleans := func(way string) bool { return topic[CopyOf] == "" && strings.Contains(text("cleanup.policy"), way) }
 	return Values{
-		Delete: strings.Contains(text("cleanup.policy"), "delete"), Compact: strings.Contains(text("cleanup.policy"), "compact"),
+		Delete: cleans("delete"), Compact: cleans("compact"),
 		RetentionMs: number("retention.ms"), RetentionBytes: number("retention.bytes"),
 		SegmentBytes: number("segment.bytes"), SegmentMs: number("segment.ms"),
 		DeleteRetentionMs:  number("delete.retention.ms"),

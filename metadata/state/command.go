@@ -89,5 +89,6 @@ var commands = func() commandTable {
 	maps.Copy(all, accessCommands())
 	maps.Copy(all, quotaCommands())
 	maps.Copy(all, ownershipCommands())
+	maps.Copy(all, copyCommands())
 	return all
 }()

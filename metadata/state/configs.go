@@ -84,6 +84,9 @@ func (a *AlterConfigs) Altered(current map[string]string) map[string]string {
 			next[change.Name] = editList(old, change)
 		}
 	}
+	if source := current[CopyOf]; source != "" { // only FinishCopy takes it away
+		next[CopyOf] = source
+	}
 	return next
 }
 

@@ -11,7 +11,9 @@ import (
 type GroupOffset struct {
 	Offset      int64
 	LeaderEpoch int32
-	Metadata    string
+	// copied is set if it was committed on the source of a copy.
+	copied   bool
+	Metadata string
 	// RetentionMs, unless zero, is how long after its commit it may expire, whatever the cluster's retention.
 	RetentionMs int64
 	// place is where it was committed. order tells which of two commits came later.
@@ -33,7 +35,9 @@ func codeOffsets(c *codec, offsets *map[PartitionID]GroupOffset) {
 		codeGroupOffset(c, o)
 		num(c, &o.place)
 		num(c, &o.order)
-		codeStamp(c, &o.stamp)
+		if codeStamp(c, &o.stamp); !c.first {
+			flag(c, &o.copied)
+		}
 	})
 }
 
@@ -181,10 +185,14 @@ func (o *CommitOffsets) apply(s *State) Result {
 			return refuse(r)
 		}
 	}
-	g := s.Groups[o.Group]
-	if r := o.checkClaim(g); r != "" {
+	if r := o.checkClaim(s.Groups[o.Group]); r != "" {
 		return refuse(r)
 	}
+	return o.store(s)
+}
+
+func (o *CommitOffsets) store(s *State) Result {
+	g := s.Groups[o.Group]
 	maps.DeleteFunc(o.Offsets, func(id PartitionID, _ GroupOffset) bool { return s.Partition(id) == nil })
 	if len(o.Offsets) == 0 {
 		return Result{}

@@ -16,6 +16,9 @@ type Produce struct {
 	// TransactionalIDs holds those that batches refer to.
 	TransactionalIDs []string
 	Runs             []Run
+
+	// copied is set while a ProduceCopies is applied.
+	copied []CopiedRun
 }
 
 // Written is what became of one batch. A duplicate has the offset and timestamp of the first.
@@ -113,6 +116,9 @@ func (p *Produce) apply(s *State) Result {
 	parts := make([]Written, 0, batches)
 	for i := range p.Runs {
 		parts = p.applyRun(s, &p.Runs[i], parts)
+	}
+	for _, run := range p.copied {
+		parts = append(parts, s.appendCopied(p.Object, run))
 	}
 	s.settle(p.Object)
 	return p.answer(parts)

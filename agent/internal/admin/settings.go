@@ -89,6 +89,12 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 		setting, whose = topicconfig.GroupNamed(c.Name), "a group setting"
 	}
 	switch {
+	case c.Name == topicconfig.CopyOf && setting != nil:
+		// A tool that writes back all that it read must not fail.
+		if source := now.Own[c.Name]; source != "" && c.Op == state.ConfigDelete || c.Op != state.ConfigDelete && (c.Value == nil || *c.Value != source) {
+			return planned, broken(ErrSetting, "only `millrace migrate` sets and removes %s", c.Name)
+		}
+		return state.ConfigChange{Op: state.ConfigDelete, Name: c.Name}, nil // which the state passes over
 	case c.Op == state.ConfigDelete: // as on Kafka, it is the result that is checked
 		return planned, nil
 	case setting == nil:

@@ -36,6 +36,9 @@ var codes = map[state.Refusal]*kerr.Error{
 	state.InstanceFenced:          kerr.FencedInstanceID,
 	state.TopicSubscribed:         kerr.GroupSubscribedToTopic,
 	state.StaleMemberEpoch:        kerr.StaleMemberEpoch,
+	state.NotACopy:                kerr.PolicyViolation,
+	state.NotAtTheEnd:             kerr.OffsetOutOfRange,
+	state.CommittedHere:           kerr.NonEmptyGroup,
 	state.NotHeld:                 kerr.InvalidRecordState,
 	state.NoSuchCredential:        kerr.ResourceNotFound,
 }

@@ -61,6 +61,9 @@ func (r *Reader) fill(ctx context.Context, t *task) (end int64) {
 			if placed.Base >= t.limit {
 				break
 			}
+			if placed.Batch.Count() == 0 { // kafka-go cannot read two in a row
+				continue
+			}
 			if over && (t.turn == nil || len(w.Records) > 0) {
 				return end
 			}
@@ -78,7 +81,7 @@ func (r *Reader) fill(ctx context.Context, t *task) (end int64) {
 			end, w.Count = placed.End(), w.Count+int64(copied.Count())
 		}
 	}
-	// Key compaction left nothing here. One empty batch carries the consumer across.
+	// No record lies here, as after key compaction. One empty batch carries the consumer across.
 	if len(w.Records) == 0 && t.planned > end {
 		empty := record.Empty(end, min(t.planned, end+record.MaxSpan))
 		empty.SetLeaderEpoch(state.EpochAt(t.log.Epochs, end))

@@ -98,7 +98,7 @@ func (in *Intake) append(ready []*flush) []metadata.Outcome {
 	commands := make([]state.Command, len(ready))
 	for i := 0; i < len(ready) && err == nil; i++ {
 		f := ready[i]
-		if commands[i] = f.withDeadLetters(); f.withdrawFailedLanes() || in.skipped.Session == f.id.Session {
+		if commands[i] = f.wholeCommand(); f.withdrawFailedLanes() || in.skipped.Session == f.id.Session {
 			err = in.castDoubt(f.id)
 		}
 	}
@@ -111,13 +111,16 @@ func (in *Intake) append(ready []*flush) []metadata.Outcome {
 	return in.Journal.AppendAll(ctx, commands...)
 }
 
-// withDeadLetters returns the flush's command, inside the one for dead letters if it holds any.
-func (f *flush) withDeadLetters() state.Command {
+// wholeCommand returns the flush's command, inside those for dead letters and copied runs if it holds any.
+func (f *flush) wholeCommand() state.Command {
 	letters := map[int]*state.DeadLetters{}
 	for i, w := range f.writes {
 		if w.DeadLetters != nil {
 			letters[i] = w.DeadLetters
 		}
+	}
+	if len(f.copied) > 0 {
+		return &state.ProduceCopies{ProduceDeadLetters: state.ProduceDeadLetters{Flush: *f.command, Letters: letters}, Runs: f.copied}
 	}
 	if len(letters) == 0 {
 		return f.command

@@ -12,7 +12,7 @@ func (in *Intake) count(f *flush) {
 	for _, w := range f.writes {
 		part := parts[w.Partition.Topic].Plus(cost, float64(len(w.Batch))/float64(f.bytes))
 		if o := w.Outcome; o.Err == nil && o.Refusal == "" && !o.Duplicate {
-			part.BytesIn, part.RecordsIn = part.BytesIn+float64(len(w.Batch)), part.RecordsIn+float64(w.Batch.Count())
+			part.BytesIn, part.RecordsIn = part.BytesIn+float64(len(w.Batch)), part.RecordsIn+float64(w.records())
 		}
 		parts[w.Partition.Topic] = part
 	}

@@ -36,10 +36,11 @@ type flush struct {
 
 	id     state.ObjectID
 	finish func()
-	// uploaded is closed when command or err is set. The command's batches are in the order of writes.
+	// uploaded is closed when command or err is set. The command's batches, and then copied, are in the order of writes.
 	uploaded   chan struct{}
 	uploadedAt time.Time
 	command    *state.Produce
+	copied     []state.CopiedRun
 	err        error
 }
 
@@ -155,7 +156,7 @@ func inSlotOrder(writes []*Write) []*Write {
 
 // encode builds the object, and leaves the writes in its order.
 func (f *flush) encode(from *state.Provenance, now time.Time) ([]byte, []segment.Chunk) {
-	f.writes = inSlotOrder(f.writes)
+	f.writes = copiedLast(inSlotOrder(f.writes))
 	runs := make([]segment.Run, 0, len(f.writes))
 	var topics []segment.Topic
 	listed := map[uint32]int{}
@@ -163,10 +164,14 @@ func (f *flush) encode(from *state.Provenance, now time.Time) ([]byte, []segment
 	first := 0
 	for i, w := range f.writes {
 		batches[i] = w.Batch
-		if i == 0 || w.Partition != f.writes[i-1].Partition {
-			runs, first = append(runs, segment.Run{Topic: w.Topic.ID, Partition: w.Partition.Index}), i
+		switch {
+		case w.Copied:
+			runs = append(runs, w.copiedRun())
+		case i == 0 || w.Partition != f.writes[i-1].Partition:
+			runs, first = append(runs, segment.Run{Topic: w.Topic.ID, Partition: w.Partition.Index, Batches: batches[i : i+1]}), i
+		default:
+			runs[len(runs)-1].Batches = batches[first : i+1]
 		}
-		runs[len(runs)-1].Batches = batches[first : i+1]
 		if at, ok := listed[w.Partition.Topic]; !ok {
 			listed[w.Partition.Topic] = len(topics)
 			topics = append(topics, *w.Topic)
@@ -195,6 +200,10 @@ func (f *flush) describe(size int64, chunks []segment.Chunk) *state.Produce {
 	}
 	next := 0
 	for i, c := range chunks {
+		if f.writes[next].Copied {
+			command.Runs, f.copied = command.Runs[:i], describeCopied(f.writes[next:], chunks[i:])
+			break
+		}
 		end := next + int(c.Batches)
 		command.Runs[i] = state.Run{Partition: f.writes[next].Partition, Position: c.Position, Length: int64(c.Length), Batches: batches[next:end]}
 		next = end

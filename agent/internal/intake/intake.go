@@ -115,6 +115,8 @@ type Write struct {
 	AddsPartition   bool
 	// DeadLetters is set if the batch is to be written only as those records are given up. It is never Quick.
 	DeadLetters *state.DeadLetters
+	// Copied is set if Batch is a run of batches that keep their offsets, and fits a chunk. It is never Quick.
+	Copied bool
 	// Quick is set if its topic is acknowledged from etcd. Seen is a place that had been applied when that was looked up.
 	Quick bool
 	Seen  uint64

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
 	"github.com/millrace/millrace/metadata"
@@ -67,6 +68,9 @@ func serveProduce(ctx context.Context, c *Call) Answer {
 			asks[i].highest = max(asks[i].highest, partition.Partition)
 		}
 	}
+	if copytag.In(&request.UnknownTags) {
+		return p.produceCopies(ctx, asks)
+	}
 	c.route()
 	p.seen = c.Journal.Count()
 	p.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
@@ -120,6 +124,8 @@ func (p *production) check(ctx context.Context, topic *topicView, partition kmsg
 	switch {
 	case request.TransactionID != nil && !c.mayTransaction(opWrite, *request.TransactionID):
 		return nil, problem{code: kerr.TransactionalIDAuthorizationFailed.Code}
+	case code == readOnly.code:
+		return nil, readOnly
 	case code != 0:
 		return nil, problem{code: code}
 	case request.Acks < -1 || request.Acks > 1:

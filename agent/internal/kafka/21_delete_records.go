@@ -6,11 +6,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 func serveDeleteRecords(ctx context.Context, c *Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	if copytag.In(&req.UnknownTags) {
+		return followStarts(ctx, c, req)
+	}
 	resp := req.ResponseKind().(*kmsg.DeleteRecordsResponse)
 	current := c.barrier(ctx) == nil
 	var ch changes
@@ -24,7 +28,7 @@ func serveDeleteRecords(ctx context.Context, c *Call, req *kmsg.DeleteRecordsReq
 		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: outs})
 		for i, p := range t.Partitions {
 			id, code := topic.partition(p.Partition)
-			if code == 0 && settings.Compact && !settings.Delete {
+			if code == 0 && (settings.Compact && !settings.Delete || topic.isCopy()) {
 				code = kerr.PolicyViolation.Code
 			}
 			outs[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: -1, ErrorCode: code}

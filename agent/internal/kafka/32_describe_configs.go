@@ -146,7 +146,7 @@ func describeTopicSetting(setting *topicconfig.Setting, topic map[string]string,
 		link(setting.ClusterName, setting.Default, kmsg.ConfigSourceDefaultConfig)
 	}
 	config.ConfigSynonyms = chain
-	return config, !setting.Retired || !config.IsDefault
+	return config, !setting.Retired && setting.Name != topicconfig.CopyOf || !config.IsDefault
 }
 
 // agentConfigs shows the agent's flags under the names by which tools look for them.

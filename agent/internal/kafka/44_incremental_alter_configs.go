@@ -6,10 +6,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 func serveIncrementalAlterConfigs(ctx context.Context, c *Call, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	if copytag.In(&req.UnknownTags) {
+		return finishCopies(ctx, c, req)
+	}
 	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
 	edits := make([]configEdit, len(req.Resources))
 	for i, r := range req.Resources {

@@ -55,6 +55,8 @@ func refused(r state.Refusal) problem {
 	switch r {
 	case state.OverCap:
 		return fail(kerr.PolicyViolation, "the cluster holds as many of these as it may (see docs/limits.md): delete some")
+	case state.NotACopy:
+		return fail(kerr.PolicyViolation, "the topic is open for writing, so nothing more is copied to it")
 	case state.TopicNameCollides:
 		return fail(kerr.InvalidTopicException, "a topic exists whose name differs only in '.' and '_': choose another name")
 	}

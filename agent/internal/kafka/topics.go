@@ -49,6 +49,8 @@ func (t *topicView) internal() bool {
 	return t.name == state.OffsetsTopicName || t.name == audit.TopicName
 }
 
+func (t *topicView) isCopy() bool { return t.configs[state.CopyOf] != "" }
+
 func (t *topicView) quick() bool { return topicconfig.Quick(t.configs, t.defaults, t.quickByFlags) }
 
 func (t *topicView) settings() topicconfig.Values { return topicconfig.Resolve(t.configs, t.defaults) }
@@ -85,6 +87,8 @@ func (a *access) viewTopic(s *state.State, ref topicRef, op kmsg.ACLOperation) t
 		return topicView{code: kerr.TopicAuthorizationFailed.Code}
 	case t.Internal() && op != opRead && op != opDescribe && op != opDescribeConfigs:
 		return topicView{code: kerr.InvalidTopicException.Code}
+	case t.IsCopy() && op == opWrite: // a transaction's marker would take an offset too
+		return topicView{code: readOnly.code}
 	}
 	return topicView{
 		number: t.Number, id: t.ID, name: t.Name, partitions: int32(len(t.Partitions)),

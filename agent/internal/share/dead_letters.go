@@ -130,6 +130,8 @@ func (p *posting) address(s *state.State) error {
 	case t == nil:
 		p.creatable = topicconfig.DeadLetterCreation.Value(nil, s.Defaults) == "true" && (&state.CreateTopic{Name: name, Partitions: 1}).Check(s) == ""
 		return fmt.Errorf("there is no topic %s: create it with %s=true", name, topicconfig.TakesDeadLetters)
+	case t.IsCopy():
+		return fmt.Errorf("the topic %s is being copied: run `millrace migrate finish` for it", name)
 	case t.Configs[topicconfig.TakesDeadLetters] != "true":
 		return fmt.Errorf("the topic %s has not opted in: set %s=true on it", name, topicconfig.TakesDeadLetters)
 	}
