@@ -41,7 +41,9 @@ func In(tags *kmsg.Tags) bool {
 }
 
 // MarkOffset returns tagged fields that hold an offset.
-func MarkOffset(offset int64) kmsg.Tags { return Mark(binary.BigEndian.AppendUint64(nil, uint64(offset))) }
+func MarkOffset(offset int64) kmsg.Tags {
+	return Mark(binary.BigEndian.AppendUint64(nil, uint64(offset)))
+}
 
 // Offset returns what MarkOffset was given, or -1.
 func Offset(tags *kmsg.Tags) int64 {

@@ -36,16 +36,16 @@ func batchOf(t testing.TB, n, size int, timestamp int64) record.Batch {
 
 func smallRuns(t testing.TB) []Run {
 	return []Run{
-		{orders.ID, 0, []record.Batch{batchOf(t, 3, 200, now), batchOf(t, 2, 200, now-50)}},
-		{orders.ID, 3, []record.Batch{batchOf(t, 1, 10, now+1)}},
+		{Topic: orders.ID, Partition: 0, Batches: []record.Batch{batchOf(t, 3, 200, now), batchOf(t, 2, 200, now-50)}},
+		{Topic: orders.ID, Partition: 3, Batches: []record.Batch{batchOf(t, 1, 10, now+1)}},
 	}
 }
 
 // everyEncoding gives a shared chunk, a compressed one of two frames, and a plain one.
 func everyEncoding(t testing.TB) []Run {
 	return append(smallRuns(t),
-		Run{orders.ID, 1, []record.Batch{batchOf(t, 7, 10_000, now)}},
-		Run{orders.ID, 2, []record.Batch{batchOf(t, 1, 10, now)}})
+		Run{Topic: orders.ID, Partition: 1, Batches: []record.Batch{batchOf(t, 7, 10_000, now)}},
+		Run{Topic: orders.ID, Partition: 2, Batches: []record.Batch{batchOf(t, 1, 10, now)}})
 }
 
 func encodings(object []byte, chunks []Chunk) (all []byte) {
@@ -89,8 +89,8 @@ func TestEncodeCutsLargeRunsAndSkipsFutileCompression(t *testing.T) {
 	incompressible, err := record.Build(record.Anonymous, record.None, record.Record{Value: noise})
 	rig.Must(t, err)
 	runs := append(smallRuns(t),
-		Run{orders.ID, 1, slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
-		Run{orders.ID, 2, []record.Batch{incompressible}})
+		Run{Topic: orders.ID, Partition: 1, Batches: slices.Repeat([]record.Batch{batchOf(t, 1000, 1000, now)}, 9)},
+		Run{Topic: orders.ID, Partition: 2, Batches: []record.Batch{incompressible}})
 	object, chunks := Encode(Directory{WrittenMs: now, Topics: []Topic{orders}}, runs)
 	rig.Same(t, chunks, checkObject(t, object, runs).Chunks)
 
@@ -136,7 +136,7 @@ func TestSmallRunsShrinkTogether(t *testing.T) {
 	var runs []Run
 	apart := 0
 	for p := range int32(1000) {
-		runs = append(runs, Run{orders.ID, p, []record.Batch{batchOf(t, 1, 100, now)}})
+		runs = append(runs, Run{Topic: orders.ID, Partition: p, Batches: []record.Batch{batchOf(t, 1, 100, now)}})
 		chunk, _ := Packing{}.AppendChunk(nil, orders.ID, p, runs[p].Batches)
 		apart += len(chunk)
 	}
@@ -275,7 +275,7 @@ func FuzzPack(f *testing.F) {
 func BenchmarkEncode(b *testing.B) {
 	var runs []Run
 	for p := range int32(16) {
-		runs = append(runs, Run{orders.ID, p, slices.Repeat([]record.Batch{batchOf(b, 256, 1024, now)}, 2)})
+		runs = append(runs, Run{Topic: orders.ID, Partition: p, Batches: slices.Repeat([]record.Batch{batchOf(b, 256, 1024, now)}, 2)})
 	}
 	b.SetBytes(8 << 20)
 	b.ReportAllocs()

@@ -4,7 +4,11 @@ package ecosystem
 
 import (
 	"cmp"
-	"os"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,91 +18,126 @@ import (
 	"github.com/millrace/millrace/test/rig"
 )
 
-// mirror runs MirrorMaker 2 with the settings in docs/migrate.md.
-func mirror(t *testing.T, from, to *cluster) *rig.Process {
-	page, err := os.ReadFile("../../docs/migrate.md")
-	rig.Must(t, err)
-	_, rest, _ := strings.Cut(string(page), "```properties\n")
-	settings, _, _ := strings.Cut(rest, "```")
-	settings = strings.NewReplacer("kafka-1.example.com:9092", from.brokers, "agent-1.example.com:9092", to.brokers).Replace(settings)
-	// The Kafka here has one node. The rest only saves time.
-	for _, topic := range []string{"", "checkpoints.topic.", "heartbeats.topic.", "offset-syncs.topic.", "offset.storage.", "status.storage.", "config.storage."} {
-		settings += topic + "replication.factor=1\n"
+// writeLarge writes records of 2 MB that do not compress.
+func (c *cluster) writeLarge(topic string, count int) (records []*kgo.Record) {
+	for range count {
+		value := make([]byte, 2_000_000)
+		_, _ = rand.Read(value)
+		records = append(records, &kgo.Record{Topic: topic, Value: value})
 	}
-	settings += "offset.storage.partitions=1\nstatus.storage.partitions=1\nplugin.discovery=service_load\nnew.plugin.discovery=service_load\nrefresh.groups.interval.seconds=1\n" +
-		"emit.checkpoints.interval.seconds=1\nsync.group.offsets.interval.seconds=1\n"
-	return rig.Start(t, "MirrorMaker 2", rig.Kafka4.Tool(t, "connect-mirror-maker", file(t, settings), "--clusters", "new"), func() error { return to.has("mm2-offsets.old.internal") })
+	rig.Must(c, c.connect(kgo.ProducerBatchMaxBytes(2_500_000)).ProduceSync(rig.Patiently(c), records...).FirstErr())
+	return records
 }
 
-func (c *cluster) order(from, to int) {
-	var records []*kgo.Record
-	for _, value := range numbers(from, to) {
-		records = append(records, &kgo.Record{Topic: "orders", Value: []byte(value)})
-	}
-	c.write(records...)
+func (c *cluster) trim(topic string, before int64) {
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, 0, before, -1)
+	trimmed, err := c.admin.DeleteRecords(rig.Patiently(c), offsets)
+	rig.Must(c, cmp.Or(err, trimmed.Error()))
 }
 
-// bill reads that many orders as the group "billing", commits and leaves.
-func (c *cluster) bill(count int) (read []string) {
-	member, ctx := c.connect(kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit()), rig.Patiently(c)
-	defer member.Close()
-	for len(read) < count {
-		fetches := member.PollRecords(ctx, count-len(read))
-		rig.Must(c, cmp.Or(fetches.Err(), member.CommitRecords(ctx, fetches.Records()...)))
-		read = append(read, values(fetches.Records())...)
-	}
-	return read
+// bounds returns where a topic's first partition starts and ends.
+func (c *cluster) bounds(topic string) [2]int64 {
+	starts, _ := c.admin.ListStartOffsets(rig.Patiently(c), topic)
+	ends, _ := c.admin.ListEndOffsets(rig.Patiently(c), topic)
+	return [2]int64{starts[topic][0].Offset, ends[topic][0].Offset}
 }
 
-func (c *cluster) awaitOffset(want int64) {
-	rig.Eventually(c, "the group's offset", func() error {
-		offsets, err := c.admin.FetchOffsets(rig.Patiently(c), "billing")
-		return cmp.Or(err, rig.Differs(want, offsets["orders"][0].At))
+// fillAwkwardly gives Kafka topics with every kind of gap.
+func (c *cluster) fillAwkwardly() {
+	c.create("table", 1, map[string]*string{"cleanup.policy": new("compact"), "segment.ms": new("1"), "min.cleanable.dirty.ratio": new("0")})
+	c.create("payments", 1, map[string]*string{"message.timestamp.type": new("LogAppendTime")})
+	c.create("orders", 1, nil)
+	c.create("large", 1, map[string]*string{"max.message.bytes": new("3000000")})
+	for round := range 4 {
+		var records []*kgo.Record
+		for key := round; key < 20; key += 1 + round {
+			records = append(records, &kgo.Record{Topic: "table", Key: fmt.Append(nil, key), Value: fmt.Append(nil, round), Headers: []kgo.RecordHeader{{Key: "h"}}})
+		}
+		c.write(records...)
+	}
+	producer := c.connect(kgo.TransactionalID("payer"))
+	for round := range 4 { // the last is aborted
+		rig.Must(c, producer.BeginTransaction())
+		rig.Must(c, producer.ProduceSync(rig.Patiently(c), &kgo.Record{Topic: "payments", Value: fmt.Append(nil, round)}).FirstErr())
+		rig.Must(c, producer.EndTransaction(rig.Patiently(c), round%2 == 0))
+	}
+	c.order(0, 400)
+	c.trim("orders", 100)
+	rig.Must(c, rig.Differs(numbers(100, 300), c.bill(200)))
+	c.writeLarge("large", 12)
+	rig.Eventually(c, "key compaction", func() error {
+		reader := c.connect(kgo.ConsumeTopics("table"))
+		defer reader.Close()
+		return rig.Differs(false, slices.ContainsFunc(reader.PollFetches(rig.Patiently(c)).Records(), func(r *kgo.Record) bool { return r.Offset == 1 }))
 	})
 }
 
-func TestMirrorMakerMovesATopicAndItsGroup(t *testing.T) {
-	kafka, millrace := reach(t, rig.Kafka4.StartBroker(t).Addr), startAgents(t, rig.StartEtcd(t, 1))
-	altered, err := millrace.admin.AlterBrokerConfigs(rig.Patiently(t), []kadm.AlterConfig{{Name: "millrace.ack.after", Value: new("etcd")}})
-	rig.Must(t, err)
-	rig.Must(t, altered[0].Err)
-	kafka.create("orders", 1, map[string]*string{"retention.ms": new("123456789")})
-	// Kafka's log starts at 100, so that offsets have to be translated.
-	kafka.order(0, 400)
-	var trim kadm.Offsets
-	trim.AddOffset("orders", 0, 100, -1)
-	_, err = kafka.admin.DeleteRecords(rig.Patiently(kafka), trim)
-	rig.Must(t, err)
-	rig.Must(t, rig.Differs(numbers(100, 300), kafka.bill(200)))
+func TestAMoveFromKafkaKeepsEveryOffset(t *testing.T) {
+	t.Parallel()
+	for _, release := range []rig.Kafka{rig.Kafka4, rig.Kafka3} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			moveFrom(t, release)
+		})
+	}
+}
 
-	mover, copied := mirror(t, kafka, millrace), millrace.follow("orders")
-	rig.Eventually(t, "the copy", func() error { return rig.Differs(numbers(100, 400), values(copied())) })
-	kafka.order(400, 500)
-	rig.Must(t, rig.Differs(numbers(300, 500), kafka.bill(200)))
-	rig.Eventually(t, "the copy", func() error { return rig.Differs(numbers(100, 500), values(copied())) })
-	millrace.awaitOffset(400)
-	kafka.order(500, 600) // which the consumers on Kafka never saw
-	rig.Must(t, rig.Differs(numbers(500, 600), millrace.bill(100)))
-	mover.Kill()
-	millrace.order(600, 700)
-	rig.Must(t, rig.Differs(numbers(600, 700), millrace.bill(100)))
-
-	configs, err := millrace.admin.DescribeTopicConfigs(rig.Patiently(millrace), "orders")
-	rig.Must(t, err)
-	for _, config := range configs[0].Configs {
-		if config.Key == "retention.ms" {
-			rig.Must(t, rig.Differs("123456789", config.MaybeValue()))
+func moveFrom(t *testing.T, release rig.Kafka) {
+	kafka := reach(t, release.StartBroker(t, "log.retention.hours=1000", "log.cleaner.backoff.ms=200", "log.initial.task.delay.ms=200").Addr)
+	millrace, state, words := startAgents(t, rig.StartEtcd(t, 1)), t.TempDir(), newTally()
+	migrate := func(args ...string) *exec.Cmd {
+		return rig.Millrace(t, append([]string{"migrate", "--from", kafka.brokers, "--brokers", millrace.brokers}, args...)...)
+	}
+	says := func(text string, parts ...string) {
+		t.Helper()
+		for _, part := range parts {
+			if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
+				t.Errorf("%q is not in:\n%s", part, text)
+			}
 		}
 	}
+	kafka.create("words", 2, nil)
+	kafka.create("counts", 2, nil)
+	app := rig.Start(t, "Streams on Kafka", rig.Kafka4.Java(t, "programs/Counter.java", kafka.brokers, state), nil)
+	kafka.fillAwkwardly()
+	users, err := kafka.admin.AlterUserSCRAMs(rig.Patiently(t), nil, []kadm.UpsertSCRAM{{User: "ada", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "a secret"}})
+	rig.Must(t, cmp.Or(err, users.Error()))
+	output := kafka.follow("counts")
+	words.round(kafka)
+	words.exact(t, output, "on Kafka")
+	says(rig.Run(t, migrate("plan")), "orders new 1 300", "large new 1 12 22.9 MiB", "Groups: 2", "`millrace user`: ada")
 
-	// The way back is the same move, into a Kafka that does not have the topic.
-	_, err = kafka.admin.DeleteTopic(rig.Patiently(kafka), "orders")
-	rig.Must(t, err)
-	mirror(t, millrace, kafka)
-	returned := reach(t, kafka.brokers)
-	copied = returned.follow("orders")
-	rig.Eventually(t, "the copy back", func() error { return rig.Differs(numbers(100, 700), values(copied())) })
-	returned.awaitOffset(600)
-	millrace.order(700, 800)
-	rig.Must(t, rig.Differs(numbers(700, 800), returned.bill(100)))
+	// The rate draws the copy out, so that it is cut short twice.
+	copier, arrived := rig.Start(t, "the copier", migrate("copy", "--rate", "4"), nil), int64(0)
+	for _, kill := range []func(){copier.Restart, millrace.agents[0].Kill} {
+		rig.Eventually(t, "more of the copy", func() error {
+			if end := millrace.bounds("large")[1]; end > arrived {
+				arrived = end
+				return nil
+			}
+			return errors.New("nothing new")
+		})
+		words.round(kafka)
+		kill()
+	}
+	words.exact(t, output, "on Kafka")
+	says(rig.Run(t, migrate("status")), "counter active", "billing stopped", "counter-")
+	app.Terminate()
+
+	says(rig.Run(t, migrate("finish", "--watch", "1s")), "Opened words", "Opened counter-by-word-repartition")
+	says(rig.Run(t, migrate("verify")), "large 12 the same", "orders 300 the same", "payments 2 the same")
+	rig.Same(t, 0, copier.Terminate())
+	for _, topic := range []string{"table", "payments", "orders", "large"} {
+		rig.Same(t, kafka.bounds(topic), millrace.bounds(topic))
+	}
+	says(rig.Run(t, rig.Millrace(t, "topic", "describe", "payments", "--brokers", millrace.brokers)), "LogAppendTime", "retention.ms 3600000000")
+	rig.Must(t, rig.Differs(numbers(300, 400), millrace.bill(100)))
+
+	app = rig.Start(t, "Streams on Millrace", rig.Kafka4.Java(t, "programs/Counter.java", millrace.brokers, state), nil)
+	words.round(millrace)
+	words.exact(t, millrace.follow("counts"), "on Millrace")
+	if strings.Contains(app.Log(), "restored ") {
+		t.Errorf("the local state was not used:\n%s", app.Log())
+	}
 }

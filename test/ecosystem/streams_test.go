@@ -24,6 +24,41 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 	}
 }
 
+// tally is what programs/Counter.java should have counted.
+type tally struct {
+	start time.Time
+	want  map[string]int
+}
+
+func newTally() tally {
+	return tally{time.Now().Add(-10 * time.Minute).Truncate(time.Minute), map[string]int{}}
+}
+
+// round adds to every count, so one that was too high can never become right.
+func (y tally) round(c *cluster) {
+	var records []*kgo.Record
+	for i := range 210 {
+		word, at := fmt.Sprint("word", i%7), y.start.Add(time.Duration(i%3)*time.Minute)
+		records = append(records, &kgo.Record{Topic: "words", Key: fmt.Append(nil, i), Value: []byte(word), Timestamp: at})
+		y.want[fmt.Sprint(word, "@", at.UnixMilli())]++
+	}
+	c.write(records...)
+}
+
+func (y tally) exact(t *testing.T, output func() []*kgo.Record, when string) {
+	rig.Eventually(t, "exact counts "+when, func() error {
+		got := map[string]int{}
+		for _, r := range output() {
+			count, err := strconv.Atoi(string(r.Value))
+			if key := string(r.Key); err != nil || count <= got[key] || count > y.want[key] {
+				t.Fatalf("%s: %s went from %d to %s, of %d", when, key, got[key], r.Value, y.want[key])
+			}
+			got[string(r.Key)] = count
+		}
+		return rig.Differs(y.want, got)
+	})
+}
+
 func countExactlyOnce(t *testing.T, ackAfter string) {
 	c, state := startAgents(t, rig.StartEtcd(t, 1), "--ack-after", ackAfter), t.TempDir()
 	c.create("words", 2, nil)
@@ -31,31 +66,8 @@ func countExactlyOnce(t *testing.T, ackAfter string) {
 	app := rig.Start(t, "Streams", rig.Kafka4.Java(t, "programs/Counter.java", c.brokers, state), func() error {
 		return c.has("counter-by-word-repartition")
 	})
-	output, start, want := c.follow("counts"), time.Now().Add(-10*time.Minute).Truncate(time.Minute), map[string]int{}
-
-	// Each round adds to every count, so one that was too high can never become right.
-	round := func() {
-		var records []*kgo.Record
-		for i := range 210 {
-			word, at := fmt.Sprint("word", i%7), start.Add(time.Duration(i%3)*time.Minute)
-			records = append(records, &kgo.Record{Topic: "words", Key: fmt.Append(nil, i), Value: []byte(word), Timestamp: at})
-			want[fmt.Sprint(word, "@", at.UnixMilli())]++
-		}
-		c.write(records...)
-	}
-	exact := func(when string) {
-		rig.Eventually(t, "exact counts "+when, func() error {
-			got := map[string]int{}
-			for _, r := range output() {
-				count, err := strconv.Atoi(string(r.Value))
-				if key := string(r.Key); err != nil || count <= got[key] || count > want[key] {
-					t.Fatalf("%s: %s went from %d to %s, of %d", when, key, got[key], r.Value, want[key])
-				}
-				got[string(r.Key)] = count
-			}
-			return rig.Differs(want, got)
-		})
-	}
+	words, output := newTally(), c.follow("counts")
+	round, exact := func() { words.round(c) }, func(when string) { words.exact(t, output, when) }
 	rig.Eventually(t, "Streams' own writes to be acknowledged from "+ackAfter, func() error {
 		round()
 		before := rig.BytesThroughEtcd(c.agents...)

@@ -68,6 +68,7 @@ var rooms = []room{
 	{folder: "agent"},
 	{folder: "sdk", only: none},
 	{folder: "sdk/millracetest"},
+	{folder: "internal/migrate", only: []string{"sdk", "internal/record", "internal/topicconfig"}},
 	{folder: "cmd/millrace"},
 }
 

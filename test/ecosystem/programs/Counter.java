@@ -1,8 +1,10 @@
 import java.time.Duration;
 import java.util.Properties;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.*;
 import org.apache.kafka.streams.kstream.*;
+import org.apache.kafka.streams.processor.StateRestoreListener;
 
 /** Counts the values of "words" by the minute, exactly once, into "counts". Arguments: brokers, state folder, and perhaps the group protocol. */
 public class Counter {
@@ -26,6 +28,17 @@ public class Counter {
     } else {
       settings.put("group.instance.id", "only"); // so that a restart need not wait for the old session to end
     }
-    new KafkaStreams(builder.build(), settings).start();
+    KafkaStreams streams = new KafkaStreams(builder.build(), settings);
+    streams.setGlobalStateRestoreListener(new StateRestoreListener() {
+      public void onRestoreStart(TopicPartition changelog, String store, long from, long to) {}
+
+      public void onBatchRestored(TopicPartition changelog, String store, long end, long records) {
+        System.out.println("restored " + records + " records of " + changelog);
+      }
+
+      public void onRestoreEnd(TopicPartition changelog, String store, long records) {}
+    });
+    Runtime.getRuntime().addShutdownHook(new Thread(streams::close)); // after which the local state can be used again
+    streams.start();
   }
 }

@@ -29,6 +29,7 @@ func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*target) *cobra.Command{
 		topicCommand, produceCommand, consumeCommand, groupCommand, schemaCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
+		migrateCommand,
 	} {
 		t := &target{}
 		cmd := build(t)

@@ -10,6 +10,7 @@ import (
 const (
 	progressInterval = 200 * time.Millisecond
 	progressBarWidth = 24
+	clearLine        = "\r\x1b[K"
 )
 
 // progress keeps one line up to date on a terminal, until stop is called.
@@ -17,7 +18,6 @@ func (c console) progress(line func() string) (stop func()) {
 	if !isTerminal(c.errs) {
 		return func() {}
 	}
-	const clearLine = "\r\x1b[K"
 	stopping := make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
