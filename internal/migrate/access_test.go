@@ -74,6 +74,23 @@ func TestACLsFollowTheSourceAndUsersAreListed(t *testing.T) {
 	rig.Same(t, []string{"orders"}, m.finish().Opened)
 }
 
+func TestQuotasFollowTheSource(t *testing.T) {
+	m := newMove(t)
+	entity := kadm.ClientQuotaEntity{{Type: "user", Name: new("ada")}, {Type: "client-id"}}
+	alter := func(op kadm.AlterClientQuotaOp) {
+		altered, err := kadm.FirstE(m.from.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}}))
+		rig.Must(t, errors.Join(err, altered.Err))
+	}
+	migration := m.connect()
+	for _, op := range []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}, {Key: "producer_byte_rate", Value: 2000}, {Key: "producer_byte_rate", Remove: true}} {
+		alter(op)
+		rig.Must(t, migration.followQuotas(t.Context()))
+		want, _ := m.from.admin.DescribeClientQuotas(t.Context(), false, nil)
+		got, err := m.to.admin.DescribeClientQuotas(t.Context(), false, nil)
+		rig.Must(t, errors.Join(err, rig.Differs(want, got), rig.Differs(op.Remove, len(got) == 0)))
+	}
+}
+
 func TestOnlyOneWhoMayAlterATopicFillsItsCopy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, secured)

@@ -37,7 +37,8 @@ func (c *Call) RecordDenials() {
 // routine reports whether a command is part of producing or consuming.
 func routine(command state.Command) bool {
 	switch command.(type) {
-	case *state.NewProducer, *state.InitTransactions, *state.AddToTransaction, *state.EndTransaction, *state.AcknowledgeRecords:
+	case *state.NewProducer, *state.InitTransactions, *state.AddToTransaction, *state.EndTransaction, *state.AcknowledgeRecords,
+		*state.CopyOffsets: // which its handler counts
 		return true
 	}
 	return false
@@ -72,6 +73,12 @@ func describeChange(s *state.State, command state.Command) audit.Event {
 	switch c := command.(type) {
 	case *state.CreateTopic:
 		return on("topic", c.Name, "%s", listed(append([]string{fmt.Sprint("create with partitions=", c.Partitions)}, assignments("", c.Configs)...)))
+	case *state.BeginCopy:
+		return on("topic", c.Name, "create as a copy from %s, with partitions=%d", c.Configs[state.CopyOf], c.Partitions)
+	case *state.FollowStart:
+		return describeChange(s, &c.DeleteRecords)
+	case *state.FinishCopy:
+		return on("topic", topic(c.Topic), "finish the copy, and open it for writing")
 	case *state.DeleteTopic:
 		return on("topic", topic(c.Topic), "delete")
 	case *state.GrowTopic:

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
+	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/groups"
 	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/format"
@@ -37,7 +38,9 @@ func beginCopy(ctx context.Context, c *Call, req *kmsg.CreateTopicsRequest, tag 
 		if len(req.Topics) == 1 {
 			var command *state.BeginCopy
 			if command, why = planCopy(ctx, c, t, tag); !why.failed() && !req.ValidateOnly {
-				why = creationProblem(t.Topic, c.append(ctx, command))
+				if why = c.chargeMutations(command.Partitions); !why.failed() {
+					why = creationProblem(t.Topic, c.append(ctx, command))
+				}
 			}
 		}
 		out.ErrorCode, out.ErrorMessage = why.fields()
@@ -51,7 +54,7 @@ func planCopy(ctx context.Context, c *Call, t kmsg.CreateTopicsRequestTopic, tag
 	switch {
 	case c.barrier(ctx) != nil:
 		return nil, noEtcd
-	case !c.mayCluster(opCreate) && !c.mayTopic(opCreate, t.Topic) || !c.mayTopic(opAlter, t.Topic):
+	case !c.mayTopicOrAll(opCreate, t.Topic) || !c.mayTopic(opAlter, t.Topic):
 		return nil, fail(kerr.TopicAuthorizationFailed, "creating a copy needs CREATE and ALTER on the topic")
 	case len(tag) <= idBytes || len(tag) > idBytes+maxSourceNameBytes || state.TopicID(tag) == state.TopicID{}:
 		return nil, fail(kerr.InvalidRequest, "a copy needs an id, and 1 to %d bytes that name its source", maxSourceNameBytes)
@@ -154,6 +157,9 @@ func copyOffsets(ctx context.Context, c *Call, req *kmsg.OffsetCommitRequest) km
 			some := outs[first:min(first+copiedOffsetsAtOnce, len(outs))]
 			if command := planOffsets(req.Group, &topic, t.Partitions[first:], some); len(command.Offsets) > 0 {
 				ch.add(command, func(o metadata.Outcome) {
+					e := c.signed(audit.Event{Resource: "group", Name: req.Group, Detail: "copy offsets of " + topic.name})
+					e.Outcome, e.Cause = audit.OutcomeOf(o)
+					c.Guard.Audit.Count(e)
 					for i := range some {
 						some[i].ErrorCode = cmp.Or(some[i].ErrorCode, problemOf(o).code)
 					}

@@ -211,6 +211,9 @@ func (r *produceRun) finish(line int, err error) {
 	if errors.Is(err, sdk.ErrMaybeWritten) {
 		r.doubtful++
 	}
+	if errors.Is(err, kerr.PolicyViolation) { // franz-go drops the broker's own words
+		err = fmt.Errorf("%w; a topic that is being copied is read-only until `millrace migrate finish`", err)
+	}
 	if r.failure == nil || line < r.failedLine {
 		r.failure, r.failedLine = err, line
 	}
