@@ -1,6 +1,9 @@
 package schema
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,8 +12,14 @@ import (
 // canonical keeps all that the schema says, documentation included, and spells names and orders attributes in one way.
 // Client libraries each print a schema in their own, and must all find the same id. That leaves normalize nothing to do.
 func (s *avroSchema) canonical(bool) (string, error) {
-	tree, err := decodeJSON([]byte(s.text))
-	return string(encodeJSON(respell(tree, ""))), err
+	tree, _ := decodeJSON([]byte(s.source.Text))
+	text := string(encodeJSON(respell(tree, "")))
+	// It is what will be stored, so it must surely be the same schema.
+	again, err := Parse(Source{Avro, text, s.source.Imports})
+	if err == nil && !bytes.Equal(again.language.(*avroSchema).parsed.Canonical(), s.parsed.Canonical()) {
+		err = errors.New("its names are ambiguous: give each type its full name")
+	}
+	return text, err
 }
 
 // attributes is a JSON object that begins with the attributes in first.
@@ -75,11 +84,27 @@ func respellNamed(node map[string]any, outer string) {
 	if node["namespace"] = namespace; namespace == outer {
 		delete(node, "namespace")
 	}
+	respellAliases(node, namespace)
 	fields, _ := node["fields"].([]any)
 	for i := range fields {
 		if field, ok := fields[i].(map[string]any); ok {
 			field["type"] = respell(field["type"], namespace)
+			if respellAliases(field, ""); field["order"] == "ascending" {
+				delete(field, "order")
+			}
 			fields[i] = attributes{fieldOrder, field}
 		}
+	}
+}
+
+func respellAliases(node map[string]any, namespace string) {
+	given, _ := node["aliases"].([]any)
+	var aliases []string
+	for _, alias := range given {
+		aliases = append(aliases, fmt.Sprint(respell(alias, namespace)))
+	}
+	slices.Sort(aliases)
+	if node["aliases"] = slices.Compact(aliases); len(aliases) == 0 {
+		delete(node, "aliases")
 	}
 }

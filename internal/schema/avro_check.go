@@ -219,4 +219,3 @@ func (w *avroWalk) blocks(shape *avroShape, depth int) error {
 		}
 	}
 }
-

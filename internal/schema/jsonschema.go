@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
 
-	"github.com/dlclark/regexp2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
@@ -20,8 +18,6 @@ const (
 	rootURL = "schema:///root"
 	// MaxJSONObjects caps the subschemas of a JSON Schema with its references. Compiling takes time by their square.
 	MaxJSONObjects = 10_000
-	// backtrackTimeout bounds one match of a pattern that needs backtracking.
-	backtrackTimeout = 250 * time.Millisecond
 )
 
 type jsonSchema struct {
@@ -34,6 +30,8 @@ type jsonSchema struct {
 type validator struct {
 	root  *jsonschema.Schema
 	steps int
+	// deadline is zero, unless schemas are being compared.
+	deadline time.Time
 }
 
 func parseJSONSchema(source Source) (*jsonSchema, error) {
@@ -70,10 +68,10 @@ func compileJSONSchema(source Source) (*validator, error) {
 	if objects > MaxJSONObjects {
 		return nil, fmt.Errorf("%w: with its references it has over %d objects and booleans", ErrTooLarge, MaxJSONObjects)
 	}
-	compiler := jsonschema.NewCompiler()
+	compiler, patterns := jsonschema.NewCompiler(), jsonPatterns{compiled: map[string]jsonschema.Regexp{}}
 	compiler.DefaultDraft(jsonschema.Draft7)
 	compiler.UseLoader(imports)
-	compiler.UseRegexpEngine(compilePattern)
+	compiler.UseRegexpEngine(patterns.compile)
 	v := &validator{}
 	if err = compiler.AddResource(rootURL, root); err == nil {
 		v.root, err = compiler.Compile(rootURL)
@@ -120,29 +118,6 @@ func (imports jsonImports) Load(url string) (any, error) {
 	return imports[best], nil
 }
 
-// compilePattern prefers Go's engine, whose time is linear. JSON Schema's own dialect also looks ahead and behind.
-func compilePattern(pattern string) (jsonschema.Regexp, error) {
-	if linear, err := regexp.Compile(pattern); err == nil {
-		return linear, nil
-	}
-	compiled, err := regexp2.Compile(pattern, regexp2.ECMAScript)
-	if err != nil {
-		return nil, err
-	}
-	compiled.MatchTimeout = backtrackTimeout
-	return backtracking{compiled}, nil
-}
-
-type backtracking struct{ *regexp2.Regexp }
-
-func (b backtracking) MatchString(text string) bool {
-	matches, err := b.Regexp.MatchString(text)
-	if err != nil {
-		panic(errTooCostly)
-	}
-	return matches
-}
-
 // The library cannot be told to stop, so its callbacks panic with errTooCostly. giveUp turns that into an error.
 func giveUp(err *error) {
 	if cause := recover(); cause == errTooCostly {
@@ -155,12 +130,6 @@ func giveUp(err *error) {
 // prepare has every subschema count its steps, in place of checking "format", which is only an annotation.
 // It refuses a schema that refers to itself without going into the value.
 func (v *validator) prepare() error {
-	counter := &jsonschema.Format{Validate: func(any) error {
-		if v.steps--; v.steps < 0 {
-			panic(errTooCostly)
-		}
-		return nil
-	}}
 	const entered, left = 1, 2
 	progress, waiting := map[*jsonschema.Schema]int{}, []*jsonschema.Schema{v.root}
 	var visit func(*jsonschema.Schema) error
@@ -169,8 +138,10 @@ func (v *validator) prepare() error {
 			return nil
 		} else if progress[s] == entered {
 			return fmt.Errorf("%s refers to itself without end", where(s))
+		} else if s.DynamicRef != nil || s.RecursiveRef != nil { // what they lead to cannot be known here
+			return fmt.Errorf("%s: $dynamicRef and $recursiveRef are not supported: use $ref", where(s))
 		}
-		progress[s], s.Format = entered, counter
+		progress[s], s.Format = entered, v.counter(s)
 		if s.Ref != nil && s.DraftVersion < 2019 { // then nothing beside it counts
 			s.Const, s.Contains, s.PropertyNames, s.If, s.Then, s.Else = nil, nil, nil, nil, nil, nil
 		}
@@ -188,6 +159,30 @@ func (v *validator) prepare() error {
 		}
 	}
 	return nil
+}
+
+// counter charges more for a subschema that has the library go through a long list.
+func (v *validator) counter(s *jsonschema.Schema) *jsonschema.Format {
+	const namesPerStep, valuesPerStep = 64, 8
+	names := len(s.Required) + len(s.Dependencies) + len(s.DependentRequired) + len(s.DependentSchemas)
+	for i := 0; s.Enum != nil && i < len(s.Enum.Values); i++ {
+		if _, isText := s.Enum.Values[i].(string); isText {
+			names++
+		} else {
+			names += namesPerStep / valuesPerStep
+		}
+	}
+	return &jsonschema.Format{Validate: func(value any) error {
+		object, _ := value.(map[string]any)
+		v.spend(1 + names/namesPerStep + len(object)*len(s.PatternProperties)/valuesPerStep)
+		return nil
+	}}
+}
+
+func (v *validator) spend(steps int) {
+	if v.steps -= steps; v.steps < 0 || !v.deadline.IsZero() && time.Until(v.deadline) < 0 {
+		panic(errTooCostly)
+	}
 }
 
 func (v *validator) validate(s *jsonschema.Schema, value any) (err error) {
@@ -210,7 +205,9 @@ func firstCause(err error) error {
 func (s *jsonSchema) canonical(normalize bool) (string, error) {
 	if normalize {
 		tree, err := decodeJSON([]byte(s.source.Text))
-		return string(encodeJSON(tree)), err
+		if text := encodeJSON(tree); len(text) <= MaxTextBytes { // escapes may lengthen it
+			return string(text), err
+		}
 	}
 	text, err := compactJSON([]byte(s.source.Text))
 	return string(text), err
@@ -233,7 +230,7 @@ func (s *jsonSchema) checkInFull(payload []byte) error {
 	}
 	v := s.validator()
 	defer s.validators.Put(v)
-	v.steps = baseSteps + stepsPerByte*len(payload)
+	v.steps, v.deadline = baseSteps+stepsPerByte*len(payload), time.Time{}
 	return firstCause(v.validate(v.root, value))
 }
 

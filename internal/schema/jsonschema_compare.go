@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -12,8 +13,8 @@ import (
 // always be decided, so a change passes only where these rules prove it. They go through the reader's keywords, and look
 // for one of the writer's that is at least as strict. To overlook one of the writer's is always safe.
 
-// maxComparisons bounds the steps of comparing two schemas.
-const maxComparisons = 500_000
+// These bound the steps and the time of comparing two schemas.
+const maxComparisons, compareTimeout = 500_000, 10 * time.Second
 
 var errTooIntricate = errors.New("the schemas are too intricate to compare: use the level NONE for this change")
 
@@ -25,7 +26,6 @@ type claim struct {
 
 type jsonComparison struct {
 	reader, writer *validator
-	steps          int
 	// assumed holds the claims that are proven or being proven, which ends recursion. trail has them in order, so that
 	// one that fails takes with it those that rest on it.
 	assumed map[claim]bool
@@ -50,16 +50,16 @@ func (s *jsonSchema) reads(writer language) []string {
 
 func (c *jsonComparison) run() (err error) {
 	defer giveUp(&err)
-	c.steps, c.reader.steps, c.writer.steps = maxComparisons, maxComparisons, maxComparisons
+	for _, v := range []*validator{c.reader, c.writer} {
+		v.steps, v.deadline = maxComparisons, time.Now().Add(compareTimeout)
+	}
 	return c.covers(c.reader.root, c.writer.root, anyType)
 }
 
 // parts is conjuncts, at the cost of a step each.
 func (c *jsonComparison) parts(s *jsonschema.Schema) []*jsonschema.Schema {
 	parts := conjuncts(s)
-	if c.steps -= len(parts); c.steps < 0 {
-		panic(errTooCostly)
-	}
+	c.writer.spend(len(parts))
 	return parts
 }
 
@@ -140,8 +140,8 @@ func (c *jsonComparison) keywords(this claim, parts []*jsonschema.Schema) error 
 		return objection(r, "the writer allows %s, and the reader does not", lacking)
 	case r.Const != nil || r.Enum != nil:
 		return objection(r, "the reader allows only certain values, and the writer others too")
-	case r.DynamicRef != nil, r.RecursiveRef != nil, r.UnevaluatedItems != nil, r.UnevaluatedProperties != nil && len(inPlace(r)) > 0:
-		return objection(r, "dynamic references and this use of the unevaluated keywords cannot be compared: use the level NONE for this change")
+	case r.UnevaluatedItems != nil, r.UnevaluatedProperties != nil && len(inPlace(r)) > 0:
+		return objection(r, "this use of the unevaluated keywords cannot be compared: use the level NONE for this change")
 	case r.Not != nil && !c.disjoint(r.Not, this.writer, this.types, 0) &&
 		!slices.ContainsFunc(parts, func(w *jsonschema.Schema) bool { return w.Not != nil && c.holds(w.Not, r.Not, this.types) }):
 		return objection(r, `"not" rules out more than it does for the writer`)

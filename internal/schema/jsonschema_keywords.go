@@ -139,10 +139,7 @@ func present(schemas ...*jsonschema.Schema) []*jsonschema.Schema {
 
 // inPlace lists the subschemas that apply to the same value.
 func inPlace(s *jsonschema.Schema) []*jsonschema.Schema {
-	all := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, []*jsonschema.Schema{s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else})
-	if s.DynamicRef != nil {
-		all = append(all, s.DynamicRef.Ref)
-	}
+	all := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, []*jsonschema.Schema{s.Ref, s.Not, s.If, s.Then, s.Else})
 	for _, dependent := range s.Dependencies {
 		all = append(all, orElse(dependent, nil))
 	}

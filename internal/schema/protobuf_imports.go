@@ -45,7 +45,7 @@ var confluentFiles = map[string]string{
 // wellKnownFile finds the files that clients import without a reference.
 var wellKnownFile = protocompile.WithStandardImports(protocompile.ResolverFunc(func(name string) (protocompile.SearchResult, error) {
 	if text, ok := confluentFiles[name]; ok {
-		return protoFile(name, text), nil
+		return protoFile(name, text)
 	}
 	if file, err := protoregistry.GlobalFiles.FindFileByPath(name); err == nil && strings.HasPrefix(name, "google/type/") {
 		return protocompile.SearchResult{Desc: file}, nil

@@ -1,13 +1,17 @@
 package schema
 
 import (
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/millrace/millrace/test/rig"
@@ -130,5 +134,41 @@ func TestProtobufThatWasWrittenReadsAfterABackwardChange(t *testing.T) {
 	}
 	if t.Logf("%d changes passed and %d did not", passed, refused); min(passed, refused) < 500 {
 		t.Error("the test has gone soft")
+	}
+}
+
+// generated returns a descriptor as generated code has it, without default JSON names.
+func generated(t *testing.T, file protoreflect.FileDescriptor) (text string, imports []Import) {
+	descriptor := protodesc.ToFileDescriptorProto(file)
+	for waiting := descriptor.MessageType; len(waiting) > 0; waiting = slices.Concat(waiting[1:], waiting[0].NestedType) {
+		for _, field := range waiting[0].Field {
+			field.JsonName = nil
+		}
+	}
+	for i := range file.Imports().Len() {
+		text, more := generated(t, file.Imports().Get(i).FileDescriptor)
+		imports = append(append(imports, more...), Import{file.Imports().Get(i).Path(), text})
+	}
+	raw, err := proto.Marshal(descriptor)
+	rig.Must(t, err)
+	return base64.StdEncoding.EncodeToString(raw), imports
+}
+
+// Google's files have maps, oneofs, options, extensions and more.
+func TestDescriptorsOfGeneratedCodeBecomeText(t *testing.T) {
+	var files []protoreflect.FileDescriptor
+	for file := range protoregistry.GlobalFiles.RangeFiles {
+		if strings.HasPrefix(file.Path(), "google/") {
+			files = append(files, file)
+		}
+	}
+	for _, file := range files {
+		descriptor, imports := generated(t, file)
+		given := parse(t, Protobuf, descriptor, imports...)
+		text := canonical(t, given, false)
+		stored := parse(t, Protobuf, text, imports...)
+		rig.Same(t, false, strings.Contains(text, "[json_name"))
+		rig.Same(t, text, canonical(t, stored, false))
+		rig.Same(t, nil, Level("FULL").Objections(stored, given, 1))
 	}
 }

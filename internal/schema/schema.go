@@ -100,7 +100,7 @@ type language interface {
 // Parse checks a schema.
 func Parse(source Source) (s *Schema, err error) {
 	source.Text = strings.TrimPrefix(source.Text, "\ufeff")
-	switch {
+	switch nesting, _ := measure(source.Text); {
 	case len(source.Text) > MaxTextBytes:
 		return nil, fmt.Errorf("%w: it has over %d bytes; move parts of it into references", ErrTooLarge, MaxTextBytes)
 	case source.Size() > MaxTotalBytes || len(source.Imports) > MaxReferences:
@@ -109,7 +109,7 @@ func Parse(source Source) (s *Schema, err error) {
 		return nil, errors.New("it is empty")
 	case !utf8.ValidString(source.Text):
 		return nil, errNotUTF8
-	case nesting(source.Text) > MaxNesting:
+	case nesting > MaxNesting:
 		return nil, fmt.Errorf("it is nested more than %d deep", MaxNesting)
 	}
 	s = &Schema{Type: source.Type}
@@ -130,13 +130,15 @@ func Parse(source Source) (s *Schema, err error) {
 	return s, nil
 }
 
-// nesting is the most brackets that are open at once in JSON or a .proto file, outside strings and comments.
-func nesting(text string) (deepest int) {
+// measure returns the most brackets that are open at once in JSON or a .proto file, and about how many things it declares.
+func measure(text string) (deepest, declarations int) {
 	for i, depth := 0, 0; i < len(text); i++ {
 		switch c := text[i]; c {
 		case '{', '[', '<':
-			depth++
+			depth, declarations = depth+1, declarations+1
 			deepest = max(deepest, depth)
+		case ';', ',':
+			declarations++
 		case '}', ']', '>':
 			depth--
 		case '"', '\'':
@@ -152,7 +154,7 @@ func nesting(text string) (deepest int) {
 			}
 		}
 	}
-	return deepest
+	return deepest, declarations
 }
 
 var commentEnds = map[string]string{"//": "\n", "/*": "*/"}

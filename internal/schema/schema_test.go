@@ -102,7 +102,8 @@ func TestOneSchemaHasOneText(t *testing.T) {
 }
 
 func TestMessagesKeepTheirPositions(t *testing.T) {
-	for _, body := range []string{`message Z { message B {} map<int32, B> m = 1; message A {} } message Y {}`, `message Z { map<int32, B> m = 1; message B {} message A {} }`} {
+	for _, body := range []string{`message Z { message B {} map<int32, B> m = 1; message A {} } message Y {}`,
+		`message Z { message B {} message A {} map<int32, B> m = 1; }`, `message Z { map<int32, B> m = 1; message B {} message A {} }`} {
 		given := parse(t, Protobuf, proto3(body))
 		stored := parse(t, Protobuf, canonical(t, given, true))
 		for _, message := range []string{"Z", "Z.A", "Z.B"} {
@@ -128,6 +129,9 @@ func TestBadSchemasSayWhy(t *testing.T) {
 		{Protobuf, proto3(`import "schema_test.go";`), "not among the references"},
 		{Protobuf, proto3(`import "google/rpc/status.proto";`), "not among the references"},
 		{Protobuf, proto3(`/* }}} */ option (a) = ` + strings.Repeat(`{b:"}" a:`, MaxNesting+1)), "nested"},
+		{Protobuf, proto3(strings.Repeat("message M {}", MaxDeclarations+1)), "too large"},
+		{JSON, `{"pattern":"` + strings.Repeat("a{1000}", 300) + `"}`, "patterns are too large"},
+		{JSON, `{"$schema":"https://json-schema.org/draft/2020-12/schema","items":{"$dynamicRef":"#"}}`, "not supported"},
 		{JSON, `{"type":"record"}`, "/type"},
 		{JSON, `{"$ref":"file:///no/such/schema.json"}`, "nothing is fetched"},
 		{JSON, `{"$ref":"https://schemas.invalid/a.json"}`, "nothing is fetched"},
@@ -194,6 +198,7 @@ func TestUsualChanges(t *testing.T) {
 	}{
 		{Avro, avroOf(a), avroOf(a + "," + b), false, true},
 		{Avro, avroOf(a), avroOf(a + `,{"name":"b","type":"int","default":0}`), true, true},
+		{Avro, avroOf(a), avroOf(a + `,{"name":"b","type":["null","int"]}`), false, true},
 		{Avro, `"int"`, `"long"`, true, false},
 		{Protobuf, proto3(`message M { int32 a = 1; }`), proto3(`message M { int64 renamed = 1; map<string, M> b = 2; }`), true, true},
 		{Protobuf, proto3(`message M { int32 a = 1; }`), proto3(`message M { string a = 1; }`), false, false},

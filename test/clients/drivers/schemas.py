@@ -46,7 +46,7 @@ def order_class() -> type:
     for text in [
         'name: "shop/money.proto" package: "shop" syntax: "proto3" message_type { name: "Money" field { name: "cents" number: 1 type: TYPE_INT32 label: LABEL_OPTIONAL } }',
         f"""name: "order.proto" package: "shop" syntax: "proto3" dependency: ["shop/money.proto", "{timestamp_pb2.DESCRIPTOR.name}"]
-        message_type {{ name: "Other" field {{ name: "at" number: 1 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" label: LABEL_OPTIONAL }} }}
+        message_type {{ name: "Other" field {{ name: "made_at" number: 1 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" label: LABEL_OPTIONAL }} }}
         message_type {{ name: "Order" field {{ name: "item" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }}
                         field {{ name: "price" number: 2 type: TYPE_MESSAGE type_name: ".shop.Money" label: LABEL_OPTIONAL }} }}""",
     ]:

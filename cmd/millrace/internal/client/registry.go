@@ -82,3 +82,15 @@ func (r registry) parse(ctx context.Context, given sr.Schema) (*schema.Schema, e
 	}
 	return schema.Parse(source)
 }
+
+// latestOfAll asks in pages, since the schemas come along. The registry refuses a page that is too large.
+func (r registry) latestOfAll(ctx context.Context) (found []sr.SubjectSchema, err error) {
+	for limit := 256; ; {
+		page, err := r.AllSchemas(sr.WithParams(ctx, sr.LatestOnly, sr.Offset(len(found)), sr.Limit(limit)))
+		if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusBadRequest && limit > 1 {
+			limit /= 4
+		} else if found = append(found, page...); len(page) != limit {
+			return found, err
+		}
+	}
+}
