@@ -5,13 +5,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/internal/format"
 )
 
 // finalizeInterval is how often the agent looks whether the cluster has become ready to be finalized.
 const finalizeInterval = time.Second
+
+// maxThrottledNotices bounds the clients that are named for being over a quota.
+const maxThrottledNotices = 5
 
 var finalizeAdvice = fmt.Sprintf("Every agent knows format %d. Run `millrace upgrade finalize` once you are sure that you will not roll back.", format.Newest)
 
@@ -42,6 +47,10 @@ func (a *Agent) notices(yield func(title, text string) bool) {
 	}
 	if a.slots.ReadyToFinalize() {
 		notice("The upgrade is ready to be finalized", finalizeAdvice)
+	}
+	throttled := a.quotas.Throttled()
+	for _, t := range throttled[:min(len(throttled), maxThrottledNotices)] {
+		notice("“"+quota.Describe(t.Who)+"” is being throttled", fmt.Sprintf("It is over its %s of %s on this agent.", t.Kind, strconv.FormatFloat(t.Rate, 'f', -1, 64)))
 	}
 	for id, advice := range a.broker.HeldBack {
 		notice("Producer “"+id+"” is held back by its own settings", advice)

@@ -30,30 +30,48 @@ type team struct {
 	bySASL, byCertificate []string
 }
 
+// mainLibraries are Java, librdkafka and franz-go.
+func mainLibraries() []library {
+	return slices.DeleteFunc(slices.Clone(libraries), func(l library) bool {
+		return !slices.Contains([]string{"Java " + string(rig.Kafka4), "confluent-kafka-python 2.16", "franz-go 1.22"}, l.name)
+	})
+}
+
+func tlsFlags(t *testing.T) []string {
+	files := authority.Issue(t, "agent")
+	return []string{"--tls-cert", files.CertFile, "--tls-key", files.KeyFile}
+}
+
+// startListening starts an agent with that value of --listen, in which addr is the plain listener.
+func startListening(t *testing.T, cluster, addr, listen string, flags ...string) *rig.Agent {
+	web := rig.FreeAddr(t)
+	cmd := rig.Millrace(t, slices.Concat([]string{"agent", "--etcd", etcd.URLs(), "--store", minio.StoreURL(cluster), "--http", "http://" + web, "--listen", listen},
+		clusterFlags(cluster), flags)...)
+	if slices.Contains(flags, "admin") {
+		cmd.Env = append(cmd.Env, "MILLRACE_SUPERUSER_PASSWORD="+password)
+	}
+	return &rig.Agent{Addr: addr, Process: rig.Start(t, "an agent", cmd, func() error {
+		if err := rig.Listens(web)(); err != nil {
+			return err
+		}
+		return rig.Differs("ready\n", rig.Get(t, "http://"+web+"/readyz"))
+	})}
+}
+
 func TestTeamsShareASecuredCluster(t *testing.T) {
-	issuer, name, files := rig.StartIssuer(t), unique("teams"), authority.Issue(t, "agent")
+	issuer, name := rig.StartIssuer(t), unique("teams")
 	issuer.Lifetime.Store(tokenSeconds)
+	flags := append(tlsFlags(t), "--superuser", "ANONYMOUS", "--tls-client-ca", authority.File, "--tls-subject-rules", "RULE:^CN=APP-(.*)$/$1/L",
+		"--oidc-issuer", issuer.URL, "--oidc-audience", rig.Audience, "--connections-max-reauth-ms", fmt.Sprint(1000*tokenSeconds))
 	var agents []*rig.Agent
 	var bySASL, byCertificate []string
 	for range 2 {
-		inside, sasl, ssl, web := rig.FreeAddr(t), rig.FreeAddr(t), rig.FreeAddr(t), rig.FreeAddr(t)
-		cmd := rig.Millrace(t, append([]string{"agent", "--etcd", etcd.URLs(), "--store", minio.StoreURL(name), "--http", "http://" + web,
-			"--listen", fmt.Sprintf("PLAINTEXT://%s,SASL_SSL://%s,SSL://%s", inside, sasl, ssl), "--superuser", "ANONYMOUS",
-			"--tls-cert", files.CertFile, "--tls-key", files.KeyFile, "--tls-client-ca", authority.File, "--tls-subject-rules", "RULE:^CN=APP-(.*)$/$1/L",
-			"--oidc-issuer", issuer.URL, "--oidc-audience", rig.Audience, "--connections-max-reauth-ms", fmt.Sprint(1000 * tokenSeconds)}, clusterFlags(name)...)...)
-		process := rig.Start(t, "an agent", cmd, func() error {
-			if err := rig.Listens(web)(); err != nil {
-				return err
-			}
-			return rig.Differs("ready\n", rig.Get(t, "http://"+web+"/readyz"))
-		})
-		agents, bySASL, byCertificate = append(agents, &rig.Agent{Process: process, Addr: inside}), append(bySASL, sasl), append(byCertificate, ssl)
+		inside, sasl, ssl := rig.FreeAddr(t), rig.FreeAddr(t), rig.FreeAddr(t)
+		agents = append(agents, startListening(t, name, inside, fmt.Sprintf("PLAINTEXT://%s,SASL_SSL://%s,SSL://%s", inside, sasl, ssl), flags...))
+		bySASL, byCertificate = append(bySASL, sasl), append(byCertificate, ssl)
 	}
 	c := reach(t, agents...)
-	for _, l := range libraries {
-		if !slices.Contains([]string{"Java " + string(rig.Kafka4), "confluent-kafka-python 2.16", "franz-go 1.22"}, l.name) {
-			continue
-		}
+	for _, l := range mainLibraries() {
 		t.Run(l.name, func(t *testing.T) {
 			t.Parallel()
 			m := team{user{t, l, l.start(t)}, c, issuer, bySASL, byCertificate}

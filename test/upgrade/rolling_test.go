@@ -135,7 +135,13 @@ func TestARollingUpgradeUnderLoad(t *testing.T) {
 	if _, stderr, err := c.upgrade("finalize", "--yes"); err == nil || !strings.Contains(stderr, addrs[2]) || strings.Contains(stderr, addrs[1]) {
 		t.Fatalf("finalize beside an older agent: %v, %s", err, stderr)
 	}
+	setQuota := func() (stdout, stderr string, err error) {
+		return rig.Try(current.Command(t, "quota", "set", "--brokers", addrs[0], "--user", "ada", "producer_byte_rate=1MiB"))
+	}
 	c.roll(current, 2)
+	if _, stderr, err := setQuota(); err == nil || !strings.Contains(stderr, "millrace upgrade finalize") {
+		t.Fatalf("a quota in format 1: %v, %s", err, stderr)
+	}
 	for _, a := range c.agents {
 		c.awaitPage(a, "/metrics", `(?m)^millrace_seals_total [1-9]`)
 	}
@@ -162,6 +168,8 @@ func TestARollingUpgradeUnderLoad(t *testing.T) {
 		t.Fatalf("finalize: %v, %s%s", err, stdout, stderr)
 	}
 	c.awaitStatus(2, false)
+	_, _, err := setQuota()
+	rig.Must(t, err)
 	sleeper.Resume()
 	if code := sleeper.Wait(); code != 1 || !strings.Contains(sleeper.Log(), "upgrade Millrace") {
 		t.Fatalf("the older agent exited with %d", code)

@@ -18,7 +18,7 @@ type Refusal struct {
 }
 
 var (
-	errNeedsTLS = Refusal{http.StatusForbidden, errors.New("a password or a token would cross the network in the clear: start the agent with --tls-cert, or --allow-plain-without-tls")}
+	errNeedsTLS = Refusal{http.StatusForbidden, errors.New("a password or a token would cross the network in the clear: start the agent with --tls-cert and no http:// in --http, or with --allow-plain-without-tls")}
 	errNoLogin  = Refusal{http.StatusUnauthorized, errors.New("log in first")}
 )
 

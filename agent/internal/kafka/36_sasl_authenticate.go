@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,8 +14,6 @@ import (
 )
 
 // Version 1 tells the client how long its login lasts.
-
-var errOtherUser = errors.New("a connection can log in again only as the same user")
 
 func serveSASLAuthenticate(ctx context.Context, c *Call, req *kmsg.SASLAuthenticateRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
@@ -41,7 +40,7 @@ func (c *Call) SASLStep(ctx context.Context, token []byte) ([]byte, error) {
 	if login != nil {
 		// Stored first, so that a deletion is met either here or by whoever asks Client.Stands.
 		if before := client.login.Swap(login); before != nil && before.User != login.User {
-			err = errOtherUser
+			err = fmt.Errorf("a connection of %q cannot log in again as %q", before.User, login.User)
 		}
 		c.Journal.View(func(s *state.State) {
 			if !login.Stands(s) {
