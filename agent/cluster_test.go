@@ -365,3 +365,15 @@ func TestAClientOfKafkaJSsKindGetsOneLeaderInItsZone(t *testing.T) {
 		t.Fatalf("forty clients are given %v, where their zone has %v", chosen, local)
 	}
 }
+
+func TestAnyAgentTellsAGroupsOffsets(t *testing.T) {
+	f := newFleet(t)
+	nodes := []*node{f.start(), f.start()}
+	nodes[0].createTopic("orders", 1)
+	nodes[0].commit("billing", "orders", 7)
+	for _, n := range nodes {
+		response := n.dial().call(&kmsg.OffsetFetchRequest{Version: 2, Group: "billing"}).(*kmsg.OffsetFetchResponse)
+		rig.Must(t, kerr.ErrorForCode(response.ErrorCode))
+		rig.Same(t, 7, response.Topics[0].Partitions[0].Offset)
+	}
+}

@@ -126,7 +126,7 @@ func (f *franz) do(r request) (out reply, err error) {
 			err = fetches.Err()
 		}
 	case "close":
-		if f.txn == nil {
+		if f.txn == nil && f.client.OptValue(kgo.ConsumerGroup) != "" {
 			err = f.client.CommitUncommittedOffsets(ctx)
 		}
 		f.client.Close()

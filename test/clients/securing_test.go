@@ -62,16 +62,23 @@ func (l *load) flows() {
 
 // The steps are those of docs/security.md.
 func TestAClusterIsSecuredUnderRunningClients(t *testing.T) {
+	t.Parallel()
 	name := unique("securing")
 	plain, secure := []string{rig.FreeAddr(t), rig.FreeAddr(t)}, []string{rig.FreeAddr(t), rig.FreeAddr(t)}
 	c := reach(t, startListening(t, name, plain[0], plain[0]), startListening(t, name, plain[1], plain[1]))
 	roll := func(loads []*load, listen func(i int) string, flags ...string) {
+		flow := func() {
+			for _, l := range loads {
+				began := time.Now()
+				l.flows()
+				t.Logf("%s flows after %v", l.name, time.Since(began).Round(time.Millisecond))
+			}
+		}
+		flow()
 		for i, agent := range c.agents {
 			rig.Same(t, 0, agent.Terminate())
 			c.agents[i] = startListening(t, name, agent.Addr, listen(i), slices.Concat(flags, tlsFlags(t), []string{"--superuser", "admin"})...)
-			for _, l := range loads {
-				l.flows()
-			}
+			flow()
 		}
 	}
 	var old, moved []*load

@@ -59,6 +59,7 @@ func startListening(t *testing.T, cluster, addr, listen string, flags ...string)
 }
 
 func TestTeamsShareASecuredCluster(t *testing.T) {
+	t.Parallel()
 	issuer, name := rig.StartIssuer(t), unique("teams")
 	issuer.Lifetime.Store(tokenSeconds)
 	flags := append(tlsFlags(t), "--superuser", "ANONYMOUS", "--tls-client-ca", authority.File, "--tls-subject-rules", "RULE:^CN=APP-(.*)$/$1/L",

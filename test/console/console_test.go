@@ -147,6 +147,18 @@ func TestLoggingInAndOut(t *testing.T) {
 	b.shows("Password")
 }
 
+func TestLoggingInWithAToken(t *testing.T) {
+	issuer := rig.StartIssuer(t)
+	b := openTab(t, rig.StartDev(t, t.TempDir(), "--sasl", "--sasl-mechanisms", "OAUTHBEARER", "--allow-plain-without-tls", "--superuser", "admin",
+		"--oidc-issuer", issuer.URL, "--oidc-audience", rig.Audience).HTTP)
+	b.visit("topics", "Log in", "Token")
+	b.press("guess\r")
+	b.shows("The token is refused")
+	b.eval(fmt.Sprintf("document.querySelector('[name=token]').value = %q", issuer.Token("admin", nil)))
+	b.press("\r")
+	b.shows("No topics yet", "admin")
+}
+
 func TestPromtoolAcceptsTheRulesAndTheMetrics(t *testing.T) {
 	rig.Run(t, rig.Command(t, "promtool", "check", "rules", "../../monitoring/alerts.yml"))
 	scrape := fmt.Sprintf("http://%s/metrics", rig.StartDev(t, t.TempDir()).HTTP)

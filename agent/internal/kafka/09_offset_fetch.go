@@ -14,6 +14,7 @@ import (
 // From version 2 a null list of topics means all, and the group has an error of its own. Version 7 can
 // ask for stable offsets only, 8 for many groups, 9 as a member with an epoch, and 10 by topic id.
 // No commit is offset -1 and no error, even in a group or topic that does not exist.
+// Any agent answers: told NOT_COORDINATOR here, as when an agent stops just after a join, librdkafka never starts to fetch.
 func serveOffsetFetch(ctx context.Context, c *Call, req *kmsg.OffsetFetchRequest) kmsg.Response {
 	asks := groupsOf(req)
 	ids := make([]string, len(asks))
@@ -23,7 +24,7 @@ func serveOffsetFetch(ctx context.Context, c *Call, req *kmsg.OffsetFetchRequest
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	c.viewGroups(ctx, ids, func(i int, s *state.State, g *state.Group, code int16) {
 		answer := kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: code}
-		if code == 0 {
+		if code == 0 || code == kerr.NotCoordinator.Code {
 			answer.ErrorCode = checkFetchingMember(g, asks[i])
 		}
 		if answer.ErrorCode == 0 {

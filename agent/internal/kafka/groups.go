@@ -24,7 +24,7 @@ func (c *Call) viewGroups(ctx context.Context, ids []string, read func(i int, s 
 	stale := c.barrier(ctx) != nil
 	for i, id := range ids {
 		code := c.checkGroup(opDescribe, id)
-		if code == 0 && stale {
+		if stale && (code == 0 || code == kerr.NotCoordinator.Code) {
 			code = kerr.CoordinatorNotAvailable.Code
 		}
 		c.walk(func(s *state.State) { read(i, s, s.Groups[id], code) })
