@@ -64,14 +64,17 @@ func (l *load) flows() {
 func TestAClusterIsSecuredUnderRunningClients(t *testing.T) {
 	t.Parallel()
 	name := unique("securing")
-	plain, secure := []string{rig.FreeAddr(t), rig.FreeAddr(t)}, []string{rig.FreeAddr(t), rig.FreeAddr(t)}
-	c := reach(t, startListening(t, name, plain[0], plain[0]), startListening(t, name, plain[1], plain[1]))
+	var plain, secure []string
+	var agents []*rig.Agent
+	for i := range 3 { // of two that restart within seconds, a client may know only the one that is away
+		plain, secure = append(plain, rig.FreeAddr(t)), append(secure, rig.FreeAddr(t))
+		agents = append(agents, startListening(t, name, plain[i], plain[i]))
+	}
+	c := reach(t, agents...)
 	roll := func(loads []*load, listen func(i int) string, flags ...string) {
 		flow := func() {
 			for _, l := range loads {
-				began := time.Now()
 				l.flows()
-				t.Logf("%s flows after %v", l.name, time.Since(began).Round(time.Millisecond))
 			}
 		}
 		flow()
