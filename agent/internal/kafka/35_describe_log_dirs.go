@@ -32,7 +32,7 @@ func serveDescribeLogDirs(ctx context.Context, c *Call, req *kmsg.DescribeLogDir
 		return resp
 	}
 	if by := costtag.In(&req.UnknownTags); by != nil {
-		bill, err := c.Meter.Split(ctx, string(by) == costtag.ByPrefix, func(topic string) bool { return c.mayTopic(opDescribe, topic) })
+		bill, err := c.Meter.Split(ctx, string(by) == costtag.ByPrefix, c.seesTopic)
 		if err != nil {
 			resp.ErrorCode = kerr.KafkaStorageError.Code
 			return resp
