@@ -74,7 +74,7 @@ func (j *Journal) submit(ctx context.Context, tickets []*ticket, outcomes []Outc
 }
 
 // maxPackedBytes bounds the commands that share an entry, and so the time for which applying it holds the state.
-const maxPackedBytes = 16 << 10
+const maxPackedBytes = 4 << 10
 
 type stage uint8
 
