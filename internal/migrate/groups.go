@@ -36,6 +36,10 @@ func (m *Migration) eachGroups(ctx context.Context, visit func([]group) error) e
 	if err != nil {
 		return m.source.fault("list the groups", err)
 	}
+	// franz-go goes on asking a coordinator that has died, until it has seen a list of brokers without it.
+	if _, err := m.here.sdk.Cluster(ctx); err != nil {
+		return m.here.fault("list the brokers", err)
+	}
 	all := slices.DeleteFunc(listed.Sorted(), func(g kadm.ListedGroup) bool { return g.ProtocolType == shareProtocol })
 	for some := range slices.Chunk(all, groupsPerRequest) {
 		var names []string

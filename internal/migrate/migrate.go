@@ -36,7 +36,7 @@ type Config struct {
 	Source, Here []sdk.Option
 	// Topics must match a whole name. Nil stands for all that do not begin with two underscores.
 	Topics *regexp.Regexp
-	// SourceRegistry and Registry are URLs, or empty if no schemas are copied.
+	// SourceRegistry is a URL, or empty if no schemas are copied. Registry, if set, is that of the one here.
 	SourceRegistry, Registry string
 	Without                  []string
 	// BytesPerSecond bounds what is read from the source, unless it is zero.
@@ -85,7 +85,7 @@ func Connect(ctx context.Context, config Config) (_ *Migration, err error) {
 		return nil, fmt.Errorf("--from and --brokers lead to the same cluster, %s", m.here.id)
 	}
 	if config.SourceRegistry != "" {
-		m.registries, err = newRegistries(config.SourceRegistry, config.Registry)
+		m.registries, err = newRegistries(config)
 	}
 	return m, err
 }

@@ -77,10 +77,11 @@ func (m *Migration) Plan(ctx context.Context) (Plan, error) {
 	m.planUsers(ctx, &p)
 	if m.registries != nil {
 		versions, err := m.registries.sourceVersions(ctx)
-		p.unknown(err)
+		_, hereErr := m.registries.here.Subjects(ctx)
+		p.unknown(cmp.Or(err, registryFault("reach --registry", hereErr)))
 		p.Schemas = len(versions)
 	} else if byName(topics)["_schemas"] != nil {
-		p.note("the source has a schema registry, whose topic _schemas does not fill Millrace's own: give --from-registry and --registry")
+		p.note("the source has a schema registry, whose topic _schemas does not fill Millrace's own: give --from-registry")
 	}
 	return p, ctx.Err()
 }

@@ -6,18 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/millrace/millrace/internal/parallel"
+	"github.com/millrace/millrace/sdk"
 )
-
-// registryTimeout bounds one request to a registry.
-const registryTimeout = 30 * time.Second
 
 // registries copies schemas under their own ids and versions, since records carry the ids.
 type registries struct {
@@ -38,26 +33,17 @@ type listedVersion struct {
 	deleted bool
 }
 
-func newRegistries(source, here string) (*registries, error) {
-	r := &registries{copied: map[subjectVersion]bool{}, levels: map[string]sr.CompatibilityLevel{}}
-	var sourceErr, hereErr error
-	r.source, sourceErr = newRegistry("--from-registry", source)
-	r.here, hereErr = newRegistry("--registry", here)
-	return r, cmp.Or(sourceErr, hereErr)
-}
-
-// newRegistry takes a login out of the URL, so that no error shows it.
-func newRegistry(flag, address string) (*sr.Client, error) {
-	u, err := url.Parse(address)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, fmt.Errorf("%s must be like https://HOST:PORT or https://USER:PASSWORD@HOST:PORT", flag)
+// newRegistries takes each side's TLS and login from its settings, unless its URL has a login.
+func newRegistries(config Config) (r *registries, err error) {
+	r = &registries{copied: map[subjectVersion]bool{}, levels: map[string]sr.CompatibilityLevel{}}
+	if r.source, err = sdk.NewRegistry(append(slices.Clone(config.Source), sdk.RegistryURL(config.SourceRegistry))...); err != nil {
+		return nil, fmt.Errorf("--from-registry: %w", err)
 	}
-	options := []sr.ClientOpt{sr.HTTPClient(&http.Client{Timeout: registryTimeout})}
-	if u.User != nil {
-		password, _ := u.User.Password()
-		options, u.User = append(options, sr.BasicAuth(u.User.Username(), password)), nil
+	if config.Registry != "" {
+		config.Here = append(slices.Clone(config.Here), sdk.RegistryURL(config.Registry))
 	}
-	return sr.NewClient(append(options, sr.URLs(strings.TrimSuffix(u.String(), "/")))...)
+	r.here, err = sdk.NewRegistry(config.Here...)
+	return r, err
 }
 
 func notFound(err error) bool {

@@ -100,24 +100,36 @@ func sumOfEnds(s *side) (sum int64) {
 	return sum
 }
 
-func (m *Migration) groupsIn(ctx context.Context, topics []*topic) ([]GroupStatus, error) {
-	rows, chosen := []GroupStatus{}, byName(topics)
-	err := m.eachGroups(ctx, func(groups []group) error {
-		for _, g := range groups {
-			row := GroupStatus{Group: g.Group, Active: g.active()}
-			g.source.Each(func(o kadm.OffsetResponse) {
-				if here, _ := g.here.Lookup(o.Topic, o.Partition); chosen[o.Topic] != nil && o.At >= 0 {
-					row.Topics, row.Behind = append(row.Topics, o.Topic), row.Behind+max(0, o.At-max(0, here.At))
+func (m *Migration) groupsIn(ctx context.Context, topics []*topic) (rows []GroupStatus, err error) {
+	chosen := byName(topics)
+	err = persist(ctx, func(ctx context.Context) error {
+		rows = []GroupStatus{}
+		return m.eachGroups(ctx, func(groups []group) error {
+			for _, g := range groups {
+				if row := g.status(chosen); len(row.Topics) > 0 {
+					rows = append(rows, row)
 				}
-			})
-			if slices.Sort(row.Topics); len(row.Topics) > 0 {
-				row.Topics = slices.Compact(row.Topics)
-				rows = append(rows, row)
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	return rows, err
+}
+
+func (g group) status(chosen map[string]*topic) GroupStatus {
+	row := GroupStatus{Group: g.Group, Active: g.active()}
+	g.source.Each(func(o kadm.OffsetResponse) {
+		if chosen[o.Topic] == nil || o.At < 0 {
+			return
+		}
+		here, has := g.here.Lookup(o.Topic, o.Partition)
+		if row.Topics, row.Behind = append(row.Topics, o.Topic), row.Behind+max(0, o.At-here.At); !has && o.At == 0 {
+			row.Behind++ // without an offset it might begin at the end
+		}
+	})
+	slices.Sort(row.Topics)
+	row.Topics = slices.Compact(row.Topics)
+	return row
 }
 
 func (m *Migration) producersIn(ctx context.Context, topics []*topic) ([]ProducerStatus, error) {

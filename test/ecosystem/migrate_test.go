@@ -122,7 +122,9 @@ func moveFrom(t *testing.T, release rig.Kafka) {
 		kill()
 	}
 	words.exact(t, output, "on Kafka")
-	says(rig.Run(t, migrate("status")), "counter active", "billing stopped", "counter-")
+	rig.Must(t, rig.Differs(numbers(300, 350), kafka.bill(50)))
+	millrace.awaitOffset(350)
+	says(rig.Run(t, migrate("status")), "counter active", "billing stopped up to date", "payer payments")
 	app.Terminate()
 
 	says(rig.Run(t, migrate("finish", "--watch", "1s")), "Opened words", "Opened counter-by-word-repartition")
@@ -132,7 +134,7 @@ func moveFrom(t *testing.T, release rig.Kafka) {
 		rig.Same(t, kafka.bounds(topic), millrace.bounds(topic))
 	}
 	says(rig.Run(t, rig.Millrace(t, "topic", "describe", "payments", "--brokers", millrace.brokers)), "LogAppendTime", "retention.ms 3600000000")
-	rig.Must(t, rig.Differs(numbers(300, 400), millrace.bill(100)))
+	rig.Must(t, rig.Differs(numbers(350, 400), millrace.bill(50)))
 
 	app = rig.Start(t, "Streams on Millrace", rig.Kafka4.Java(t, "programs/Counter.java", millrace.brokers, state), nil)
 	words.round(millrace)

@@ -52,6 +52,7 @@ func (c *cluster) bill(count int) (read []string) {
 
 func (c *cluster) awaitOffset(want int64) {
 	rig.Eventually(c, "the group's offset", func() error {
+		c.client.ForceMetadataRefresh() // or it may ask a coordinator that has died
 		offsets, err := c.admin.FetchOffsets(rig.Patiently(c), "billing")
 		return cmp.Or(err, rig.Differs(want, offsets["orders"][0].At))
 	})

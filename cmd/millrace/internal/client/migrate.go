@@ -44,7 +44,7 @@ func migrateCommand(t *target) *cobra.Command {
 	flags.StringVar(&m.fromConfig, "from-config", "", "a .properties `FILE` of client settings for the source, such as its TLS and SASL")
 	flags.StringVar(&m.topics, "topics", "", "only topics whose whole name matches this `REGEX` (default: all but internal ones)")
 	flags.StringVar(&m.config.SourceRegistry, "from-registry", "", "also copy the schemas of the registry at this `URL`, under their own ids")
-	flags.StringVar(&m.config.Registry, "registry", "", "the `URL` of Millrace's registry, which is an agent's --http address")
+	flags.StringVar(&m.config.Registry, "registry", "", "the `URL` of Millrace's schema registry (default: the file's, or the first broker's host on port 8080)")
 	flags.StringSliceVar(&m.config.Without, "without", nil, "leave out these `PARTS`: groups, acls or quotas")
 	flags.Lookup("without").DefValue = ""
 
@@ -80,8 +80,6 @@ func (m *mover) check() (err error) {
 	switch {
 	case m.from == "" && m.fromConfig == "" && !m.sourceLost:
 		return cli.Usagef("name the source's brokers with --from")
-	case m.config.SourceRegistry != "" && m.config.Registry == "":
-		return cli.Usagef("--from-registry needs --registry, the URL of an agent's --http address")
 	case unknown >= 0:
 		return cli.Usagef("--without takes groups, acls or quotas, and not %q", m.config.Without[unknown])
 	case m.rate != 0 && !(m.rate >= minMigrateRate && m.rate <= maxMigrateRate):
