@@ -36,11 +36,11 @@ type packer struct {
 	encoded, joined []byte
 }
 
-// joins reports whether an extent can go on with the chunk being gathered. The few records of a compacted
-// topic's copy may lie further apart than a segment can span.
-func (p *packer) joins(next extent.Ref) bool {
-	return next.Log == p.log && next.Base == p.end && next.Bytes < state.LargeExtentBytes && p.bytes+next.Bytes <= segment.MaxChunkBytes &&
-		next.End-p.base <= segment.MaxSegmentSpan
+// joins reports whether an extent can go on with a log's chunk, which has the offsets from base up to end and so many bytes.
+// The few records of a compacted topic's copy may lie further apart than a segment can span.
+func joins(log *extent.Log, base, end, bytes int64, next extent.Ref) bool {
+	return next.Log == log && next.Base == end && next.Bytes < state.LargeExtentBytes && bytes+next.Bytes <= segment.MaxChunkBytes &&
+		next.End-base <= segment.MaxSegmentSpan
 }
 
 func (p *packer) add(ctx context.Context, next *extent.Contents) error {
@@ -51,7 +51,7 @@ func (p *packer) add(ctx context.Context, next *extent.Contents) error {
 	// A stand-in for lost records has fewer batches than they had. If it joined others, the cuts of a seal
 	// that read those records in time would miscount the chunk.
 	alone := next.Bytes >= state.LargeExtentBytes || slices.ContainsFunc(p.incoming, func(b segment.Numbered) bool { return b.Batch.Count() == 0 })
-	if alone || !p.joins(next.Ref) {
+	if alone || !joins(p.log, p.base, p.end, p.bytes, next.Ref) {
 		if err := p.flush(); err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func (w *Weightless) pack(ctx context.Context, refs []extent.Ref, level uint8, w
 	pack := state.Replace{Object: id, Level: level, Seen: refs[0].Log.Seen}
 	for i, r := range refs {
 		last := len(pack.Ranges) - 1
-		if i == 0 || refs[i-1].Bytes >= state.LargeExtentBytes || !joins(refs[i-1].Log, refs[i-1].End, pack.Ranges[last].Extent.Bytes, r) {
+		if i == 0 || refs[i-1].Bytes >= state.LargeExtentBytes || !joins(refs[i-1].Log, pack.Ranges[last].Extent.Base, refs[i-1].End, pack.Ranges[last].Extent.Bytes, r) {
 			pack.Ranges = append(pack.Ranges, state.Replacement{Partition: r.Log.ID, Start: r.Log.Start, Extent: state.Extent{Base: r.Base, Position: pack.Size}})
 			last++
 		}

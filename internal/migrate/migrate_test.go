@@ -202,6 +202,31 @@ func TestASourceThatWasTruncatedIsRefusedEvenOnceItHasGrownAgain(t *testing.T) {
 	rig.Must(t, has(m.verify(), "offset 10 has another value"))
 }
 
+func TestASourceThatIsAskedByNameIsNotMixedWithItsSuccessor(t *testing.T) {
+	for want, release := range map[string]*kversion.Versions{"deleted and made again": kversion.V2_8_0(), "truncated": kversion.V2_7_0()} {
+		t.Run(want, func(t *testing.T) {
+			m := newMove(t)
+			m.release = release // 2.7 has no topic ids
+			m.from.create("orders", 1)
+			m.from.interleave("orders")
+			m.from.commit("billing", "orders", 17)
+			m.copy()
+			m.same("orders", 1)
+			rig.Same(t, "", m.verify())
+			rig.Same(t, 17, m.to.committed("billing", "orders").At)
+
+			before, stop := m.to.read("orders", 0), m.follow()
+			m.from.delete("orders")
+			m.from.create("orders", 1)
+			m.awaitNote("orders: ")
+			m.from.write(numbered("orders", 0, 100, 200)...)
+			rig.Must(t, has(fmt.Sprint(m.tryCopy()), want))
+			stop()
+			rig.Same(t, before, m.to.read("orders", 0))
+		})
+	}
+}
+
 func TestFinishRefusesWhileTheSourceIsInUse(t *testing.T) {
 	m := newMove(t)
 	for _, name := range []string{"busy", "input", "open", "still"} {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/objectstore"
@@ -184,8 +185,10 @@ type move struct {
 	*testing.T
 	from, to *site
 	config   Config
-	mu       sync.Mutex
-	notes    string
+	// release, if set, is the Kafka whose request versions the source is asked in.
+	release *kversion.Versions
+	mu      sync.Mutex
+	notes   string
 }
 
 func newMove(t *testing.T, adjust ...func(*site)) *move {
@@ -204,6 +207,11 @@ func (m *move) connect() *Migration {
 	migration, err := Connect(rig.Patiently(m), config)
 	rig.Must(m, err)
 	m.Cleanup(migration.Close)
+	if s := migration.source; m.release != nil {
+		s.bulk.Close()
+		s.client, s.bulk = m.from.connect(kgo.MaxVersions(m.release)), m.from.connect(kgo.MaxVersions(m.release))
+		s.admin = kadm.NewClient(s.client)
+	}
 	return migration
 }
 

@@ -84,7 +84,8 @@ func TestAMoveFromKafkaKeepsEveryOffset(t *testing.T) {
 }
 
 func moveFrom(t *testing.T, release rig.Kafka) {
-	kafka := reach(t, release.StartBroker(t, "log.retention.hours=1000", "log.cleaner.backoff.ms=200", "log.initial.task.delay.ms=200").Addr)
+	kafka := reach(t, release.StartBroker(t, "log.retention.hours=1000", "log.cleaner.backoff.ms=200", "log.initial.task.delay.ms=200",
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS").Addr)
 	millrace, state, words := startAgents(t, rig.StartEtcd(t, 1)), t.TempDir(), newTally()
 	migrate := func(args ...string) *exec.Cmd {
 		return rig.Millrace(t, append([]string{"migrate", "--from", kafka.brokers, "--brokers", millrace.brokers}, args...)...)
@@ -103,13 +104,19 @@ func moveFrom(t *testing.T, release rig.Kafka) {
 	kafka.fillAwkwardly()
 	users, err := kafka.admin.AlterUserSCRAMs(rig.Patiently(t), nil, []kadm.UpsertSCRAM{{User: "ada", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "a secret"}})
 	rig.Must(t, cmp.Or(err, users.Error()))
+	_, err = kafka.admin.CreateACLs(rig.Patiently(t), kadm.NewACLs().Allow("User:ada").Topics("orders").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead))
+	rig.Must(t, err)
+	_, err = kafka.admin.AlterClientQuotas(rig.Patiently(t), []kadm.AlterClientQuotaEntry{
+		{Entity: kadm.ClientQuotaEntity{{Type: "user", Name: new("ada")}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 4096}}},
+	})
+	rig.Must(t, err)
 	output := kafka.follow("counts")
 	words.round(kafka)
 	words.exact(t, output, "on Kafka")
-	says(rig.Run(t, migrate("plan")), "orders new 1 300", "large new 1 12 22.9 MiB", "Groups: 2", "`millrace user`: ada")
+	says(rig.Run(t, migrate("plan")), "orders new 1 300", "large new 1 12 22.9 MiB", "Groups: 2 ACLs: 1 Quotas: 1", "--without acls", "`millrace user`: ada")
 
 	// The rate draws the copy out, so that it is cut short twice.
-	copier, arrived := rig.Start(t, "the copier", migrate("copy", "--rate", "4"), nil), int64(0)
+	copier, arrived := rig.Start(t, "the copier", migrate("copy", "--rate", "4", "--without", "acls"), nil), int64(0)
 	for _, kill := range []func(){copier.Restart, millrace.agents[0].Kill} {
 		rig.Eventually(t, "more of the copy", func() error {
 			if end := millrace.bounds("large")[1]; end > arrived {
@@ -127,13 +134,14 @@ func moveFrom(t *testing.T, release rig.Kafka) {
 	says(rig.Run(t, migrate("status")), "counter active", "billing stopped up to date", "payer payments")
 	app.Terminate()
 
-	says(rig.Run(t, migrate("finish", "--watch", "1s")), "Opened words", "Opened counter-by-word-repartition")
+	says(rig.Run(t, migrate("finish", "--watch", "1s", "--without", "acls")), "Opened words", "Opened counter-by-word-repartition")
 	says(rig.Run(t, migrate("verify")), "large 12 the same", "orders 300 the same", "payments 2 the same")
 	rig.Same(t, 0, copier.Terminate())
 	for _, topic := range []string{"table", "payments", "orders", "large"} {
 		rig.Same(t, kafka.bounds(topic), millrace.bounds(topic))
 	}
 	says(rig.Run(t, rig.Millrace(t, "topic", "describe", "payments", "--brokers", millrace.brokers)), "LogAppendTime", "retention.ms 3600000000")
+	says(rig.Run(t, rig.Millrace(t, "quota", "list", "--brokers", millrace.brokers)), "ada", "4096")
 	rig.Must(t, rig.Differs(numbers(350, 400), millrace.bill(50)))
 
 	app = rig.Start(t, "Streams on Millrace", rig.Kafka4.Java(t, "programs/Counter.java", millrace.brokers, state), nil)
