@@ -41,12 +41,14 @@ func Connect(ctx context.Context, e Endpoints, prefix string) (*clientv3.Client,
 	if err := e.check(); err != nil {
 		return nil, err
 	}
+	links := new(links)
 	client, err := clientv3.New(clientv3.Config{
+		Context:   context.WithValue(context.WithoutCancel(ctx), linksKey{}, links),
 		Endpoints: e.URLs, TLS: e.TLS, Username: e.User, Password: e.Password,
 		DialTimeout: connectTimeout, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: requestTimeout,
 		Logger: zap.NewNop(),
 		// gRPC's own backoff reaches two minutes, for which an etcd that is back would go unused.
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+		DialOptions: []grpc.DialOption{grpc.WithStatsHandler(links), grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: requestTimeout,
 		})},

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -20,13 +21,15 @@ import (
 type Etcd struct {
 	client *clientv3.Client
 	keys   keys
+	links  *links
 	// newest is the highest revision that etcd has shown.
 	newest atomic.Int64
 }
 
 // NewEtcd returns the keys under prefix, or under DefaultPrefix if that is empty.
 func NewEtcd(client *clientv3.Client, prefix string) *Etcd {
-	return &Etcd{client: client, keys: keysUnder(prefix)}
+	counted, _ := client.Ctx().Value(linksKey{}).(*links) // a client in etcd's own process has none
+	return &Etcd{client: client, keys: keysUnder(prefix), links: cmp.Or(counted, new(links))}
 }
 
 // do runs one operation. A member that has lost its leader refuses it at once.

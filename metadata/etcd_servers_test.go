@@ -3,9 +3,13 @@
 package metadata
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
 )
@@ -34,4 +38,36 @@ func TestEachOfThreeMembersMayDie(t *testing.T) {
 		member.Restart()
 	}
 	c.agree(a, b)
+}
+
+// Its session and its counter are in the snapshot, so the restored etcd takes its entry.
+func TestAnAgentThatWasBehindASnapshotIsAnsweredNothingFromItsRestore(t *testing.T) {
+	t.Parallel()
+	server := rig.StartEtcd(t, 1)
+	member, link := server.Members[0], rig.StartProxy(t, strings.TrimPrefix(server.URLs(), "http://"))
+	client, err := Connect(t.Context(), Endpoints{URLs: []string{"http://" + link.Addr}}, "")
+	rig.Must(t, err)
+	defer client.Close()
+	etcd := NewEtcd(client, "")
+	rig.Must(t, etcd.Pair(t.Context(), &memoryBucket{}))
+	j, err := Open(t.Context(), etcd, Config{SessionTTL: 10 * time.Minute})
+	rig.Must(t, err)
+	defer j.Close()
+	rig.Must(t, j.Enter(t.Context()))
+	for range 20 {
+		_, err := j.Append(rig.Patiently(t), &state.NewProducer{})
+		rig.Must(t, err)
+	}
+	rig.Must(t, etcd.VouchForIdentity(t.Context(), format.V2))
+
+	link.Cut()
+	snapshot, err := member.Snapshot()
+	rig.Must(t, err)
+	member.Restore(snapshot)
+	member.Restart()
+	before := j.Count()
+	link.Heal()
+	if _, err := j.Append(rig.Patiently(t), &state.NewProducer{}); err == nil || j.Count() != before || !errors.Is(j.Err(), ErrRestored) {
+		t.Fatalf("the append gave %v, the journal went from %d to %d, and it ended with %v", err, before, j.Count(), j.Err())
+	}
 }

@@ -90,6 +90,9 @@ func (j *Journal) watch() error {
 		if err := response.Err(); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
+		if err := j.trust(); err != nil {
+			return err
+		}
 		if err := j.applyEvents(response.Events); err != nil {
 			return err
 		}
@@ -156,7 +159,7 @@ func (j *Journal) checkTop(t top, applied uint64) error {
 	if t.count < applied {
 		return behind(t.count, applied)
 	}
-	return nil
+	return j.trust()
 }
 
 // adopt applies what was loaded. A restored state is first brought up to the entries applied, unseen,

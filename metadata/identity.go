@@ -43,8 +43,18 @@ func (e *Etcd) recordedIdentity(ctx context.Context) (*identity, *clientv3.GetRe
 
 // raftIndex returns an index that is not below that of the given revision, and reports false if no member tells.
 func (e *Etcd) raftIndex(ctx context.Context, atLeast int64) (index, revision int64, told bool) {
-	for _, endpoint := range e.endpoints() {
-		if status, err := e.status(ctx, endpoint); err == nil && status.Header.Revision >= atLeast {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	endpoints := e.endpoints()
+	answers := make(chan *clientv3.StatusResponse, len(endpoints))
+	for _, endpoint := range endpoints { // all at once, since entries wait for this, and a member may hang
+		go func() {
+			status, _ := e.status(ctx, endpoint)
+			answers <- status
+		}()
+	}
+	for range endpoints {
+		if status := <-answers; status != nil && status.Header.Revision >= atLeast {
 			return int64(status.RaftIndex), status.Header.Revision, true
 		}
 	}
@@ -97,12 +107,18 @@ func (e *Etcd) RecordIdentity(ctx context.Context) error {
 	return nil
 }
 
-// VouchForIdentity is RecordIdentity, except that format 1 gets no key which it can do without.
-func (e *Etcd) VouchForIdentity(ctx context.Context, cluster format.Version) error {
+// VouchForIdentity is RecordIdentity, except that format 1 gets no key which it can do without. From then on, a journal
+// checks that etcd stays the same.
+func (e *Etcd) VouchForIdentity(ctx context.Context, cluster format.Version) (err error) {
+	doubts := e.links.doubts.Add(1)
 	if cluster < format.V2 {
-		if err := e.CheckIdentity(ctx); !errors.Is(err, ErrRestored) {
-			return err
-		}
+		err = e.CheckIdentity(ctx)
 	}
-	return e.RecordIdentity(ctx)
+	if cluster >= format.V2 || errors.Is(err, ErrRestored) {
+		err = e.RecordIdentity(ctx)
+	}
+	if err == nil {
+		raise(&e.links.settled, doubts)
+	}
+	return err
 }

@@ -1,10 +1,6 @@
 package metadata
 
-import (
-	"errors"
-	"fmt"
-	"time"
-)
+import "time"
 
 // monitorInterval is how often head is read to check on the watch. It is also how long a watch may
 // deliver nothing while head is ahead.
@@ -13,30 +9,19 @@ const monitorInterval = time.Second
 // monitor finds what a watch cannot report: that it hangs, or that etcd has lost its data.
 func (j *Journal) monitor() {
 	var owed, appliedThen uint64
-	wasAway, answered := false, time.Now()
+	answered := time.Now()
 	j.every(monitorInterval, func() {
 		applied := j.Count()
 		if applied < owed && applied == appliedThen {
 			j.follower.doubt(errWatchBroken)
 		}
 		owed, appliedThen = j.refreshCheckpoint(), j.Count()
-		// A read may wait a restore out, and an agent may sleep through one.
-		wasAway = owed == 0 || (wasAway || time.Since(answered) > monitorInterval+monitorInterval/4) && !j.confirmIdentity()
+		// Behind a proxy for gRPC no connection breaks. A read may wait a restore out, and an agent may sleep through one.
+		if owed == 0 || time.Since(answered) > monitorInterval+monitorInterval/4 {
+			j.etcd.links.doubts.Add(1)
+		}
 		answered = time.Now()
 	})
-}
-
-// confirmIdentity stops an agent whose etcd has come back from a snapshot. One that was behind that snapshot
-// would not notice otherwise. It reports false if it must ask again.
-func (j *Journal) confirmIdentity() bool {
-	if j.writer() == 0 {
-		return false
-	}
-	err := j.etcd.CheckIdentity(j.ctx)
-	if errors.Is(err, ErrRestored) {
-		j.stop(fmt.Errorf("%w, so it may lack acknowledged records: stop all agents, and run `millrace recover` on an empty etcd", err))
-	}
-	return err == nil
 }
 
 // refreshCheckpoint learns of the newest checkpoint, and returns head's count, or zero without etcd.
