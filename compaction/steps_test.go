@@ -293,7 +293,7 @@ func TestCollectorLeavesWhatIsNotSurelyDead(t *testing.T) {
 	}
 	spared := []string{
 		name(segment.Intake, 1, slow.Number), name(segment.Intake, 1, 1<<40), name(segment.Intake, 0, 1), name(segment.Pack, 2, 1),
-		"intake/notes.txt", "topics/somebody/elses",
+		"intake/notes.txt", "topics/somebody/elses", segment.SchemaName([20]byte{1}),
 	}
 	for _, name := range append(spared[1:], name(segment.Pack, 0, 1)) {
 		rig.Must(t, c.Bucket.Put(ctx, name, []byte("x")))
@@ -305,10 +305,10 @@ func TestCollectorLeavesWhatIsNotSurelyDead(t *testing.T) {
 	c.Expel(gone)
 	c.Advance(2 * time.Hour)
 	c.Front.Take(c.Front.Collect, c.Front.Collect)
-	rig.Same(t, len(spared)+2, len(c.Names("intake/", "packs/", "topics/"))) // the backup does not know yet
+	rig.Same(t, len(spared)+2, len(c.Names("intake/", "packs/", "schemas/", "topics/"))) // the backup does not know yet
 	c.Front.Settle()
 	slices.Sort(spared)
-	rig.Same(t, spared, c.Names("intake/", "packs/", "topics/"))
+	rig.Same(t, spared, c.Names("intake/", "packs/", "schemas/", "topics/"))
 	uploads, err := c.Bucket.Uploads(ctx)
 	if err != nil || len(uploads) != 2 || slices.ContainsFunc(uploads, func(u objectstore.Upload) bool { return u.Name == name(segment.Pack, 1, gone.Number) }) {
 		t.Fatalf("unfinished uploads: %v, %v", uploads, err)

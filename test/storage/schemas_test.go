@@ -97,7 +97,7 @@ func TestSchemasOutlastEtcdAndAreMended(t *testing.T) {
 	s.recoverInto(rig.StartEtcd(s, 1))
 
 	for name := range s.minio.Objects("c/schemas/") {
-		rig.Must(t, s.minio.FlipBit(name, 0.5))
+		rig.Must(t, s.minio.FlipBit("c/schemas/"+name, 0.5))
 	}
 	out, _, err := rig.Try(rig.Millrace(s, "verify", "--etcd", s.etcd.URLs(), "--store", s.store()))
 	if err == nil || !strings.Contains(out, "PROBLEM schema 1: ") || !strings.Contains(out, "2 problems") {
