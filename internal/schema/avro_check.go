@@ -2,7 +2,6 @@ package schema
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -10,94 +9,6 @@ import (
 )
 
 // Decoding a value only to check it would cost more than all the rest of a write. So a check walks its bytes, and allocates nothing.
-
-type avroKind uint8
-
-const (
-	avroFixed avroKind = iota + 1
-	avroBoolean
-	avroInt
-	avroLong
-	avroBytes
-	avroString
-	avroEnum
-	avroArray
-	avroMap
-	avroRecord
-	avroUnion
-)
-
-var (
-	avroKinds = map[string]avroKind{
-		"null": avroFixed, "float": avroFixed, "double": avroFixed, "fixed": avroFixed, "boolean": avroBoolean, "int": avroInt, "long": avroLong,
-		"bytes": avroBytes, "string": avroString, "enum": avroEnum, "array": avroArray, "map": avroMap, "record": avroRecord, "error": avroRecord,
-	}
-	avroSizes = map[string]int64{"float": 4, "double": 8}
-)
-
-// avroShape is what a type's encoding depends on.
-type avroShape struct {
-	kind avroKind
-	name string
-	// size is the bytes of a fixed type, or the symbols of an enum.
-	size int64
-	// parts holds a record's fields, a union's branches, or the one type of an array's or a map's items.
-	parts  []*avroShape
-	fields []string
-}
-
-// avroShapes holds the named types so far.
-type avroShapes map[string]*avroShape
-
-// of takes a type in Avro's parsing canonical form.
-func (named avroShapes) of(node any) (*avroShape, error) {
-	var shape avroShape
-	var parts []any
-	switch node := node.(type) {
-	case string:
-		if named[node] != nil {
-			return named[node], nil
-		}
-		shape.kind, shape.name, shape.size = avroKinds[node], node, avroSizes[node]
-	case []any:
-		shape.kind, parts = avroUnion, node
-	case map[string]any:
-		shape.name, _ = node["type"].(string)
-		shape.kind = avroKinds[shape.name]
-		if name, ok := node["name"].(string); ok {
-			shape.name, named[name] = name, &shape
-		}
-		switch shape.kind {
-		case avroFixed:
-			size, _ := node["size"].(json.Number)
-			shape.size, _ = size.Int64()
-		case avroEnum:
-			symbols, _ := node["symbols"].([]any)
-			shape.size = int64(len(symbols))
-		case avroArray:
-			parts = []any{node["items"]}
-		case avroMap:
-			parts = []any{node["values"]}
-		case avroRecord:
-			fields, _ := node["fields"].([]any)
-			for _, field := range fields {
-				field, _ := field.(map[string]any)
-				shape.fields, parts = append(shape.fields, fmt.Sprint(field["name"])), append(parts, field["type"])
-			}
-		}
-	}
-	if shape.kind == 0 {
-		return nil, fmt.Errorf("the type %.100q is not defined", shape.name)
-	}
-	for _, part := range parts {
-		inner, err := named.of(part)
-		if err != nil {
-			return nil, err
-		}
-		shape.parts = append(shape.parts, inner)
-	}
-	return &shape, nil
-}
 
 func (s *avroSchema) check(payload []byte) error {
 	if s.bare() {

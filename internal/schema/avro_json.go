@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -110,6 +111,9 @@ func (s *avroSchema) fromJSON(text []byte, _ string) ([]byte, error) {
 	}
 	var value any
 	if err := s.parsed.DecodeJSON(text, &value, avro.TaggedUnions()); err != nil {
+		if wrong, ok := errors.AsType[*avro.SemanticError](err); ok && wrong.Field != "" && wrong.Err != nil {
+			return nil, within(wrong.Field, wrong.Err) // its own words are about Go's types
+		}
 		return nil, err
 	}
 	return s.parsed.Encode(value)

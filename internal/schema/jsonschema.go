@@ -18,6 +18,8 @@ const (
 	rootURL = "schema:///root"
 	// MaxJSONObjects caps the subschemas of a JSON Schema with its references. Compiling takes time by their square.
 	MaxJSONObjects = 10_000
+	// maxIndirection caps the subschemas that lead from one to the next without going into the value. Each takes stack at every level of it.
+	maxIndirection = 32
 )
 
 type jsonSchema struct {
@@ -39,7 +41,7 @@ func parseJSONSchema(source Source) (*jsonSchema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &jsonSchema{source: source, plan: jsonPlans{}.of(v.root)}
+	s := &jsonSchema{source: source, plan: planOf(v)}
 	s.validators.Put(v)
 	return s, nil
 }
@@ -118,39 +120,35 @@ func (imports jsonImports) Load(url string) (any, error) {
 	return imports[best], nil
 }
 
-// The library cannot be told to stop, so its callbacks panic with errTooCostly. giveUp turns that into an error.
-func giveUp(err *error) {
-	if cause := recover(); cause == errTooCostly {
-		*err = errTooCostly
-	} else if cause != nil {
-		panic(cause)
-	}
-}
-
 // prepare has every subschema count its steps, in place of checking "format", which is only an annotation.
 // It refuses a schema that refers to itself without going into the value.
 func (v *validator) prepare() error {
-	const entered, left = 1, 2
-	progress, waiting := map[*jsonschema.Schema]int{}, []*jsonschema.Schema{v.root}
+	const entered = -1
+	heights, waiting := map[*jsonschema.Schema]int{}, []*jsonschema.Schema{v.root}
 	var visit func(*jsonschema.Schema) error
 	visit = func(s *jsonschema.Schema) error {
-		if s == nil || progress[s] == left {
+		if s == nil || heights[s] > 0 {
 			return nil
-		} else if progress[s] == entered {
+		} else if heights[s] == entered {
 			return fmt.Errorf("%s refers to itself without end", where(s))
 		} else if s.DynamicRef != nil || s.RecursiveRef != nil { // what they lead to cannot be known here
 			return fmt.Errorf("%s: $dynamicRef and $recursiveRef are not supported: use $ref", where(s))
 		}
-		progress[s], s.Format = entered, v.counter(s)
+		heights[s], s.Format = entered, v.counter(s)
 		if s.Ref != nil && s.DraftVersion < 2019 { // then nothing beside it counts
 			s.Const, s.Contains, s.PropertyNames, s.If, s.Then, s.Else = nil, nil, nil, nil, nil, nil
 		}
+		height := 1
 		for _, same := range inPlace(s) {
 			if err := visit(same); err != nil {
 				return err
 			}
+			height = max(height, 1+heights[same])
 		}
-		progress[s], waiting = left, append(waiting, inside(s)...)
+		if height > maxIndirection {
+			return fmt.Errorf("%s leads through more than %d references and combinations", where(s), maxIndirection)
+		}
+		heights[s], waiting = height, append(waiting, inside(s)...)
 		return nil
 	}
 	for i := 0; i < len(waiting); i++ {

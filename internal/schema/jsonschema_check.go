@@ -2,135 +2,11 @@ package schema
 
 import (
 	"bytes"
+	"encoding/json"
 	"math"
-	"math/big"
-	"regexp"
-	"slices"
 	"strconv"
 	"unicode/utf8"
-
-	"github.com/santhosh-tekuri/jsonschema/v6"
 )
-
-// The library validates a value after decoding it, which is some twenty times slower than the rest of a write. So the
-// keywords that records mostly use are first tried in one pass over the bytes. That only ever says yes: whatever it does
-// not know, or finds wrong, is left to the library.
-
-// jsonPlan is a subschema, as that pass needs it.
-type jsonPlan struct {
-	// types is empty if the subschema has a keyword that the pass does not know.
-	types typeSet
-	// branches, unless it is nil, replaces all below: a value must fit one of them.
-	branches []*jsonPlan
-
-	properties map[string]plannedProperty
-	// required has a bit for each property that is.
-	required     uint64
-	other, items *jsonPlan
-	// Lengths are in characters. Numbers must lie strictly between above and below, or be small whole ones from least to most.
-	minItems, maxItems, minLength, maxLength int
-	bounded                                  bool
-	above, below                             float64
-	least, most                              int64
-	pattern                                  *regexp.Regexp
-	choices                                  map[string]bool
-}
-
-type plannedProperty struct {
-	*jsonPlan
-	bit uint64
-}
-
-type jsonPlans map[*jsonschema.Schema]*jsonPlan
-
-func (plans jsonPlans) of(s *jsonschema.Schema) *jsonPlan {
-	if plans[s] != nil {
-		return plans[s]
-	}
-	p := &jsonPlan{}
-	plans[s] = p
-	first, rest := itemsOf(s)
-	linear, _ := s.Pattern.(*regexp.Regexp)
-	if s.Const != nil || s.MultipleOf != nil || s.UniqueItems || s.Contains != nil || len(first) > 0 || s.UnevaluatedItems != nil ||
-		s.MinProperties != nil || s.MaxProperties != nil || s.PropertyNames != nil || s.UnevaluatedProperties != nil || len(s.Required) > 64 ||
-		len(s.PatternProperties)+len(s.Dependencies)+len(s.DependentRequired) > 0 || s.Pattern != nil && linear == nil {
-		return p
-	}
-	if len(inPlace(s)) > 0 {
-		return plans.union(p, s)
-	}
-	count := func(n *int, absent int) int {
-		if n == nil {
-			return absent
-		}
-		return *n
-	}
-	*p = jsonPlan{
-		types: ownTypes(s), properties: map[string]plannedProperty{}, other: plans.of(otherProperties(s)), items: plans.of(rest), pattern: linear,
-		minItems: count(s.MinItems, 0), maxItems: count(s.MaxItems, math.MaxInt), minLength: count(s.MinLength, 0), maxLength: count(s.MaxLength, math.MaxInt),
-	}
-	for name, property := range s.Properties {
-		p.properties[name] = plannedProperty{jsonPlan: plans.of(property)}
-	}
-	for i, name := range s.Required {
-		p.properties[name], p.required = plannedProperty{plans.of(propertyOf(s, name)[0]), 1 << i}, p.required|1<<i
-	}
-	p.bound(s)
-	if s.Enum != nil {
-		p.types, p.choices = p.types&stringType, map[string]bool{}
-		for _, value := range s.Enum.Values {
-			if text, ok := value.(string); ok {
-				p.choices[text] = true
-			} else if value == nil {
-				p.types |= ownTypes(s) & nullType
-			}
-		}
-	}
-	return p
-}
-
-// union plans a subschema that is only a $ref, an anyOf, or a oneOf whose branches differ in type.
-func (plans jsonPlans) union(p *jsonPlan, s *jsonschema.Schema) *jsonPlan {
-	all := inPlace(s)
-	var taken typeSet
-	apart := every(s.OneOf, func(branch *jsonschema.Schema) bool {
-		overlap := taken & typesOf(branch)
-		taken |= typesOf(branch)
-		return overlap == 0
-	})
-	_, rest := itemsOf(s)
-	alone := len(s.Properties)+len(s.Required) == 0 && s.AdditionalProperties == nil && rest == anything && s.Enum == nil && s.Pattern == nil &&
-		!slices.ContainsFunc([]*int{s.MinItems, s.MaxItems, s.MinLength, s.MaxLength}, func(n *int) bool { return n != nil })
-	if p.bound(s); alone && !p.bounded && apart && slices.Contains([]int{len(s.AnyOf), len(s.OneOf), len(present(s.Ref))}, len(all)) {
-		p.types = ownTypes(s)
-		for _, branch := range all {
-			p.branches = append(p.branches, plans.of(branch))
-		}
-	}
-	return p
-}
-
-func (p *jsonPlan) bound(s *jsonschema.Schema) {
-	p.above, p.below, p.least, p.most = math.Inf(-1), math.Inf(1), math.MinInt64, math.MaxInt64
-	for i, limit := range []*big.Rat{s.Minimum, s.ExclusiveMinimum, s.Maximum, s.ExclusiveMaximum} {
-		if limit == nil {
-			continue
-		}
-		p.bounded = true
-		near, _ := limit.Float64()
-		whole, exclusive := limit.IsInt() && math.Abs(near) < 1<<53, int64(i%2)
-		switch lower := i < 2; {
-		case lower && whole:
-			p.above, p.least = max(p.above, near), max(p.least, int64(near)+exclusive)
-		case lower:
-			p.above, p.least = max(p.above, near), math.MaxInt64
-		case whole:
-			p.below, p.most = min(p.below, near), min(p.most, int64(near)-exclusive)
-		default:
-			p.below, p.most = min(p.below, near), math.MinInt64
-		}
-	}
-}
 
 // passes reports whether text, which is UTF-8, is surely valid.
 func (p *jsonPlan) passes(text []byte) bool {
@@ -174,7 +50,14 @@ func (w *jsonWalk) value(p *jsonPlan, types typeSet, depth int) bool {
 		return false
 	}
 	types &= p.types
-	if start := w.at; p.branches != nil {
+	start := w.at
+	if p.parts != nil {
+		return every(p.parts, func(part *jsonPlan) bool {
+			w.steps, w.at = w.steps-(w.at-start), start
+			return w.value(part, types, depth)
+		})
+	}
+	if p.branches != nil {
 		for _, branch := range p.branches {
 			if w.value(branch, types, depth) {
 				return true
@@ -266,8 +149,13 @@ func (w *jsonWalk) stringValue(p *jsonPlan) bool {
 	if p.minLength == 0 && len(content) <= p.maxLength && p.pattern == nil && p.choices == nil {
 		return ok
 	}
+	if ok && escaped {
+		var text string
+		ok = json.Unmarshal(w.text[w.at-len(content)-2:w.at], &text) == nil
+		content = []byte(text)
+	}
 	length := utf8.RuneCount(content)
-	return ok && !escaped && length >= p.minLength && length <= p.maxLength &&
+	return ok && length >= p.minLength && length <= p.maxLength &&
 		(p.choices == nil || p.choices[string(content)]) && (p.pattern == nil || p.pattern.Match(content))
 }
 

@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,10 +12,8 @@ import (
 // always be decided, so a change passes only where these rules prove it. They go through the reader's keywords, and look
 // for one of the writer's that is at least as strict. To overlook one of the writer's is always safe.
 
-// These bound the steps and the time of comparing two schemas.
-const maxComparisons, compareTimeout = 500_000, 10 * time.Second
-
-var errTooIntricate = errors.New("the schemas are too intricate to compare: use the level NONE for this change")
+// compareTimeout bounds the validation of listed values, of which the steps differ widely in cost.
+const compareTimeout = 10 * time.Second
 
 // claim says that the reader takes all values of some types that the writer allows.
 type claim struct {
@@ -26,10 +23,8 @@ type claim struct {
 
 type jsonComparison struct {
 	reader, writer *validator
-	// assumed holds the claims that are proven or being proven, which ends recursion. trail has them in order, so that
-	// one that fails takes with it those that rest on it.
-	assumed map[claim]bool
-	trail   []claim
+	effort
+	assumptions[claim]
 }
 
 func (s *jsonSchema) reads(writer language) []string {
@@ -37,23 +32,18 @@ func (s *jsonSchema) reads(writer language) []string {
 	if s.source.Text == other.source.Text && slices.Equal(s.source.Imports, other.source.Imports) {
 		return nil
 	}
-	c := &jsonComparison{reader: s.validator(), writer: other.validator(), assumed: map[claim]bool{}}
+	c := &jsonComparison{reader: s.validator(), writer: other.validator()}
 	defer s.validators.Put(c.reader)
 	defer other.validators.Put(c.writer)
-	if err := c.run(); errors.Is(err, errTooCostly) {
-		return []string{errTooIntricate.Error()}
-	} else if err != nil {
-		return []string{err.Error()}
-	}
-	return nil
-}
-
-func (c *jsonComparison) run() (err error) {
-	defer giveUp(&err)
 	for _, v := range []*validator{c.reader, c.writer} {
 		v.steps, v.deadline = maxComparisons, time.Now().Add(compareTimeout)
 	}
-	return c.covers(c.reader.root, c.writer.root, anyType)
+	return c.within(func() []string {
+		if err := c.covers(c.reader.root, c.writer.root, anyType); err != nil {
+			return []string{err.Error()}
+		}
+		return nil
+	})
 }
 
 // parts is conjuncts, at the cost of a step each.
@@ -67,20 +57,14 @@ func objection(reader *jsonschema.Schema, format string, args ...any) error {
 	return fmt.Errorf("%s: %s", where(reader), fmt.Sprintf(format, args...))
 }
 
-func (c *jsonComparison) covers(reader, writer *jsonschema.Schema, types typeSet) error {
-	parts := c.parts(writer)
-	this := claim{reader, writer, types & typesOf(writer)}
-	if this.types == 0 || c.assumed[this] || reader.Bool != nil && *reader.Bool {
-		return nil
-	}
-	mark := len(c.trail)
-	c.assumed[this], c.trail = true, append(c.trail, this)
-	err := c.prove(this, parts)
-	if err != nil {
-		for _, void := range c.trail[mark:] {
-			delete(c.assumed, void)
-		}
-		c.trail = c.trail[:mark]
+func (c *jsonComparison) covers(reader, writer *jsonschema.Schema, types typeSet) (err error) {
+	defer c.descend(0)()
+	parts, this := c.parts(writer), claim{reader, writer, types & typesOf(writer)}
+	if this.types != 0 && (reader.Bool == nil || !*reader.Bool) {
+		c.assume(this, func() bool {
+			err = c.prove(this, parts)
+			return err == nil
+		})
 	}
 	return err
 }

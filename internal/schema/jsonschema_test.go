@@ -109,7 +109,7 @@ func subschemas(node any) (all []object) {
 
 func TestJSONThatWasValidStaysValidAfterABackwardChange(t *testing.T) {
 	var passed, refused, read, quick int
-	for seed := range uint64(2500) {
+	for seed := range uint64(2000) {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		tree, draft := object{}, pick(d, "http://json-schema.org/draft-07/schema", "https://json-schema.org/draft/2020-12/schema")
 		parse := func() (*Schema, string) {

@@ -16,6 +16,7 @@ var interchangeable = [][]protoreflect.Kind{
 }
 
 type protoComparison struct {
+	effort
 	seen    map[[2]protoreflect.MessageDescriptor]bool
 	reasons []string
 }
@@ -23,8 +24,12 @@ type protoComparison struct {
 // reads pairs the messages at the top of the files by name, since a value may be any of them, and all others by their fields' numbers.
 func (s *protoSchema) reads(writer language) []string {
 	c := protoComparison{seen: map[[2]protoreflect.MessageDescriptor]bool{}}
-	for _, written := range messagesIn(writer.(*protoSchema).file.Messages()) {
-		read, found := s.file.FindDescriptorByName(written.FullName()).(protoreflect.MessageDescriptor)
+	return c.within(func() []string { return c.files(s, writer.(*protoSchema)) })
+}
+
+func (c *protoComparison) files(reader, writer *protoSchema) []string {
+	for _, written := range messagesIn(writer.file.Messages()) {
+		read, found := reader.file.FindDescriptorByName(written.FullName()).(protoreflect.MessageDescriptor)
 		if _, nested := written.Parent().(protoreflect.MessageDescriptor); !found && !nested {
 			c.object(written, "the reader lacks this message")
 		} else if found && !written.IsMapEntry() {
@@ -43,10 +48,8 @@ func (c *protoComparison) messages(reader, writer protoreflect.MessageDescriptor
 	if c.seen[pair] || len(c.reasons) >= maxReasons {
 		return
 	}
-	if c.seen[pair] = true; len(c.seen) > maxComparisons {
-		c.object(reader, "%v", errTooIntricate)
-		return
-	}
+	c.seen[pair] = true
+	defer c.descend(reader.Fields().Len() + writer.Fields().Len())()
 	firstInOneof := map[protoreflect.OneofDescriptor]protoreflect.FieldDescriptor{}
 	for _, read := range fieldsOf(reader) {
 		written := writer.Fields().ByNumber(read.Number())

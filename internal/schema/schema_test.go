@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -160,6 +161,8 @@ func TestBadValuesSayWhere(t *testing.T) {
 		_, err := nested.FromJSON([]byte(misspelt), "")
 		fails(t, err, "field a.c: Inner has no such field")
 	}
+	_, err := parse(t, Avro, avroOf(`{"name":"a","type":"string"}`)).FromJSON([]byte(`{"a":3}`), "")
+	fails(t, err, "field a: avro json: expected string")
 	required := parse(t, Protobuf, `syntax = "proto2"; message M { required int32 a = 1; optional M m = 2; }`)
 	fails(t, required.Check([]byte("\x00\x08\x01\x12\x00")), "field m.a: it is required")
 	fails(t, required.Check([]byte("\x00\x0a\x00")), "field a: it has wire type 2")
@@ -171,16 +174,45 @@ func TestNoValueTakesForEver(t *testing.T) {
 	doubling, alternatives := `{"type":"record","name":"R0","fields":[]}`, `"d0":{"type":"null"}`
 	for i := 1; i < 40; i++ {
 		doubling = fmt.Sprintf(`{"type":"record","name":"R%d","fields":[{"name":"a","type":%s},{"name":"b","type":"R%d"}]}`, i, doubling, i-1)
-		alternatives += fmt.Sprintf(`,"d%d":{"anyOf":[{"$ref":"#/definitions/d%d"},{"$ref":"#/definitions/d%[2]d"}]}`, i, i-1)
+		alternatives += fmt.Sprintf(`,"d%d":{"anyOf":[%sfalse]}`, i, strings.Repeat(fmt.Sprintf(`{"$ref":"#/definitions/d%d"},`, i-1), 8))
 	}
 	fails(t, parse(t, Avro, doubling).Check(nil), "too many steps")
 	fails(t, parse(t, Avro, `{"type":"array","items":"null"}`).Check([]byte("\xfe\xff\xff\xff\x0f\x00")), "too many steps")
 	fails(t, parse(t, Avro, avroOf(`{"name":"a","type":["null","R"]}`)).Check([]byte(strings.Repeat("\x02", 10_000))), "nested")
-	branching := parse(t, JSON, `{"definitions":{`+alternatives+`},"allOf":[{"$ref":"#/definitions/d39"}]}`)
+	branching := parse(t, JSON, `{"definitions":{`+alternatives+`},"allOf":[{"$ref":"#/definitions/d14"}]}`)
+	_, err := Parse(Source{Type: JSON, Text: `{"definitions":{` + alternatives + `},"allOf":[{"$ref":"#/definitions/d39"}]}`})
+	fails(t, err, "leads through more than")
 	fails(t, branching.Check([]byte("1")), "too many steps")
 	fails(t, parse(t, JSON, `{"pattern":"^(?=a)(a+)+$"}`).Check([]byte(`"`+strings.Repeat("a", 80)+`!"`)), "too many steps")
 	fails(t, parse(t, JSON, `{"minimum":0}`).Check([]byte("1e999999999")), "digits")
 	rig.Same(t, true, strings.Contains(fmt.Sprint(Backward.Objections(branching, parse(t, JSON, `{"const":1}`), 1)), "too intricate"))
+}
+
+// Two rings of types, whose lengths have no common factor, pair every type of one with every type of the other.
+func TestRingsOfTypesAreGivenUpOn(t *testing.T) {
+	for kind, ring := range map[Type]func(int) string{
+		Avro: func(length int) (text string) {
+			for i := range length {
+				text = fmt.Sprintf(`{"type":"record","name":"n%d.R","fields":[{"name":"next","type":["null",%s]}]}`, i, cmp.Or(text, fmt.Sprintf(`"n%d.R"`, length-1)))
+			}
+			return text
+		},
+		Protobuf: func(length int) (text string) {
+			for i := range length {
+				text += fmt.Sprintf("message M%d { M%d next = 1; }", i, (i+1)%length)
+			}
+			return proto3(text)
+		},
+		JSON: func(length int) string {
+			return strings.Repeat(`{"type":"array","items":`, length) + `{"$ref":"#"}` + strings.Repeat("}", length)
+		},
+	} {
+		length := map[Type]int{Avro: 30, Protobuf: 40, JSON: 40}[kind]
+		reasons := Backward.Objections(parse(t, kind, ring(length+1)), parse(t, kind, ring(length)), 1)
+		if !strings.Contains(fmt.Sprint(reasons), "too intricate") {
+			t.Errorf("%s: %q", kind, reasons)
+		}
+	}
 }
 
 func TestUsualChanges(t *testing.T) {
@@ -199,6 +231,7 @@ func TestUsualChanges(t *testing.T) {
 		{Avro, avroOf(a), avroOf(a + "," + b), false, true},
 		{Avro, avroOf(a), avroOf(a + `,{"name":"b","type":"int","default":0}`), true, true},
 		{Avro, avroOf(a), avroOf(a + `,{"name":"b","type":["null","int"]}`), false, true},
+		{Avro, `{"type":"bytes","logicalType":"decimal","precision":5}`, `{"type":"bytes","logicalType":"decimal","precision":5,"scale":2}`, false, false},
 		{Avro, `"int"`, `"long"`, true, false},
 		{Protobuf, proto3(`message M { int32 a = 1; }`), proto3(`message M { int64 renamed = 1; map<string, M> b = 2; }`), true, true},
 		{Protobuf, proto3(`message M { int32 a = 1; }`), proto3(`message M { string a = 1; }`), false, false},

@@ -104,7 +104,7 @@ func typeOfFile(kind, path string, text []byte) sr.SchemaType {
 	var top map[string]any
 	_ = json.Unmarshal(text, &top)
 	switch text = bytes.TrimSpace(text); {
-	case len(text) > 0 && !bytes.ContainsAny(text[:1], `{["`):
+	case len(text) > 0 && !strings.EqualFold(filepath.Ext(path), ".json") && !bytes.ContainsAny(text[:1], `{["`):
 		return sr.TypeProtobuf
 	case top != nil && (top["$schema"] != nil || top["type"] == nil || top["type"] == "object"):
 		return sr.TypeJSON

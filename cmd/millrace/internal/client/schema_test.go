@@ -28,7 +28,7 @@ func TestASchemasLife(t *testing.T) {
 
 	breaking := s.file(fmt.Sprintf(orderSchema, `,{"name": "cents", "type": "int"}`))
 	code, out, _ := s.run("schema check $T-value " + breaking)
-	rig.Same(t, true, code == 1 && strings.Contains(out, "cents: reader field has no default"))
+	rig.Same(t, true, code == 1 && strings.Contains(out, "cents: the writer lacks this field"))
 	s.fails(1, "schema register $T-value "+breaking, "incompatible", "cents")
 	second := s.file(fmt.Sprintf(orderSchema, `,{"name": "cents", "type": "int", "default": 0}`))
 	s.prints("schema check $T-value "+second, "The schema is compatible with $T-value.")
