@@ -142,6 +142,9 @@ func FuzzConvert(f *testing.F) {
 	log, _ := randomLog(f, rand.New(rand.NewPCG(1, 1)))
 	f.Add(log.RecordBatches[:300], uint8(1))
 	f.Fuzz(func(t *testing.T, data []byte, from uint8) {
+		if first, _, err := record.Next(data); err == nil {
+			first.Disown(first.EndOffset()) // which mends its CRC
+		}
 		batches, end, err := convert(&kmsg.FetchResponseTopicPartition{RecordBatches: data}, int64(from))
 		next := int64(from)
 		for b := range record.Split(batches) {
