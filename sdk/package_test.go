@@ -33,8 +33,8 @@ func goTool(t testing.TB, dir string, args ...string) string {
 
 func TestLinksNoServerCode(t *testing.T) {
 	t.Parallel()
-	// That one package holds only the names and numbers of the storage formats.
-	deps := strings.Replace(goTool(t, ".", "list", "-deps", "."), module+"/internal/format\n", "", 1)
+	// Those two packages hold only names and numbers that both sides of the wire need.
+	deps := strings.NewReplacer(module+"/internal/format\n", "", module+"/internal/costtag\n", "").Replace(goTool(t, ".", "list", "-deps", "."))
 	rig.Same(t, true, strings.Contains(deps, "franz-go"))
 	rig.Same(t, nil, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|pgx|mysql|prometheus|opentelemetry|`+module+`/[^s]).*`).FindAllString(deps, -1))
 }
