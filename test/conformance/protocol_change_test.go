@@ -33,7 +33,7 @@ func (r *roll) member(number int, opts ...kgo.Opt) (stop func()) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			for _, index := range moved[r.p.topic] {
-				if other, owned := r.owners[index]; gains && owned {
+				if other, owned := r.owners[index]; gains && owned && other != number { // a client may be told twice
 					r.Errorf("member %d is given partition %d, which member %d has", number, index, other)
 				}
 				if r.owners[index] = number; !gains {
