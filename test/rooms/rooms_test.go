@@ -39,6 +39,7 @@ var rooms = []room{
 	{folder: "internal/record", only: none},
 	{folder: "internal/topicconfig", only: none},
 	{folder: "internal/schema", only: none},
+	{folder: "internal/search", only: none},
 	{folder: "internal/segment", only: []string{"internal/record", "objectstore"}},
 	{folder: "metadata/state", only: none},
 	{folder: "metadata", only: []string{"metadata/state"}},
