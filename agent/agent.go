@@ -27,8 +27,10 @@ import (
 	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/groups"
+	"github.com/millrace/millrace/agent/internal/health"
 	"github.com/millrace/millrace/agent/internal/intake"
 	"github.com/millrace/millrace/agent/internal/kafka"
+	"github.com/millrace/millrace/agent/internal/lag"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/registry"
@@ -39,6 +41,7 @@ import (
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
 	"github.com/millrace/millrace/internal/datadir"
+	"github.com/millrace/millrace/internal/tlsfiles"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/internal/wallclock"
 	"github.com/millrace/millrace/metadata"
@@ -89,6 +92,11 @@ type Agent struct {
 	settings    *settings.Keeper
 	upkeep      *compaction.Worker
 	probe       bucketProbe
+	lag         *lag.Watcher
+	health      *health.Checker
+	mishaps     []*mishap
+	// firstExpiry is that of the certificates, as they were last read.
+	firstExpiry atomic.Pointer[tlsfiles.Expiry]
 
 	// closers undo the steps of Start, and run in reverse.
 	closers  []func()
@@ -241,13 +249,15 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.onClose(shares.Close)
 	a.schemas = registry.New(registry.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, Guard: a.guard, AwaitBucket: a.awaitBucket})
 	a.quotas = quota.New(a.journal, a.metrics.Registry)
+	a.makeHealth()
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
-		Quotas: a.quotas, Schemas: a.schemas, Meter: a.meter, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
+		Quotas: a.quotas, Schemas: a.schemas, Meter: a.meter, Lag: a.lag, Health: a.health, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
 		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,
 	})
+	a.onClose(inBackground(a.lag.Run, a.health.Answer, a.watchMishaps))
 	a.server = server.New(server.Config{
 		Broker: a.broker, Guard: a.guard, Metrics: a.metrics, Logger: a.log, TLS: a.kafkaTLS, Records: a.reader,
 		BufferMemory: c.BufferMemory, MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,

@@ -19,9 +19,9 @@ import (
 	"github.com/millrace/millrace/agent"
 	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/kafka"
-	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -92,11 +92,11 @@ func changes() []change {
 			`resource=quota name="user=<default>" detail="set producer_byte_rate=10000000"`},
 		{&kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: format.Feature, MaxVersionLevel: 2}}},
 			`resource=cluster name=kafka-cluster detail="set millrace.format=2"`},
-		{&kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "copy", NumPartitions: 1}}, UnknownTags: copytag.Mark([]byte("a 16-byte id ...old"))},
+		{&kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "copy", NumPartitions: 1}}, UnknownTags: tagged.Copy.Mark([]byte("a 16-byte id ...old"))},
 			`resource=topic name=copy detail="create as a copy from old, with partitions=1"`},
-		{&kmsg.DeleteRecordsRequest{Version: 2, Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "copy", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 5}}}}, UnknownTags: copytag.Mark(nil)},
+		{&kmsg.DeleteRecordsRequest{Version: 2, Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "copy", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 5}}}}, UnknownTags: tagged.Copy.Mark(nil)},
 			`resource=topic name=copy detail="delete records of partition 0 before offset 5"`},
-		{&kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: 2, ResourceName: "copy"}}, UnknownTags: copytag.Mark(nil)},
+		{&kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{ResourceType: 2, ResourceName: "copy"}}, UnknownTags: tagged.Copy.Mark(nil)},
 			`resource=topic name=copy detail="finish the copy, and open it for writing"`},
 		{&kmsg.DeleteTopicsRequest{TopicNames: []string{"orders"}}, `resource=topic name=orders detail=delete`},
 	}
@@ -238,7 +238,7 @@ func TestNobodyCanChangeTheAuditTopic(t *testing.T) {
 	altered, _ := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, audit.TopicName)
 	grown, _ := admin.CreatePartitions(ctx, 1, audit.TopicName)
 	copied := produceRequest(t, audit.TopicName, 0, record.Anonymous, nil)
-	copied.UnknownTags = copytag.Mark(nil)
+	copied.UnknownTags = tagged.Copy.Mark(nil)
 	_, copyErr := produced(w.call(copied))
 	for i, err := range []error{produceErr, copyErr, deleteErr, trimmed.Error(), altered[0].Err, grown.Error()} {
 		if !errors.Is(err, kerr.TopicAuthorizationFailed) {

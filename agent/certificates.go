@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/tlsfiles"
@@ -38,21 +37,20 @@ func (c *Config) firstExpiry() *tlsfiles.Expiry {
 }
 
 func (a *Agent) watchCertificates(context.Context) error {
-	var first atomic.Pointer[tlsfiles.Expiry]
 	var warned time.Time
 	look := func() {
 		e := a.config.firstExpiry()
 		if e == nil {
 			return
 		}
-		if first.Store(e); e.Soon(time.Now()) && time.Since(warned) >= expiryWarningInterval {
+		if a.firstExpiry.Store(e); e.Soon(time.Now()) && time.Since(warned) >= expiryWarningInterval {
 			warned = time.Now()
 			a.log.Warn(expiryWarning, "file", e.File, "subject", e.Subject.String(), "expires", e.NotAfter)
 		}
 	}
 	look()
 	a.metrics.Gauge("millrace_certificate_seconds_left", "Time until the first of this agent's certificates and authorities expires; infinite if it has none.", func() float64 {
-		if e := first.Load(); e != nil {
+		if e := a.firstExpiry.Load(); e != nil {
 			return time.Until(e.NotAfter).Seconds()
 		}
 		return math.Inf(1)

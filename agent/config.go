@@ -42,6 +42,8 @@ type Config struct {
 	HTTP string
 	// HTTPHosts are more host names under which the console answers when there is no authentication.
 	HTTPHosts []string
+	// ConsoleWrites lets the console change things, as far as its user's ACLs allow.
+	ConsoleWrites bool
 	// Pprof adds Go's profiles to that, under /debug/pprof/.
 	Pprof bool
 
@@ -112,7 +114,7 @@ func DefaultConfig() Config {
 // DevConfig returns the settings of `millrace dev`: etcd and the bucket both lie in dir, and waits are short.
 func DevConfig(dir string) Config {
 	c := DefaultConfig()
-	c.DataDir, c.Linger, c.InitialRebalanceDelay = dir, 2*time.Millisecond, 0
+	c.DataDir, c.Linger, c.InitialRebalanceDelay, c.ConsoleWrites = dir, 2*time.Millisecond, 0, true
 	return c
 }
 

@@ -10,3 +10,6 @@ var FreeBytes = &freeBytes
 
 // LookupHost lets tests move a name.
 var LookupHost = &lookupHost
+
+// StuckAfter lets tests find a group stuck sooner.
+var StuckAfter = &stuckAfter

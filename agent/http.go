@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -75,11 +76,13 @@ func (a *Agent) startConsole() *console.Console {
 		hosts = append(hosts, host)
 	}
 	if !a.guard.Required() {
-		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console, and change schemas")
+		changes := map[bool]string{false: "schemas", true: "schemas, topics and groups"}[c.ConsoleWrites]
+		a.warnIfExposed(a.httpListener, "anyone who can reach it can read all records in the console, and change "+changes)
 	}
 	pages := console.New(console.Config{
-		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Meter: a.meter, Guard: a.guard, Metrics: a.metrics, Notices: a.notices,
-		Schemas: a.schemas, Hosts: hosts, Pprof: c.Pprof,
+		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Meter: a.meter, Guard: a.guard, Metrics: a.metrics,
+		Schemas: a.schemas, Health: a.health, Lag: a.lag, Quotas: a.quotas, Broker: a.broker, Writes: c.ConsoleWrites, OnDisk: c.Store == "" || strings.HasPrefix(c.Store, "file:"),
+		Hosts: hosts, Pprof: c.Pprof,
 	})
 	a.onClose(pages.Close)
 	return pages

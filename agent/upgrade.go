@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/millrace/millrace/internal/format"
 )
@@ -18,4 +19,25 @@ func (a *Agent) finalizeDev(ctx context.Context) error {
 	}
 	a.log.Warn(fmt.Sprintf("raised the data directory from format %d to %d: older builds can no longer open it", from, format.Newest))
 	return nil
+}
+
+// finalizeInterval is how often the agent looks whether the cluster has become ready to be finalized.
+const finalizeInterval = time.Second
+
+// logWhenReadyToFinalize returns once the cluster has this build's format.
+func (a *Agent) logWhenReadyToFinalize(ctx context.Context) {
+	ticker := time.NewTicker(finalizeInterval)
+	defer ticker.Stop()
+	for wasReady := false; a.journal.Format() < format.Newest; {
+		ready := a.slots.ReadyToFinalize()
+		if ready && !wasReady {
+			a.log.Info("the upgrade is ready to be finalized: run `millrace upgrade finalize` once you are sure that you will not roll back")
+		}
+		wasReady = ready
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
 }

@@ -25,7 +25,7 @@ func (a *Agent) startUpkeep(context.Context) error {
 	if a.config.DataDir != "" {
 		pace = compaction.DevConfig()
 	}
-	pace.Logger, pace.Clock = a.log, a.journal
+	pace.Logger, pace.Clock, pace.ShortOfSpace = a.log, a.journal, a.housekeeper.ShortOfSpace
 	a.upkeep = compaction.New(a.member(), a.nameplate.Bucket, pace)
 	a.registerUpkeepMetrics()
 	a.registerClockMetrics()

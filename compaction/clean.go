@@ -62,7 +62,7 @@ func (w *Worker) planPass(id state.PartitionID) (p pass) {
 			return // Index is about to unwrap any page
 		}
 		p = pass{
-			dirtyFrom: max(v.Clean.Offset, v.Start), end: sealed[len(sealed)-1].End,
+			dirtyFrom: max(v.Clean.Offset, v.Floor()), end: sealed[len(sealed)-1].End,
 			deleteRetentionMs: v.config.DeleteRetentionMs, nowMs: now.ms, lapseBelow: now.trustedHorizons(v, sealed),
 		}
 		for len(sealed) > 0 {

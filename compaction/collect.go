@@ -93,8 +93,11 @@ func (w *Worker) deleteBelow(ctx context.Context, page state.Orphan) error {
 	return flush()
 }
 
-// reapTopics lets go of what is left of large topics that were deleted.
+// reapTopics lets go of deleted topics whose grace is over, and of what is left of large ones.
 func (w *Worker) reapTopics(ctx context.Context) error {
+	if err := w.commit(ctx, w.forgetTopics()...); err != nil {
+		return err
+	}
 	for {
 		var reaping bool
 		if w.journal.View(func(s *state.State) { reaping = s.Reaping() }); !reaping {

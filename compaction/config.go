@@ -43,6 +43,9 @@ type Config struct {
 	// PageEntries is how many entries fill an index page, and at most state.PageEntries.
 	PageEntries int
 
+	// ShortOfSpace, if set, says when the grace in which deletions can be undone must end early.
+	ShortOfSpace func() bool
+
 	Logger *slog.Logger
 	// Clock gives the time. If it is nil Now does, and is believed.
 	Clock Clock

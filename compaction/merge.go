@@ -100,7 +100,7 @@ func (w *Worker) describeTopics(logs map[uint32]*extent.Log) (topics []segment.T
 		for _, number := range numbers {
 			pause()
 			described := segment.Topic{Name: logs[number].Topic, ID: logs[number].TopicID}
-			if t := s.Topics[number]; t != nil {
+			if t := s.Held(number); t != nil {
 				described.Partitions, described.Configs = int32(len(t.Partitions)), t.Configs
 			}
 			topics = append(topics, described)

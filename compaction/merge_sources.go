@@ -74,7 +74,7 @@ func (w *Worker) sources(m merge, scale mergeScale) (refs []extent.Ref) {
 		begun := m.oldest == state.ObjectID{}
 		for _, t := range tenants {
 			pause()
-			p := s.Partition(t.id)
+			p := s.HeldPartition(t.id)
 			if p == nil {
 				continue
 			}

@@ -37,9 +37,9 @@ type packer struct {
 }
 
 // joins reports whether an extent can go on with a log's chunk, which has the offsets from base up to end and so many bytes.
-// The few records of a compacted topic's copy may lie further apart than a segment can span.
+// The few records of a compacted topic's copy may lie further apart than a segment can span. What is trimmed stays apart, to go by itself.
 func joins(log *extent.Log, base, end, bytes int64, next extent.Ref) bool {
-	return next.Log == log && next.Base == end && next.Bytes < state.LargeExtentBytes && bytes+next.Bytes <= segment.MaxChunkBytes &&
+	return next.Log == log && next.Base == end && next.Base != log.Start && next.Bytes < state.LargeExtentBytes && bytes+next.Bytes <= segment.MaxChunkBytes &&
 		next.End-base <= segment.MaxSegmentSpan
 }
 
@@ -122,7 +122,7 @@ func (p *packer) flush() (err error) {
 	c := segment.Describe(p.log.TopicID, p.log.ID.Index, p.pending)
 	c.Base, c.Position, c.Length = p.base, p.size, int32(len(stored))
 	p.chunks = append(p.chunks, c)
-	p.ranges = append(p.ranges, state.Replacement{Partition: p.log.ID, Start: p.log.Start, Extent: state.Extent{
+	p.ranges = append(p.ranges, state.Replacement{Partition: p.log.ID, Floor: p.log.Floor, Extent: state.Extent{
 		Base: c.Base, End: c.Base + c.Span, Position: c.Position, Length: int64(c.Length), Bytes: int64(c.Bytes), MaxTimestamp: c.MaxTimestamp,
 	}})
 	clear(p.pending)

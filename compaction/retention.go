@@ -13,16 +13,26 @@ import (
 // that is shorter. Kafka looks every five minutes, and those who replay old data count on that.
 const arrivalGrace = 5 * time.Minute
 
-// Expire applies retention.ms and retention.bytes to this agent's partitions.
+// Expire applies retention.ms and retention.bytes to this agent's partitions, and lets go of what they have trimmed once its grace is over.
 func (w *Worker) Expire(ctx context.Context) error {
 	var starts []state.LogStart
+	var over []state.PartitionID
+	g := w.grace()
+	if g.Early && !w.endsGraceEarly {
+		clear(w.retentionAgenda.seen[:]) // its timers are for the whole grace
+	}
+	w.endsGraceEarly = g.Early
 	w.visitDue(&w.retentionAgenda, func(v view) {
 		if start := v.retainedFrom(); start > v.Start {
 			starts = append(starts, state.LogStart{Partition: v.id, Offset: start})
 			v.lookAgainSoon()
 		}
+		if g.isOver(v) {
+			over = append(over, v.id)
+			v.lookAgainSoon()
+		}
 	})
-	var commands []state.Command
+	commands := w.forgetTrims(g, over)
 	for some := range slices.Chunk(starts, rangesPerCommand) {
 		commands = append(commands, &state.ExpireRecords{Starts: some})
 	}
@@ -41,7 +51,7 @@ func (v view) retainedFrom() int64 {
 		excess = v.Bytes() - v.config.RetentionBytes
 	}
 	stable := v.Stable()
-	for _, e := range v.Extents {
+	for _, e := range v.ExtentsFrom(start) {
 		if e.End > stable || excess < e.Bytes && !v.expired(e) {
 			break
 		}

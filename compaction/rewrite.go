@@ -62,13 +62,13 @@ func (w *Worker) tidy(ctx context.Context, id state.PartitionID) error {
 // untidy returns consecutive segments that are due to be rewritten as they are.
 func (w *Worker) untidy(v view, sealed []state.Extent) []state.Extent {
 	first := sealed[0]
-	wastedMs, isMostlyDead := v.s.Objects[first.Object].WastedMs, (first.End-v.Start)*mostlyDead <= first.End-first.Base
+	wastedMs, isMostlyDead := v.s.Objects[first.Object].WastedMs, (first.End-v.Floor())*mostlyDead <= first.End-first.Base
 	if wastedMs != 0 && !extent.IsPage(first) && v.waited(v.now.ms-wastedMs, w.wasteWaitMs(isMostlyDead)) {
 		return sealed[:1]
 	}
 	for i := range len(sealed) - segmentFanIn + 1 {
 		// A first one that outweighs the rest waits, so each byte is rewritten only when its segment doubles.
-		if group, bytes := v.joinable(sealed[i:]); len(group) >= segmentFanIn && 2*group[0].Bytes <= bytes {
+		if group, bytes := v.joinable(sealed[i:]); len(group) >= segmentFanIn && group[0].End > v.Start && 2*group[0].Bytes <= bytes {
 			return group
 		}
 	}
@@ -111,7 +111,7 @@ func (v view) joinable(sealed []state.Extent) (group []state.Extent, bytes int64
 	n, bytes := 1, sealed[0].Bytes
 	for ; n < min(len(sealed), maxSealExtents) && !extent.IsPage(sealed[0]) && !extent.IsPage(sealed[n]); n++ {
 		next := sealed[n]
-		if _, newestMs := v.arrival(next); bytes+next.Bytes > maxBytes || newestMs-oldestMs > maxSpanMs || next.End-sealed[0].Base > segment.MaxSegmentSpan {
+		if _, newestMs := v.arrival(next); bytes+next.Bytes > maxBytes || newestMs-oldestMs > maxSpanMs || next.Base == v.Start || next.End-sealed[0].Base > segment.MaxSegmentSpan {
 			break
 		}
 		bytes += next.Bytes

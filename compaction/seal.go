@@ -66,18 +66,21 @@ func (w *Worker) sealable(v view) (extents []state.Extent, full bool) {
 	}
 	oldestMs, _ := v.arrival(unsealed[0])
 	old := v.waited(v.now.ms-oldestMs, max(age, w.config.MinSegmentAge.Milliseconds()))
-	if !old && v.UnsealedBytes() < limit {
+	// What is trimmed is sealed apart, and only if it is much or in the way.
+	trimmed := unsealed[0].End <= v.Start
+	full = v.UnsealedBytes() >= limit && (!trimmed || v.Bytes() >= limit || v.UnsealedBytes()-v.Bytes() >= limit)
+	if !old && !full {
 		return nil, false
 	}
 	var n, packed int
 	var bytes int64
-	for stable := v.Stable(); n < min(len(unsealed), maxSealExtents) && bytes < limit; {
+	for stable := v.Settled(); n < min(len(unsealed), maxSealExtents) && bytes < limit; {
 		e := unsealed[n]
 		if v.s.RestingSpool(e.Object) != nil {
 			v.lookAgainSoon() // its release changes no partition
 			break
 		}
-		if e.End > stable || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
+		if e.End > stable || trimmed && e.End > v.Start || e.End-unsealed[0].Base > segment.MaxSegmentSpan {
 			break
 		}
 		if n, bytes = n+1, bytes+e.Bytes; e.Kind() == state.InPack {
@@ -88,6 +91,8 @@ func (w *Worker) sealable(v view) (extents []state.Extent, full bool) {
 	switch {
 	case bytes >= limit:
 		return v.withoutShortRuns(unsealed[:n], limit/shortRunsShare), true
+	case full && trimmed:
+		return unsealed[:n], true
 	case old:
 		return unsealed[:cmp.Or(packed, n)], false
 	}

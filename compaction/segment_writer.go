@@ -36,7 +36,7 @@ func (w *Worker) beginSegment(ctx context.Context, refs []extent.Ref) (*newSegme
 		return nil, err
 	}
 	log := refs[0].Log
-	s := &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, folder: log.Topic, from: max(refs[0].Base, log.Start), to: refs[len(refs)-1].End}
+	s := &newSegment{ctx: ctx, worker: w, id: id, finish: finish, log: log, folder: log.Topic, from: max(refs[0].Base, log.Floor), to: refs[len(refs)-1].End}
 	if w.journal.View(func(st *state.State) { s.format = st.Format }); s.format >= format.V2 {
 		s.folder = segment.TopicInName(s.folder)
 	}
@@ -83,7 +83,7 @@ func (s *newSegment) commit(done *atomic.Int64) error {
 	}
 	s.worker.stats.writtenBytes.Add(summary.Stored)
 	replace := state.Replace{Object: s.id, Size: summary.Stored, Seen: s.log.Seen, Ranges: []state.Replacement{{
-		Partition: s.log.ID, Start: s.log.Start, Cuts: s.cuts,
+		Partition: s.log.ID, Floor: s.log.Floor, Cuts: s.cuts,
 		Extent: state.Extent{Base: summary.Base, End: summary.End, Length: summary.Stored, Bytes: summary.Bytes, MaxTimestamp: summary.MaxTimestamp},
 	}}}
 	var command state.Command = &replace

@@ -38,7 +38,7 @@ func (w *Weightless) pack(ctx context.Context, refs []extent.Ref, level uint8, w
 	for i, r := range refs {
 		last := len(pack.Ranges) - 1
 		if i == 0 || refs[i-1].Bytes >= state.LargeExtentBytes || !joins(refs[i-1].Log, pack.Ranges[last].Extent.Base, refs[i-1].End, pack.Ranges[last].Extent.Bytes, r) {
-			pack.Ranges = append(pack.Ranges, state.Replacement{Partition: r.Log.ID, Start: r.Log.Start, Extent: state.Extent{Base: r.Base, Position: pack.Size}})
+			pack.Ranges = append(pack.Ranges, state.Replacement{Partition: r.Log.ID, Floor: r.Log.Floor, Extent: state.Extent{Base: r.Base, Position: pack.Size}})
 			last++
 		}
 		pack.Ranges[last].Extent.Extend(r.Extent)
@@ -57,5 +57,5 @@ func (w *Weightless) writeSegment(ctx context.Context, refs []extent.Ref, _ []se
 	}
 	w.stats.seals.Add(1)
 	w.stats.writtenBytes.Add(whole.Length)
-	return w.commit(ctx, &state.Replace{Object: id, Size: whole.Length, Seen: log.Seen, Ranges: []state.Replacement{{Partition: log.ID, Start: log.Start, Extent: whole}}})
+	return w.commit(ctx, &state.Replace{Object: id, Size: whole.Length, Seen: log.Seen, Ranges: []state.Replacement{{Partition: log.ID, Floor: log.Floor, Extent: whole}}})
 }

@@ -71,6 +71,9 @@ type Worker struct {
 	// swept belongs to the collector's goroutine.
 	swept time.Time
 
+	// endsGraceEarly belongs to Expire's.
+	endsGraceEarly bool
+
 	// rechecked belongs to Recheck's.
 	rechecked time.Time
 

@@ -103,7 +103,7 @@ func (j *Journal) watch() error {
 // applyEvents applies each entry when it meets head's event of the same revision, which numbers it.
 func (j *Journal) applyEvents(events []*clientv3.Event) error {
 	k := j.etcd.keys
-	head, backup, census, journal, roster, questions := k.head(), k.backup(), k.census(), []byte(k.journal()), []byte(k.roster()), []byte(k.questions())
+	head, backup, census, journal, roster, questions := k.head(), k.backup(), []byte(k.census()), []byte(k.journal()), []byte(k.roster()), []byte(k.questions())
 	var entry *mvccpb.KeyValue
 	for _, event := range events {
 		switch kv := event.Kv; {
@@ -112,8 +112,8 @@ func (j *Journal) applyEvents(events []*clientv3.Event) error {
 		case event.Type != mvccpb.PUT:
 		case bytes.HasPrefix(kv.Key, questions):
 			signal(j.asked)
-		case string(kv.Key) == census:
-			signal(j.counted)
+		case bytes.HasPrefix(kv.Key, census):
+			signal(j.counted[CensusTopic(kv.Key[len(census):])])
 		case string(kv.Key) == backup:
 			j.inBucket.Raise(parsePlace(kv.Value))
 		case bytes.HasPrefix(kv.Key, journal):

@@ -70,9 +70,11 @@ type Journal struct {
 	onReturn atomic.Pointer[func(context.Context) error]
 	// sessionChanged announces that it has begun or ended.
 	sessionChanged announcer
-	// rosterStale receives when the roster may have changed, asked when a joining agent may have a question, counted
-	// at a census, and full when etcd has refused a write for want of space.
-	rosterStale, asked, counted, full chan struct{}
+	// rosterStale receives when the roster may have changed, asked when a joining agent may have a question,
+	// and full when etcd has refused a write for want of space.
+	rosterStale, asked, full chan struct{}
+	// counted receives at a census.
+	counted map[CensusTopic]chan struct{}
 	// refused is set from then until etcd takes writes again, and crowded while it is past FullAtQuotaPercent.
 	refused, crowded atomic.Bool
 
@@ -84,7 +86,8 @@ func Open(ctx context.Context, etcd *Etcd, config Config) (*Journal, error) {
 	config.SessionTTL, config.Clock = cmp.Or(config.SessionTTL, DefaultSessionTTL), cmp.Or(config.Clock, new(wallclock.Clock))
 	j := &Journal{
 		etcd: etcd, config: config, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		rosterStale: make(chan struct{}, 1), asked: make(chan struct{}, 1), counted: make(chan struct{}, 1), full: make(chan struct{}, 1),
+		rosterStale: make(chan struct{}, 1), asked: make(chan struct{}, 1), full: make(chan struct{}, 1),
+		counted: map[CensusTopic]chan struct{}{CostCensus: make(chan struct{}, 1), HealthCensus: make(chan struct{}, 1)},
 	}
 	j.queue.waiting, j.queue.entryBytes = make(chan struct{}, 1), MaxCommandBytes
 	j.luggage.turn, j.luggage.byKey = make(chan struct{}, 1), map[state.LuggageKey][]byte{}

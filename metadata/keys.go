@@ -41,10 +41,12 @@ func (k keys) reports() string { return string(k) + "reports/" }
 func (k keys) reserve() string { return string(k) + "reserve/" }
 func (k keys) probe() string   { return string(k) + "probe" }
 
-func (k keys) census() string        { return k.live() + "census" }
-func (k keys) censusAnswers() string { return string(k) + "census/" }
-func (k keys) censusAnswer(writer uint64) string {
-	return fmt.Sprintf("%s%016x", k.censusAnswers(), writer)
+func (k keys) census() string { return k.live() + "census/" }
+func (k keys) censusAnswers(about CensusTopic) string {
+	return string(k) + "census/" + string(about) + "/"
+}
+func (k keys) censusAnswer(about CensusTopic, writer uint64) string {
+	return fmt.Sprintf("%s%016x", k.censusAnswers(about), writer)
 }
 
 func (k keys) report(writer uint64) string   { return fmt.Sprintf("%s%016x", k.reports(), writer) }

@@ -36,7 +36,7 @@ func (j *Journal) isFull() bool { return j.refused.Load() || j.crowded.Load() }
 func takesRoom(command state.Command) bool {
 	switch command.(type) {
 	case *state.CreateTopic, *state.GrowTopic, *state.CommitOffsets, *state.InitTransactions, *state.CreateACL, *state.AlterGroupConfigs, *state.AcquireRecords,
-		*state.RegisterSchema, *state.BeginCopy, *state.CopyOffsets:
+		*state.RegisterSchema, *state.BeginCopy, *state.RestoreTopic, *state.BeginLogin, *state.CopyOffsets:
 		return true
 	}
 	return false
@@ -86,3 +86,6 @@ func (h *Housekeeper) Pressure() string {
 	}
 	return ""
 }
+
+// ShortOfSpace reports whether what is kept only so that a deletion can be undone must go.
+func (h *Housekeeper) ShortOfSpace() bool { return h.Full() != nil || h.past(SlowAtQuotaPercent) }

@@ -2,14 +2,8 @@ package sdk
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/millrace/millrace/internal/costtag"
+	"github.com/millrace/millrace/internal/report"
 )
 
 // Usage is what a Millrace cluster would be billed for in a month at its present rate.
@@ -35,34 +29,17 @@ type UsagePart struct {
 
 // UsageByTopic says which topics make the bill. It needs DESCRIBE on the cluster, and names only topics that the user may describe.
 func (a *Admin) UsageByTopic(ctx context.Context) (Usage, error) {
-	return a.usage(ctx, costtag.ByTopic)
+	return a.usage(ctx, report.UsageByTopic)
 }
 
 // UsageByPrefix is UsageByTopic with one part for all names that are the same up to their first '.', '_' or '-'.
 func (a *Admin) UsageByPrefix(ctx context.Context) (Usage, error) {
-	return a.usage(ctx, costtag.ByPrefix)
+	return a.usage(ctx, report.UsageByPrefix)
 }
 
-func (a *Admin) usage(ctx context.Context, by string) (usage Usage, err error) {
-	const op = "describe the cluster's usage"
-	cluster, err := a.Cluster(ctx)
-	if err != nil {
-		return usage, err
-	}
-	req := kmsg.NewPtrDescribeLogDirsRequest()
-	req.Topics = []kmsg.DescribeLogDirsRequestTopic{}
-	req.UnknownTags.Set(costtag.Tag, []byte(by))
-	answer, err := a.client.Broker(int(cluster.Controller)).RetriableRequest(ctx, req)
-	if err != nil {
-		return usage, wrap(op, err)
-	}
-	resp := answer.(*kmsg.DescribeLogDirsResponse)
-	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
-		return usage, wrap(op, err)
-	}
-	bill := costtag.In(&resp.UnknownTags)
-	if bill == nil {
-		return usage, wrap(op, fmt.Errorf("%w: broker %d is not Millrace, or is an older build", errors.ErrUnsupported, cluster.Controller))
-	}
-	return usage, wrap(op, json.Unmarshal(bill, &usage))
+func (a *Admin) usage(ctx context.Context, by report.Subject) (usage Usage, err error) {
+	err = a.cfg.retry(ctx, func() error {
+		return wrap("describe the cluster's usage", report.Ask(ctx, a.client, report.Question{About: by}, &usage))
+	})
+	return usage, err
 }

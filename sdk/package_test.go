@@ -34,7 +34,7 @@ func goTool(t testing.TB, dir string, args ...string) string {
 func TestLinksNoServerCode(t *testing.T) {
 	t.Parallel()
 	// Those two packages hold only names and numbers that both sides of the wire need.
-	deps := strings.NewReplacer(module+"/internal/format\n", "", module+"/internal/costtag\n", "").Replace(goTool(t, ".", "list", "-deps", "."))
+	deps := strings.NewReplacer(module+"/internal/format\n", "", module+"/internal/report\n", "", module+"/internal/tagged\n", "").Replace(goTool(t, ".", "list", "-deps", "."))
 	rig.Same(t, true, strings.Contains(deps, "franz-go"))
 	rig.Same(t, nil, regexp.MustCompile(`.*(etcd|/aws/|minio|sqlite|pgx|mysql|prometheus|opentelemetry|`+module+`/[^s]).*`).FindAllString(deps, -1))
 }

@@ -29,7 +29,7 @@ func checkGolden(t *testing.T, goldenBackup string, version format.Version, hist
 		Header: state.Header{Format: version, Writer: 1, Counter: 2, Floor: 3, TimeMs: 4},
 		Commands: []state.Command{
 			&state.Replace{Object: id, Size: 900, Level: 2, Seen: 98, Ranges: []state.Replacement{{
-				Partition: partition, Start: 11, Cuts: []state.Cut{{Offset: 15, Batches: 2, Bytes: 300}},
+				Partition: partition, Floor: 11, Cuts: []state.Cut{{Offset: 15, Batches: 2, Bytes: 300}},
 				Extent: state.Extent{Base: 10, End: 20, Position: 1, Length: 899, Bytes: 2000, MaxTimestamp: 12345},
 			}}},
 			&state.ExpireRecords{Starts: []state.LogStart{{Partition: partition, Offset: 20}}},

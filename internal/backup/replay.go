@@ -66,7 +66,7 @@ func replay(ctx context.Context, bucket objectstore.Bucket, s *state.State, inta
 		r.BeginEpoch(id)
 	}
 	for _, a := range aborted {
-		report.Aborted = append(report.Aborted, AbortedRange{a.ID, a.ProducerID, s.Topics[a.Partition.Topic].Name, a.Partition.Index, a.First, a.Last})
+		report.Aborted = append(report.Aborted, AbortedRange{a.ID, a.ProducerID, s.Held(a.Partition.Topic).Name, a.Partition.Index, a.First, a.Last})
 	}
 	for _, f := range flushes {
 		if f.holdsRecords() && s.Objects[f.id] == nil {

@@ -19,16 +19,17 @@ type Log struct {
 	ID      state.PartitionID
 	Topic   string
 	TopicID state.TopicID
-	Start   int64
-	Epochs  []state.EpochStart
+	// Floor is the first offset that is stored, and Start the first that consumers get.
+	Floor, Start int64
+	Epochs       []state.EpochStart
 	// Seen is the place at which all this held.
 	Seen uint64
 }
 
-// LogOf copies a partition that exists out of the state.
+// LogOf copies a partition that is held out of the state.
 func LogOf(s *state.State, id state.PartitionID) *Log {
-	t, p := s.Topics[id.Topic], s.Partition(id)
-	return &Log{id, t.Name, t.ID, p.Start, slices.Clone(p.Epochs), s.Count}
+	t, p := s.Held(id.Topic), s.HeldPartition(id)
+	return &Log{id, t.Name, t.ID, p.Floor(), p.Start, slices.Clone(p.Epochs), s.Count}
 }
 
 // Ref is an extent with all that it takes to read it.

@@ -97,7 +97,7 @@ type UnreadPage struct {
 // be read stay, and are returned.
 func OpenPages(ctx context.Context, bucket segment.Source, s *state.State, id state.PartitionID) (unread []UnreadPage, err error) {
 	p, log := s.Partition(id), LogOf(s, id)
-	for from := p.Start; ; {
+	for from := p.Floor(); ; {
 		rest := p.ExtentsFrom(from)
 		at := slices.IndexFunc(rest, IsPage)
 		if at < 0 {

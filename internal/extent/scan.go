@@ -18,9 +18,9 @@ type Contents struct {
 	Aborted []segment.AbortedTxn
 }
 
-// Each calls visit for the batches that hold offset from or later ones, except those below the log start.
+// Each calls visit for the batches that hold offset from or later ones, except those below the floor.
 func (c *Contents) Each(ctx context.Context, from int64, visit func(segment.Numbered) error) error {
-	for batch, err := range c.Batches(ctx, uncached{c}, max(from, c.Log.Start)) {
+	for batch, err := range c.Batches(ctx, uncached{c}, max(from, c.Log.Floor)) {
 		if err == nil {
 			err = visit(batch)
 		}
@@ -41,7 +41,7 @@ func (c *Contents) EachPacked(ctx context.Context, visit func(segment.Packed) er
 		return c.Fault(err)
 	}
 	for _, b := range batches {
-		if b.End() > c.Log.Start {
+		if b.End() > c.Log.Floor {
 			if err := visit(b); err != nil {
 				return err
 			}

@@ -41,7 +41,7 @@ type Loss struct {
 
 // lose adds the offsets from base up to end, except those below the log start.
 func (d *Damage) lose(log *extent.Log, base, end int64) {
-	if base = max(base, log.Start); base < end {
+	if base = max(base, log.Floor); base < end {
 		d.Lost = append(d.Lost, Loss{log.Topic, log.ID.Index, base, end - 1})
 	}
 }

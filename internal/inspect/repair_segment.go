@@ -34,7 +34,7 @@ func salvage(ctx context.Context, src segment.Source, r extent.Ref, keep func(re
 				continue
 			}
 			endLoss(b.BaseOffset())
-			if next = b.EndOffset(); next > r.Log.Start {
+			if next = b.EndOffset(); next > r.Log.Floor {
 				if err := keep(b); err != nil {
 					return err
 				}
@@ -98,7 +98,7 @@ func refill(ctx context.Context, src segment.Source, r extent.Ref, lost []span, 
 	pending := lost
 	addStandIns := func(before int64) error {
 		for ; len(pending) > 0 && pending[0].base < before; pending = pending[1:] {
-			for _, b := range standIn(max(pending[0].base, r.Log.Start), pending[0].end, aborted) {
+			for _, b := range standIn(max(pending[0].base, r.Log.Floor), pending[0].end, aborted) {
 				if err := add(b); err != nil {
 					return err
 				}

@@ -108,7 +108,7 @@ func Verify(ctx context.Context, snapshot Snapshot, bucket objectstore.Bucket, p
 		}
 		problem := Problem{Error: faults[id].Error()}
 		for _, r := range byObject[id] {
-			problem.Offsets = append(problem.Offsets, fmt.Sprintf("%s/%d %d-%d", r.Log.Topic, r.Log.ID.Index, max(r.Base, r.Log.Start), r.End-1))
+			problem.Offsets = append(problem.Offsets, fmt.Sprintf("%s/%d %d-%d", r.Log.Topic, r.Log.ID.Index, max(r.Base, r.Log.Floor), r.End-1))
 		}
 		result.Problems = append(result.Problems, problem)
 	}
@@ -121,7 +121,7 @@ func refsByObject(s *state.State, result *Verification) map[state.ObjectID][]ext
 	for _, number := range slices.Sorted(maps.Keys(s.Topics)) {
 		for index, p := range s.Topics[number].Partitions {
 			log := extent.LogOf(s, state.PartitionID{Topic: number, Index: int32(index)})
-			next, whole := p.Start, true
+			next, whole := p.Floor(), true
 			for i, r := range log.Refs(s, p.Extents) {
 				whole, next = whole && (r.Base == next || i == 0 && r.Base < next), r.End
 				if r.Kind().Stored() {

@@ -110,7 +110,7 @@ func TestOnlyOneWhoMayAlterATopicFillsItsCopy(t *testing.T) {
 	table, troubles := &topic{name: "table", id: tableID, here: sides["table"]}, map[string]error{}
 	readers := group{ListedGroup: kadm.ListedGroup{Group: "readers"}, source: kadm.OffsetResponses{"table": {0: {}}}}
 	tryAll := func() []error {
-		errs := []error{s.put(sparse(t, 0, 0)), m.followStarts(t.Context(), table, map[int32]int64{0: 1}), m.followGroup(t.Context(), readers, byName([]*topic{table}), false)}
+		errs := []error{s.put(sparse(t, 0, 0)), m.followStarts(t.Context(), table.name, map[int32]int64{0: 1}), m.followGroup(t.Context(), readers, byName([]*topic{table}), false)}
 		clear(troubles)
 		m.open(t.Context(), []string{"table"}, troubles)
 		return append(errs, troubles["table"])

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/report"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -39,17 +40,12 @@ type cluster struct {
 	brokers atomic.Pointer[[]kmsg.MetadataResponseBroker]
 }
 
-// clientKeeper gets hold of the client that the SDK makes of a user's settings.
-type clientKeeper struct{ client **kgo.Client }
-
-func (k clientKeeper) OnNewClient(client *kgo.Client) { *k.client = client }
-
 func connect(ctx context.Context, name, flags string, options []sdk.Option) (_ *cluster, err error) {
 	c := &cluster{name: name}
-	if c.sdk, err = sdk.NewAdmin(append(slices.Clone(options), sdk.Hooks(clientKeeper{&c.client}))...); err != nil {
+	if c.sdk, err = sdk.NewAdmin(append(slices.Clone(options), sdk.Hooks(report.ClientKeeper{Client: &c.client}))...); err != nil {
 		return nil, fmt.Errorf("%s: %w", flags, err)
 	}
-	if _, err = sdk.NewAdmin(append(slices.Clone(options), sdk.Hooks(clientKeeper{&c.bulk}))...); err != nil {
+	if _, err = sdk.NewAdmin(append(slices.Clone(options), sdk.Hooks(report.ClientKeeper{Client: &c.bulk}))...); err != nil {
 		c.sdk.Close()
 		return nil, err
 	}

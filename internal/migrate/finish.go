@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/internal/wait"
 )
@@ -166,7 +166,7 @@ func (m *Migration) open(ctx context.Context, names []string, troubles map[strin
 	for some := range slices.Chunk(names, topicsPerRequest) {
 		errs := make([]error, len(some))
 		_ = persist(ctx, func(ctx context.Context) (passing error) {
-			request := &kmsg.IncrementalAlterConfigsRequest{UnknownTags: copytag.Mark(nil)}
+			request := &kmsg.IncrementalAlterConfigsRequest{UnknownTags: tagged.Copy.Mark(nil)}
 			for _, name := range some {
 				request.Resources = append(request.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
 			}

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/parallel"
+	"github.com/millrace/millrace/internal/tagged"
 )
 
 const (
@@ -90,7 +90,7 @@ func (m *Migration) followGroups(ctx context.Context, copies []*topic, last bool
 
 func (m *Migration) followGroup(ctx context.Context, g group, copies map[string]*topic, last bool) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.UnknownTags = g.Group, copytag.Mark(nil)
+	request.Group, request.UnknownTags = g.Group, tagged.Copy.Mark(nil)
 	for name, offsets := range g.source {
 		t := copies[name]
 		if t == nil {
@@ -112,7 +112,7 @@ func (m *Migration) followGroup(ctx context.Context, g group, copies map[string]
 				}
 			}
 			asked.Partitions = append(asked.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: index, Offset: o.At, LeaderEpoch: -1, Metadata: &o.Metadata, UnknownTags: copytag.MarkOffset(was),
+				Partition: index, Offset: o.At, LeaderEpoch: -1, Metadata: &o.Metadata, UnknownTags: tagged.Copy.MarkOffset(was),
 			})
 		}
 		if len(asked.Partitions) > 0 {

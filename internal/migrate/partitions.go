@@ -60,7 +60,7 @@ func (c *copier) tendPartitions(ctx context.Context, t *topic, busy map[*partiti
 			trims[int32(index)] = source.start
 		}
 	}
-	if err := c.followStarts(ctx, t, trims); err != nil {
+	if err := c.followStarts(ctx, t.name, trims); err != nil {
 		return err
 	}
 	for _, index := range idle {

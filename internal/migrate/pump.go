@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/internal/wait"
 )
 
@@ -168,7 +168,7 @@ func (p *pump) write(ctx context.Context, pieces []piece, size int64) {
 	}
 	p.turns <- struct{}{}
 	request := kmsg.NewPtrProduceRequest()
-	request.Acks, request.TimeoutMillis, request.UnknownTags = -1, requestTimeoutMs, copytag.Mark(nil)
+	request.Acks, request.TimeoutMillis, request.UnknownTags = -1, requestTimeoutMs, tagged.Copy.Mark(nil)
 	p.mu.Lock()
 	for _, piece := range pieces {
 		piece.users++

@@ -19,10 +19,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/internal/backup"
-	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/embeddedetcd"
 	"github.com/millrace/millrace/internal/inspect"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/objectstore"
@@ -39,13 +39,13 @@ func (s *site) beginTable(settings ...string) error {
 		name, value, _ := strings.Cut(setting, "=")
 		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	response, err := (&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{asked}, UnknownTags: copytag.Mark(append(tableID[:], "old"...))}).RequestWith(s.Context(), s.client)
+	response, err := (&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{asked}, UnknownTags: tagged.Copy.Mark(append(tableID[:], "old"...))}).RequestWith(s.Context(), s.client)
 	rig.Must(s, err)
 	return answered(response.Topics[0].ErrorCode, response.Topics[0].ErrorMessage)
 }
 
 func (s *site) put(batches []byte) error {
-	request := &kmsg.ProduceRequest{TimeoutMillis: requestTimeoutMs, UnknownTags: copytag.Mark(nil), Topics: []kmsg.ProduceRequestTopic{
+	request := &kmsg.ProduceRequest{TimeoutMillis: requestTimeoutMs, UnknownTags: tagged.Copy.Mark(nil), Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "table", TopicID: tableID, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batches}}},
 	}}
 	response, err := request.RequestWith(s.Context(), s.client.SeedBrokers()[0])

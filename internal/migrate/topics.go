@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/internal/topicconfig"
 )
 
@@ -24,15 +24,19 @@ func (m *Migration) create(ctx context.Context, t *topic, onlyAsk bool) error {
 			}
 		}
 	}
+	return m.here.beginCopy(ctx, asked, t.id, m.source.id, onlyAsk)
+}
+
+func (c *cluster) beginCopy(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, id [16]byte, source string, onlyAsk bool) error {
 	request := &kmsg.CreateTopicsRequest{
 		Topics: []kmsg.CreateTopicsRequestTopic{asked}, TimeoutMillis: requestTimeoutMs, ValidateOnly: onlyAsk,
-		UnknownTags: copytag.Mark(append(t.id[:len(t.id):len(t.id)], m.source.id...)),
+		UnknownTags: tagged.Copy.Mark(append(id[:], source...)),
 	}
-	response, err := request.RequestWith(ctx, m.here.anyone())
+	response, err := request.RequestWith(ctx, c.anyone())
 	if err == nil {
 		err = answered(response.Topics[0].ErrorCode, response.Topics[0].ErrorMessage)
 	}
-	return m.here.fault("create it", err)
+	return c.fault("create it", err)
 }
 
 func (m *Migration) grow(ctx context.Context, t *topic) error {
@@ -45,15 +49,15 @@ func (m *Migration) grow(ctx context.Context, t *topic) error {
 }
 
 // followStarts raises the starts of a copy's partitions.
-func (m *Migration) followStarts(ctx context.Context, t *topic, starts map[int32]int64) error {
+func (m *Migration) followStarts(ctx context.Context, topic string, starts map[int32]int64) error {
 	if len(starts) == 0 {
 		return nil
 	}
-	asked := kmsg.DeleteRecordsRequestTopic{Topic: t.name}
+	asked := kmsg.DeleteRecordsRequestTopic{Topic: topic}
 	for index, start := range starts {
 		asked.Partitions = append(asked.Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: index, Offset: start})
 	}
-	request := &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{asked}, TimeoutMillis: requestTimeoutMs, UnknownTags: copytag.Mark(nil)}
+	request := &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{asked}, TimeoutMillis: requestTimeoutMs, UnknownTags: tagged.Copy.Mark(nil)}
 	response, err := request.RequestWith(ctx, m.here.anyone())
 	if err == nil {
 		for _, p := range response.Topics[0].Partitions {

@@ -18,6 +18,9 @@ var (
 		ClusterName: "transactional.id.expiration.ms", Type: Long, Default: "604800000", min: 1000, max: int64(math.MaxInt64 / time.Millisecond),
 		Flag: "--transactional-id-expiration-ms", unit: time.Millisecond, Effect: "How long an idle transactional id is remembered."}
 
+	UndoGrace = &Setting{ClusterName: "millrace.undo.ms", Type: Long, Default: "3600000", max: 30 * 24 * 3600_000,
+		Effect: "How long deleted topics and records can be [restored](operations.md#undo). 0 turns that off."}
+
 	DeadLetterPrefix = &Setting{ClusterName: "errors.deadletterqueue.topic.name.prefix", Type: String, Default: "dlq.",
 		Effect: "What the name of a share group's dead-letter topic must begin with."}
 	DeadLetterCreation = &Setting{ClusterName: "errors.deadletterqueue.auto.create.topics.enable", Type: Bool, Default: "false",
@@ -33,7 +36,7 @@ var (
 
 // Cluster lists the settings that only the cluster has, and so have no Name. They are kept with its defaults
 // for topics, from format 2. A row here is all that the config API, the command line and the manual need.
-var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry, DeadLetterPrefix, DeadLetterCreation, QuickRate, QuickBurst, QuickResting}
+var Cluster = []*Setting{OffsetRetention, ProducerExpiry, TransactionalIDExpiry, UndoGrace, DeadLetterPrefix, DeadLetterCreation, QuickRate, QuickBurst, QuickResting}
 
 // Number returns the value of a setting of the cluster's, given those that were altered.
 func (s *Setting) Number(altered map[string]string) int64 {

@@ -28,7 +28,15 @@ type changeLinks struct {
 
 // change returns a partition that the caller is about to change, or nil. Nothing else may be changed.
 func (s *State) change(id PartitionID) *Partition {
-	t := s.Topics[id.Topic]
+	if s.Topics[id.Topic] == nil {
+		return nil
+	}
+	return s.changeHeld(id)
+}
+
+// changeHeld is change for what goes on while a deleted topic is held.
+func (s *State) changeHeld(id PartitionID) *Partition {
+	t := s.held[id.Topic]
 	p := t.Partition(id.Index)
 	if p == nil {
 		return nil

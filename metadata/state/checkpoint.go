@@ -43,6 +43,8 @@ var sections = []section{
 	{37, format.V2, (*State).codeOffsetsTopic},
 	{45, format.V2, (*State).codeQuotas},
 	{50, format.V2, (*State).codeSchemas},
+	{60, format.V2, (*State).codeDeleted},
+	{67, format.V2, (*State).codeLogins},
 }
 
 // Checkpoint encodes the whole state, in the cluster's format. Equal states give equal bytes.
@@ -95,9 +97,7 @@ func Restore(checkpoint []byte) (*State, error) {
 	}
 	s.SettingsChanged = s.Count
 	s.indexOffsetsTopic()
-	for _, t := range s.Topics {
-		s.indexTopic(t)
-	}
+	s.indexHeld()
 	for id, t := range s.Transactions {
 		if t.Open != nil {
 			s.openTransactions[id] = t
@@ -135,7 +135,7 @@ func (s *State) codeJournal(c *codec) {
 
 func (s *State) codeTopics(c *codec) {
 	table(c, &s.Defaults, text, text)
-	s.codeTopicTable(c, &s.Topics, &s.keptTopics)
+	s.codeTopicTable(c, &s.held, &s.keptTopics)
 	s.keepPartitions(c)
 }
 

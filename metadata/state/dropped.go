@@ -2,6 +2,8 @@ package state
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 
 	"github.com/millrace/millrace/internal/format"
 )
@@ -37,16 +39,14 @@ func (s *State) firstToReap() (first *Topic) {
 
 // HasStrayOffsets reports whether ExpireOffsets has those of a deleted topic to forget.
 func (s *State) HasStrayOffsets() bool {
-	for number := range s.dropped {
-		if s.offsetsIn[number] > 0 {
-			return true
-		}
-	}
-	return false
+	hasOffsets := func(number uint32) bool { return s.offsetsIn[number] > 0 }
+	return slices.ContainsFunc(s.deletedOrder, hasOffsets) || slices.ContainsFunc(slices.Collect(maps.Keys(s.dropped)), hasOffsets)
 }
 
 // nameOf returns the name of a topic that has offsets, even if it was deleted.
-func (s *State) nameOf(topic uint32) string { return cmp.Or(s.Topic(topic), s.dropped[topic]).Name }
+func (s *State) nameOf(topic uint32) string {
+	return cmp.Or(s.Topic(topic), s.held[topic], s.dropped[topic]).Name
+}
 
 // forgetIfBare ends the deletion of a topic of which nothing is left.
 func (s *State) forgetIfBare(topic uint32) {
@@ -70,7 +70,6 @@ func (s *State) reap(t *Topic) {
 		}
 		t.Partitions = t.Partitions[:last]
 	}
-	s.dropped[t.Number] = t
 	s.forgetIfBare(t.Number)
 }
 

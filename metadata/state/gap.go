@@ -17,7 +17,8 @@ const maxGap = math.MaxInt32
 func (r *Recovery) Skip(id PartitionID, to int64) {
 	for p := r.s.change(id); p.End < to; {
 		end := min(to, p.End+maxGap)
+		r.s.Format = max(r.s.Format, format.V2)
 		r.s.appendExtent(id, p, Extent{Base: p.End, End: end, Bytes: gapBytes, MaxTimestamp: r.s.nowMs})
-		r.s.Format, p.End = max(r.s.Format, format.V2), end
+		p.End = end
 	}
 }

@@ -31,15 +31,20 @@ func codeGroupOffset(c *codec, o *GroupOffset) {
 }
 
 func codeOffsets(c *codec, offsets *map[PartitionID]GroupOffset) {
-	tableBy(c, offsets, PartitionID.Compare, codePartitionID, func(c *codec, o *GroupOffset) {
-		codeGroupOffset(c, o)
-		num(c, &o.place)
-		num(c, &o.order)
-		if codeStamp(c, &o.stamp); !c.first {
-			flag(c, &o.copied)
-		}
-	})
+	tableBy(c, offsets, PartitionID.Compare, codePartitionID, codeStoredOffset)
 }
+
+func codeStoredOffset(c *codec, o *GroupOffset) {
+	codeGroupOffset(c, o)
+	num(c, &o.place)
+	num(c, &o.order)
+	if codeStamp(c, &o.stamp); !c.first {
+		flag(c, &o.copied)
+	}
+}
+
+// CommittedMs is when it was committed, or zero in format 1.
+func (o GroupOffset) CommittedMs() int64 { return o.stamp.TimeMs }
 
 // Unstable reports whether an open transaction holds an offset for the partition.
 func (g *Group) Unstable(id PartitionID) bool {
@@ -246,6 +251,9 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 	for _, id := range SortedPartitions(g.pending[producerID]) {
 		offset := g.pending[producerID][id]
 		current, exists := g.Offsets[id]
+		if commit {
+			s.saveOffset(group, id, offset)
+		}
 		if !commit || current.order > offset.order || s.Partition(id) == nil {
 			s.groupBytes -= offset.weight()
 			continue
@@ -261,36 +269,47 @@ func (s *State) endPendingOffsets(group string, producerID int64, commit bool) {
 // dropOffsets forgets the offsets of a group that drop picks, pending ones too.
 func (s *State) dropOffsets(group string, drop func(PartitionID, GroupOffset) bool) {
 	g := s.Groups[group]
-	dropFrom := func(offsets map[PartitionID]GroupOffset, remove func(PartitionID)) {
-		var dropped []PartitionID
-		for id, offset := range offsets {
-			if drop(id, offset) {
-				dropped = append(dropped, id)
-			}
-		}
-		// Whether a deleted topic's offset gets a tombstone depends on whether its heir's is still there.
-		slices.SortFunc(dropped, PartitionID.Compare)
-		for _, id := range dropped {
-			s.keptGroups.willChange(group)
-			s.groupBytes -= offsets[id].weight()
-			remove(id)
-		}
-	}
-	dropFrom(g.Offsets, func(id PartitionID) { s.removeOffset(g, id) })
+	s.dropCommitted(g, drop)
 	for producerID, offsets := range g.pending {
-		if dropFrom(offsets, func(id PartitionID) { delete(offsets, id) }); len(offsets) == 0 {
+		if s.dropFrom(g, offsets, drop, func(id PartitionID) { delete(offsets, id) }); len(offsets) == 0 {
 			delete(g.pending, producerID)
 		}
 	}
 }
 
-// dropTopicOffsets forgets every group's offsets, pending ones too, in a deleted topic, unless that would take long.
+func (s *State) dropCommitted(g *Group, drop func(PartitionID, GroupOffset) bool) {
+	s.dropFrom(g, g.Offsets, drop, func(id PartitionID) { s.removeOffset(g, id) })
+}
+
+func (s *State) dropFrom(g *Group, offsets map[PartitionID]GroupOffset, drop func(PartitionID, GroupOffset) bool, remove func(PartitionID)) {
+	var dropped []PartitionID
+	for id, offset := range offsets {
+		if drop(id, offset) {
+			dropped = append(dropped, id)
+		}
+	}
+	// Whether a deleted topic's offset gets a tombstone depends on whether its heir's is still there.
+	slices.SortFunc(dropped, PartitionID.Compare)
+	for _, id := range dropped {
+		s.keptGroups.willChange(g.id)
+		s.groupBytes -= offsets[id].weight()
+		remove(id)
+	}
+}
+
+// dropTopicOffsets forgets every group's offsets in a deleted topic, unless that would take long. Pending ones stay if the
+// topic is held, since their transactions may still commit.
 func (s *State) dropTopicOffsets(topic uint32) {
 	if s.groupBytes > searchedGroupBytes && s.Format >= format.V2 {
 		return
 	}
-	for group := range s.Groups {
-		s.dropOffsets(group, func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic })
+	inTopic := func(id PartitionID, _ GroupOffset) bool { return id.Topic == topic }
+	for group, g := range s.Groups {
+		if s.Deleted[topic] != nil {
+			s.dropCommitted(g, inTopic)
+		} else {
+			s.dropOffsets(group, inTopic)
+		}
 	}
 }
 

@@ -1,6 +1,9 @@
 package state
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Years of segments must not weigh on the state. So consecutive ones are wrapped into an index page, an object in the
 // bucket that lists them, and one extent stands for them all. Full pages are wrapped into pages in turn.
@@ -45,7 +48,7 @@ func (s *State) Page(path *SegmentPath) (id PartitionID, page Extent, found bool
 	if path == nil {
 		return id, page, false
 	}
-	t := s.topicsByID[path.TopicID]
+	t := cmp.Or(s.topicsByID[path.TopicID], s.deletedByID[path.TopicID])
 	if p := t.Partition(path.Partition); p != nil {
 		if rest := p.ExtentsFrom(path.Base); len(rest) > 0 && rest[0].Kind() == InIndex && rest[0].Base <= path.Base {
 			return PartitionID{t.Number, path.Partition}, rest[0], true
@@ -161,7 +164,7 @@ func (u *Unwrap) apply(s *State) Result {
 		s.retain(p, entry.Extent)
 	}
 	p.splice(at, at+1, extents...)
-	s.dropBelowStart(p)
+	s.dropBelowFloor(p)
 	return Result{}
 }
 

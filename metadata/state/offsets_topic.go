@@ -164,6 +164,7 @@ func (s *State) removeOffset(g *Group, id PartitionID) {
 	case stamp.Offset != 0:
 		s.dying = append(s.dying, OffsetsRecord{Stamp: stamp, Kind: OffsetKey, Group: g.id, Topic: name, Index: id.Index})
 	}
+	s.saveOffset(g.id, id, g.Offsets[id])
 	delete(g.Offsets, id)
 	if s.offsetsIn[id.Topic]--; s.offsetsIn[id.Topic] == 0 {
 		delete(s.offsetsIn, id.Topic)

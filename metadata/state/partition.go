@@ -9,7 +9,9 @@ import (
 type Partition struct {
 	// Start is the log start offset, and End the offset that the next record gets.
 	Start, End int64
-	// Extents say where the offsets from Start to End lie, in order. The first may begin below Start.
+	// Trims holds the rises of Start that can still be undone, oldest first.
+	Trims []Trim
+	// Extents say where the offsets from Floor to End lie, in order. The first may begin below that.
 	Extents []Extent
 	// Aborted lists aborted transactions in the order of their markers. Those whose markers have been
 	// sealed are gone from here: a segment's own index holds all that overlap it.
@@ -22,6 +24,8 @@ type Partition struct {
 	Unstable map[int64]int64
 	// Clean is how far key compaction has come.
 	Clean CleanPoint
+	// gapsBelow is the offset after the last that a marker, a gap or a copy may have left without a record. It is kept from format 2.
+	gapsBelow int64
 
 	// Derived.
 	changeLinks
@@ -63,16 +67,22 @@ func codePartition(c *codec, p *Partition) {
 	})
 	table(c, &p.Producers, num, pointed(codeProducerLog))
 	table(c, &p.Unstable, num, num)
-	codeCleanPoint(c, &p.Clean)
+	if codeCleanPoint(c, &p.Clean); !c.first {
+		list(c, &p.Trims, codeTrim)
+		num(c, &p.gapsBelow)
+	}
 }
 
 // Stable is the last stable offset: no transaction is open below it.
-func (p *Partition) Stable() int64 {
-	stable := p.End
+func (p *Partition) Stable() int64 { return max(p.Settled(), p.Start) }
+
+// Settled is Stable for all that is stored. It lies below Start if DeleteRecords has cut into an open transaction.
+func (p *Partition) Settled() int64 {
+	settled := p.End
 	for _, first := range p.Unstable {
-		stable = min(stable, first)
+		settled = min(settled, first)
 	}
-	return max(stable, p.Start)
+	return max(settled, p.Floor())
 }
 
 // ExtentsFrom returns the extent that holds offset, or else the next, and all after it.
@@ -130,26 +140,6 @@ func (p *Partition) EndOfEpoch(epoch int32) int64 {
 		}
 	}
 	return p.End
-}
-
-// raiseStart moves the log start offset, never down, and lets go of what lies wholly below it.
-func (s *State) raiseStart(p *Partition, start int64) {
-	if start > p.Start {
-		p.Start, p.sealedChanged = start, s.Count
-		s.dropBelowStart(p)
-	}
-}
-
-func (s *State) dropBelowStart(p *Partition) {
-	gone := p.indexOf(p.Start)
-	for _, e := range p.Extents[:gone] {
-		s.drop(p, e)
-	}
-	p.splice(0, gone)
-	p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(p.Start))
-	if len(p.Extents) > 0 && p.Extents[0].Base < p.Start {
-		s.waste(p.Extents[0].Object)
-	}
 }
 
 // DeleteRecords raises a partition's log start offset to Before, or to its end if Before is -1.

@@ -1,5 +1,7 @@
 package state
 
+import "github.com/millrace/millrace/internal/format"
+
 // MaxBatchCommandBytes bounds what one batch, in a run of its own, adds to an encoded Produce, apart
 // from its transactional id. Agents end a flush before its command could outgrow an entry.
 const MaxBatchCommandBytes = 64
@@ -158,6 +160,9 @@ func (p *Partition) lengthen(b *Batch) {
 
 func (s *State) appendExtent(id PartitionID, p *Partition, e Extent) {
 	p.splice(len(p.Extents), len(p.Extents), e)
+	if s.Format >= format.V2 && (!e.Kind().Stored() || s.held[id.Topic].IsCopy()) {
+		p.gapsBelow = e.End
+	}
 	s.retain(p, e)
 	s.grown = append(s.grown, id)
 }

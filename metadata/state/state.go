@@ -16,7 +16,7 @@ type State struct {
 	// Ticks record how much time has passed between some places, oldest first.
 	Ticks []Tick
 
-	// Topics holds every topic by its number.
+	// Topics holds every topic that clients see, by its number.
 	Topics map[uint32]*Topic
 	// Defaults holds the cluster-wide settings that were altered. It is replaced, never changed.
 	Defaults map[string]string
@@ -24,12 +24,15 @@ type State struct {
 	Flags map[string]int64
 	// Transactions holds every transactional id.
 	Transactions map[string]*Transaction
+	// Logins holds the console's.
+	Logins Logins
 
 	historyState
 	hiddenState
 	ownershipState
 	quickState
 	objectState
+	deletedState
 	droppedState
 	troubleState
 	groupState
@@ -74,10 +77,12 @@ func New() *State {
 		Flags:             map[string]int64{},
 		Topics:            map[uint32]*Topic{},
 		Transactions:      map[string]*Transaction{},
+		Logins:            Logins{},
 		hiddenState:       hiddenState{hidden: map[PartitionID][]hiddenCommit{}},
 		ownershipState:    ownershipState{Owners: map[int]Owner{}},
 		quickState:        newQuickState(),
 		objectState:       newObjectState(),
+		deletedState:      newDeletedState(),
 		droppedState:      droppedState{dropped: map[uint32]*Topic{}, offsetsIn: map[uint32]int{}},
 		shareState:        newShareState(),
 		troubleState:      newTroubleState(),

@@ -20,6 +20,7 @@ type Recovery struct {
 func (s *State) BeginRecovery(incarnation uint32, nowMs int64) *Recovery {
 	r := &Recovery{s: s, Uncommitted: s.uncommitted(), incarnation: s.Incarnation}
 	clear(s.Sessions)
+	clear(s.Logins) // the backup may lack a log-out
 	s.showThrough(s.Count)
 	if t := s.OffsetsTopic(); t != nil {
 		t.Partitions[0].End += recoveryGap
@@ -51,7 +52,7 @@ func (r *Recovery) Partition(id PartitionID) *Partition { return r.s.change(id) 
 // BeginEpoch starts the new leader epoch at a partition's end. Call it once the partition has every offset that
 // the old one can have given out, so that no consumer is told that the log was cut.
 func (r *Recovery) BeginEpoch(id PartitionID) {
-	p := r.s.change(id)
+	p := r.s.changeHeld(id)
 	p.Epochs = append(slices.DeleteFunc(p.Epochs, func(e EpochStart) bool { return e.Epoch == r.s.LeaderEpoch() }),
 		EpochStart{Epoch: r.s.LeaderEpoch(), Start: p.End})
 }
@@ -80,9 +81,15 @@ func (r *Recovery) DiscardIfOrphan(id ObjectID) bool {
 func (r *Recovery) RestoreTopic(t CreateTopic, newer bool) (topic, renamed *Topic) {
 	s := r.s
 	if topic = s.topicsByID[t.ID]; topic == nil {
-		s.lastTopic++
-		topic = &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
-		s.Topics[topic.Number], s.topicsByID[t.ID] = topic, topic
+		if topic = s.deletedByID[t.ID]; topic != nil { // it may have been restored since
+			topic.Name, s.partitionCount = t.Name, s.partitionCount+len(topic.Partitions)
+			s.revive(topic)
+			s.bury()
+		} else {
+			s.lastTopic++
+			topic = &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
+		}
+		s.held[topic.Number], s.Topics[topic.Number], s.topicsByID[t.ID] = topic, topic, topic
 		if rival := s.topicsByMetric[metricName(t.Name)]; rival != nil {
 			if renamed = topic; newer {
 				renamed = rival
@@ -152,8 +159,8 @@ func (r *Recovery) Finish() (aborted []RecoveryAbort) {
 	for _, id := range ids {
 		owners[s.Transactions[id].Producer.ID] = id
 	}
-	for _, number := range slices.Sorted(maps.Keys(s.Topics)) {
-		for index, p := range s.Topics[number].Partitions {
+	for _, number := range slices.Sorted(maps.Keys(s.held)) {
+		for index, p := range s.held[number].Partitions {
 			for _, producerID := range slices.Sorted(maps.Keys(p.Unstable)) {
 				id, signer := PartitionID{number, int32(index)}, Producer{ID: producerID}
 				if l := p.Producers[producerID]; l != nil {
@@ -173,6 +180,11 @@ func (r *Recovery) Finish() (aborted []RecoveryAbort) {
 			s.end(id, t, Aborted, t.Producer) // the partitions that it has not written to may have had a marker too
 		}
 		t.Producer, t.Previous, t.Ended = s.newProducer(), NoProducer, NotEnded
+	}
+	for number := range s.Deleted {
+		for index := range s.held[number].Partitions {
+			r.BeginEpoch(PartitionID{number, int32(index)})
+		}
 	}
 	for id := range s.Objects {
 		s.settle(id)

@@ -26,8 +26,8 @@ type Replacement struct {
 	Partition PartitionID
 	// Extent needs no Object, and can have neither Skip nor Marker.
 	Extent Extent
-	// Start is the partition's log start offset at Seen.
-	Start int64
+	// Floor is the partition's at Seen.
+	Floor int64
 	// Cuts lets a segment win against a merge that has meanwhile joined its last extents to later ones.
 	Cuts []Cut
 }
@@ -51,8 +51,8 @@ func (r *Replace) code(c *codec) {
 	list(c, &r.Ranges, func(c *codec, x *Replacement) {
 		e := &x.Extent
 		codePartitionID(c, &x.Partition)
-		num(c, &x.Start)
-		delta(c, &e.Base, x.Start)
+		num(c, &x.Floor)
+		delta(c, &e.Base, x.Floor)
 		delta(c, &e.End, e.Base)
 		delta(c, &e.Position, position)
 		num(c, &e.Length)
@@ -95,17 +95,17 @@ func (r *Replace) apply(s *State) Result {
 }
 
 func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
-	p := s.change(x.Partition)
+	p := s.changeHeld(x.Partition)
 	if p == nil {
 		return UnknownPartition
 	}
 	e := x.Extent
 	e.Object, e.Skip, e.Marker = r.Object, 0, nil
-	if e.Base >= e.End || e.End <= p.Start || e.End > p.End {
+	if e.Base >= e.End || e.End <= p.Floor() || e.End > p.End {
 		return Outdated
 	}
-	first, last := p.indexOf(max(e.Base, p.Start)), p.indexOf(e.End-1)
-	if p.Extents[first].Base != e.Base && e.Base > p.Start || !r.supersedes(s, p, first, last, e.End) {
+	first, last := p.indexOf(max(e.Base, p.Floor())), p.indexOf(e.End-1)
+	if p.Extents[first].Base != e.Base && e.Base > p.Floor() || !r.supersedes(s, p, first, last, e.End) {
 		return Outdated
 	}
 	with := []Extent{e}
@@ -130,13 +130,13 @@ func (r *Replace) replace(s *State, o *Object, x *Replacement) Refusal {
 	if r.Object.Kind == Segment {
 		p.Aborted = slices.Delete(p.Aborted, 0, p.abortedBelow(e.End))
 	}
-	if p.Start > max(x.Start, e.Base) {
+	if p.Floor() > max(x.Floor, e.Base) {
 		s.waste(r.Object)
 	}
 	return ""
 }
 
-// indexOf returns the index in Extents of the one that holds an offset from Start up to End.
+// indexOf returns the index in Extents of the one that holds an offset from Floor up to End.
 func (p *Partition) indexOf(offset int64) int { return len(p.Extents) - len(p.ExtentsFrom(offset)) }
 
 // supersedes reports whether the new object may replace the extents from first to last.

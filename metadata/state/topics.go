@@ -102,6 +102,7 @@ func (t *Topic) Partition(index int32) *Partition {
 func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 
 func (s *State) indexTopic(t *Topic) {
+	s.Topics[t.Number] = t
 	s.topicsByName[t.Name], s.topicsByID[t.ID], s.topicsByMetric[metricName(t.Name)] = t, t, t
 	s.partitionCount += len(t.Partitions)
 }
@@ -163,10 +164,13 @@ func (t *CreateTopic) apply(s *State) Result {
 	if r := t.Check(s); r != "" {
 		return refuse(r)
 	}
+	if twin := s.deletedByID[t.ID]; twin != nil { // a copy that is made again; objects' names must say whose they are
+		s.abandon(twin)
+	}
 	s.lastTopic++
 	topic := &Topic{Number: s.lastTopic, ID: t.ID, Name: t.Name, Configs: t.Configs}
 	s.keptTopics.willChange(topic.Number)
-	s.Topics[topic.Number] = topic
+	s.held[topic.Number] = topic
 	s.indexTopic(topic)
 	s.addPartitions(topic, t.Partitions)
 	return t.answer(uint64(topic.Number))
@@ -209,7 +213,7 @@ func (g *GrowTopic) apply(s *State) Result {
 	return Result{}
 }
 
-// DeleteTopic removes a topic with its records and its groups' offsets.
+// DeleteTopic removes a topic with its records and its groups' offsets. They are held for the grace, if there is one.
 type DeleteTopic struct {
 	Topic uint32
 }
@@ -226,8 +230,13 @@ func (d *DeleteTopic) apply(s *State) Result {
 	s.keptTopics.willChange(t.Number)
 	s.partitionCount -= len(t.Partitions)
 	s.grown = append(s.grown, PartitionID{t.Number, WholeTopic})
-	s.dropTopicOffsets(t.Number)
-	s.reap(t)
+	if s.UndoMs() > 0 {
+		s.hold(t)
+	}
+	if s.dropTopicOffsets(t.Number); s.Deleted[t.Number] == nil {
+		s.abandon(t)
+		s.reap(t)
+	}
 	delete(s.Topics, t.Number)
 	delete(s.topicsByName, t.Name)
 	delete(s.topicsByID, t.ID)

@@ -19,7 +19,7 @@ func (s *State) keepPartitions(c *codec) {
 		kept.rows = map[PartitionID]piece{}
 		s.keptPartitions.keepFor(f, func(id PartitionID) {
 			if id.Compare(kept.written) > 0 && kept.rows[id] == nil {
-				kept.rows[id] = encodedNow(first, *s.Partition(id), codePartition)
+				kept.rows[id] = encodedNow(first, *s.HeldPartition(id), codePartition)
 			}
 		})
 	}
@@ -87,7 +87,7 @@ func (s *State) indexPartitions() error {
 			s.storedBytes += o.Size
 		}
 	}
-	for _, topics := range []map[uint32]*Topic{s.Topics, s.dropped} {
+	for _, topics := range []map[uint32]*Topic{s.held, s.dropped} {
 		for _, t := range topics {
 			for index, p := range t.Partitions {
 				if err := s.indexPartition(PartitionID{t.Number, int32(index)}, p); err != nil {

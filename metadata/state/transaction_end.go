@@ -126,7 +126,7 @@ func (s *State) end(id string, t *Transaction, ending Ending, signer Producer) {
 	marker := &Marker{Producer: signer, Commit: ending == Committed}
 	hidden := marker.Commit && !s.onlyQuick(open)
 	for partition := range open.Partitions {
-		if p := s.change(partition); p != nil {
+		if p := s.changeHeld(partition); p != nil {
 			if first, wrote := p.Unstable[signer.ID]; wrote && hidden {
 				s.hide(partition, first)
 			}

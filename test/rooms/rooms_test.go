@@ -62,6 +62,8 @@ var rooms = []room{
 	{folder: "agent/internal/admin", not: upkeep},
 	{folder: "agent/internal/settings", not: upkeep},
 	{folder: "agent/internal/cost", not: upkeep},
+	{folder: "agent/internal/lag", not: upkeep},
+	{folder: "agent/internal/health", not: upkeep},
 	{folder: "agent/internal/kafka", not: upkeep},
 	{folder: "agent/internal/server", not: slices.Concat(upkeep, subjects)},
 	{folder: "agent/internal/console", not: []string{"agent/internal/kafka", "agent/internal/server"}},

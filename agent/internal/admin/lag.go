@@ -14,6 +14,8 @@ type Progress struct {
 	Topic string
 	// Committed is -1 if there is no commit.
 	Committed, End int64
+	// CommittedMs is when that was made, or zero if that is not known.
+	CommittedMs int64
 	// Lag counts the offsets that are still kept and not yet committed.
 	Lag int64
 	// Undeliverable counts those of a share group that wait for their dead letters.
@@ -36,7 +38,8 @@ func GroupProgress(s *state.State, group string, pause func()) map[state.Partiti
 			if offset, ok := g.Offsets[id]; ok {
 				committed = offset.Offset
 			}
-			all[id] = Progress{Topic: s.Topic(id.Topic).Name, Committed: committed, End: p.End, Lag: max(p.End-max(committed, p.Start), 0), Member: member}
+			all[id] = Progress{Topic: s.Topic(id.Topic).Name, Committed: committed, End: p.End, CommittedMs: g.Offsets[id].CommittedMs(),
+				Lag: max(p.End-max(committed, p.Start), 0), Member: member}
 		}
 		pause()
 	}

@@ -9,9 +9,10 @@ import (
 	"crypto/sha512"
 	"errors"
 	"hash"
-	"hash/maphash"
 	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -120,10 +121,7 @@ type Login struct {
 	Fingerprint uint64
 }
 
-// fingerprintSeed is this process's own, so a fingerprint in a cookie helps nobody to guess the password.
-var fingerprintSeed = maphash.MakeSeed()
-
-func fingerprint(c state.Credential) uint64 { return maphash.Bytes(fingerprintSeed, c.StoredKey) }
+func fingerprint(c state.Credential) uint64 { return xxhash.Sum64(c.StoredKey) }
 
 // Stands reports whether the user still exists, with the password that was given. A token needs no user.
 func (l Login) Stands(s *state.State) bool {

@@ -1,16 +1,14 @@
-// Package console serves the read-only web console: static pages from the binary, and the JSON that they
+// Package console serves the web console: static pages from the binary, and the JSON that they
 // ask for under /api/. That JSON is the console's own business, and is not offered to other programs.
 package console
 
 import (
 	"context"
-	"crypto/rand"
 	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"net/http"
 	"net/http/pprof"
 	"strconv"
@@ -23,9 +21,13 @@ import (
 	"github.com/millrace/millrace/agent/internal/auth"
 	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/health"
+	"github.com/millrace/millrace/agent/internal/lag"
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/registry"
 	"github.com/millrace/millrace/metadata"
+	"github.com/millrace/millrace/metadata/state"
 )
 
 const (
@@ -35,6 +37,8 @@ const (
 	maxConcurrentCalls = 32
 	// callTimeout bounds one call, from reading it to writing its answer.
 	callTimeout = 30 * time.Second
+	// maxBodyBytes bounds what a call sends.
+	maxBodyBytes = 2 << 20
 
 	// Nothing comes from elsewhere and nothing is inline, so even text that got into a page as markup could not run.
 	contentPolicy = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
@@ -53,8 +57,12 @@ type Config struct {
 	Guard       *auth.Guard
 	Metrics     *metrics.Metrics
 	Schemas     *registry.Registry
-	// Notices yields a title and a text for each thing that an operator should know or do.
-	Notices iter.Seq2[string, string]
+	Health      *health.Checker
+	Lag         *lag.Watcher
+	Quotas      *quota.Limiter
+	Broker      Broker
+	// Writes lets it change things. OnDisk is set if the bucket is a directory.
+	Writes, OnDisk bool
 	// Hosts are the names that it answers to without authentication. It always answers to IP addresses.
 	Hosts []string
 	Pprof bool
@@ -63,11 +71,11 @@ type Config struct {
 // Console is an http.Handler.
 type Console struct {
 	Config
-	mux     *http.ServeMux
-	history history
-	// cookieKey signs logins. It is this process's own, so nothing that is stored can forge one.
-	cookieKey string
-	calls     chan struct{}
+	mux      *http.ServeMux
+	history  history
+	sessions sessions
+	// calls and scans hold a token for each that is under way.
+	calls, scans chan struct{}
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -78,7 +86,8 @@ type Console struct {
 
 // New returns a console that has begun to sample the load.
 func New(config Config) *Console {
-	c := &Console{Config: config, mux: http.NewServeMux(), cookieKey: rand.Text(), calls: make(chan struct{}, maxConcurrentCalls)}
+	c := &Console{Config: config, mux: http.NewServeMux(), calls: make(chan struct{}, maxConcurrentCalls), scans: make(chan struct{}, maxConcurrentScans)}
+	c.sessions.journal, c.sessions.local = config.Journal, state.Logins{}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	static, _ := fs.Sub(embedded, "static")
 	c.mux.Handle("GET /", http.FileServerFS(static))
@@ -86,10 +95,17 @@ func New(config Config) *Console {
 	c.mux.HandleFunc("POST /api/login", c.logIn)
 	c.mux.HandleFunc("POST /api/logout", c.logOut)
 	for path, answer := range map[string]func(*call) (any, error){
-		"whoami": whoami, "overview": c.overview, "topics": c.topics, "topic": c.topic, "records": c.records, "cost": c.cost,
+		"whoami": c.whoami, "health": c.health, "overview": c.overview, "cost": c.cost,
+		"topics": c.topics, "deleted": c.deleted, "topic": c.topic, "records": c.records, "record": c.record,
 		"groups": c.groups, "group": c.group, "transactions": c.transactions, "subjects": c.subjects, "subject": c.subject,
 	} {
 		c.mux.HandleFunc("GET /api/"+path, c.api(answer))
+	}
+	for path, handler := range map[string]http.HandlerFunc{
+		"records": c.api(c.records), // a cursor can be too long for a URL
+		"create":  write(c, c.createTopic), "alter": write(c, c.alterTopic), "send": write(c, c.send), "preview": write(c, c.previewReset), "reset": write(c, c.reset),
+	} {
+		c.mux.HandleFunc("POST /api/"+path, handler)
 	}
 	if config.Pprof {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
@@ -117,6 +133,11 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "The console does not answer to this host name: add it with --http-hosts.", http.StatusMisdirectedRequest)
 		return
 	}
+	if err := new(http.CrossOriginProtection).Check(r); err != nil {
+		http.Error(w, "The console takes no changes from other sites' pages.", http.StatusForbidden)
+		return
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
 	c.mux.ServeHTTP(w, r)
 }
 
@@ -149,7 +170,7 @@ func (c *call) seesTopic(name string) bool {
 	return c.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, name)
 }
 
-func (c *call) text(name string) string { return c.URL.Query().Get(name) }
+func (c *call) text(name string) string { return c.Form.Get(name) }
 
 // number returns a parameter, and whether it is a number of at least zero.
 func (c *call) number(name string) (int64, bool) {
@@ -185,6 +206,8 @@ func refuse(status int, format string, args ...any) error {
 	return refusal{status, fmt.Errorf(format, args...)}
 }
 
+var errBusy = refuse(http.StatusTooManyRequests, "the console is busy: try again")
+
 func statusOf(err error) int {
 	refused := refusal{status: auth.StatusOf(err)}
 	errors.As(err, &refused)
@@ -197,6 +220,9 @@ func (c *Console) api(answer func(*call) (any, error)) http.HandlerFunc {
 			caller, err := c.identify(r)
 			if err != nil {
 				return nil, err
+			}
+			if err := r.ParseForm(); err != nil {
+				return nil, refuse(http.StatusBadRequest, "the request cannot be read: %w", err)
 			}
 			asked := &call{Request: r, caller: caller, rules: c.Guard.Rules()}
 			body, err := answer(asked)
@@ -217,7 +243,7 @@ func (c *Console) bounded(w http.ResponseWriter, r *http.Request, answer func(*h
 	defer context.AfterFunc(c.ctx, cancel)()
 
 	var body any
-	err := refuse(http.StatusTooManyRequests, "the console is busy: try again")
+	err := errBusy
 	select {
 	case c.calls <- struct{}{}:
 		defer func() { <-c.calls }()

@@ -1,10 +1,7 @@
 package console
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -16,7 +13,6 @@ import (
 
 	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/auth"
-	"github.com/millrace/millrace/metadata/state"
 )
 
 const (
@@ -37,12 +33,6 @@ func (c *Console) knowsHost(hostPort string) bool {
 	return notIP == nil || host != "" && slices.ContainsFunc(c.Hosts, func(known string) bool { return strings.EqualFold(known, host) })
 }
 
-func (c *Console) sign(payload string) string {
-	mac := hmac.New(sha256.New, []byte(c.cookieKey))
-	mac.Write([]byte(payload))
-	return payload + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-}
-
 // identify finds the user by a login cookie, or else as every route does.
 func (c *Console) identify(r *http.Request) (auth.Caller, error) {
 	if login, loggedIn := c.loginOf(r); loggedIn {
@@ -56,13 +46,7 @@ func (c *Console) loginOf(r *http.Request) (login auth.Login, ok bool) {
 	if err != nil {
 		return login, false
 	}
-	payload, _, _ := strings.Cut(cookie.Value, ".")
-	raw, _ := base64.RawURLEncoding.DecodeString(payload)
-	if !hmac.Equal([]byte(cookie.Value), []byte(c.sign(payload))) || json.Unmarshal(raw, &login) != nil || c.Journal.Now().After(login.Expires) {
-		return login, false
-	}
-	c.Journal.View(func(s *state.State) { ok = login.Stands(s) })
-	return login, ok
+	return c.sessions.find(r.Context(), cookie.Value)
 }
 
 func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime time.Duration) {
@@ -74,8 +58,8 @@ func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime ti
 func (c *Console) logIn(w http.ResponseWriter, r *http.Request) {
 	c.bounded(w, r, func(r *http.Request) (any, error) {
 		var form struct{ User, Password, Token string }
-		// A form on another site cannot send this content type.
-		if r.Header.Get("Content-Type") != "application/json" || json.NewDecoder(http.MaxBytesReader(w, r.Body, maxLoginBytes)).Decode(&form) != nil {
+		r.Body = http.MaxBytesReader(w, r.Body, maxLoginBytes)
+		if readForm(r, &form) != nil {
 			return nil, refuse(http.StatusBadRequest, "send the user and the password, or a token, as JSON")
 		}
 		var login auth.Login
@@ -92,20 +76,33 @@ func (c *Console) logIn(w http.ResponseWriter, r *http.Request) {
 		if latest := c.Journal.Now().Add(loginLifetime); login.Expires.IsZero() || login.Expires.After(latest) {
 			login.Expires = latest
 		}
-		raw, err := json.Marshal(login)
-		setCookie(w, r, c.sign(base64.RawURLEncoding.EncodeToString(raw)), loginLifetime)
-		return struct{}{}, err
+		setCookie(w, r, c.sessions.begin(r.Context(), login), loginLifetime)
+		return struct{}{}, nil
 	})
 }
 
 func (c *Console) logOut(w http.ResponseWriter, r *http.Request) {
-	setCookie(w, r, "", -time.Hour)
-	w.WriteHeader(http.StatusNoContent)
+	c.bounded(w, r, func(r *http.Request) (any, error) {
+		setCookie(w, r, "", -time.Hour)
+		cookie, err := r.Cookie(cookieName)
+		if err != nil {
+			return struct{}{}, nil
+		}
+		c.sessions.find(r.Context(), cookie.Value) // so that one which began elsewhere just now is known
+		if c.sessions.end(r.Context(), cookie.Value) != nil {
+			return nil, errors.New("you are logged out here, but etcd cannot tell the other agents: if the cookie may have been copied, change your password")
+		}
+		return struct{}{}, nil
+	})
 }
 
-func whoami(c *call) (any, error) {
-	_, noCookie := c.Cookie(cookieName)
-	return map[string]any{"user": c.caller.User, "canLogOut": noCookie == nil && c.caller.User != auth.Anonymous}, nil
+// whoami is asked every few seconds by every page, so it also says why what they show may be stale.
+func (c *Console) whoami(call *call) (any, error) {
+	_, noCookie := call.Cookie(cookieName)
+	return map[string]any{
+		"user": call.caller.User, "canLogOut": noCookie == nil && call.caller.User != auth.Anonymous, "writes": c.Writes, "onDisk": c.OnDisk,
+		"restricted": c.Guard.ACLs && !c.Guard.LogOnly && !slices.Contains(c.Guard.Superusers, call.caller.User), "outages": c.Health.Outages(),
+	}, nil
 }
 
 // ways tells the login form what to ask for.

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/auth"
+	"github.com/millrace/millrace/agent/internal/health"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -112,11 +113,6 @@ type agentRow struct {
 	Out      float64 `json:"out"`
 }
 
-type notice struct {
-	Title string `json:"title"`
-	Text  string `json:"text"`
-}
-
 // figures is the part of the overview that needs DESCRIBE on the cluster.
 type figures struct {
 	Topics       int     `json:"topics"`
@@ -133,14 +129,10 @@ func (c *Console) overview(call *call) (any, error) {
 	answer := struct {
 		Cluster string     `json:"cluster"`
 		Agents  []agentRow `json:"agents"`
-		Notices []notice   `json:"notices"`
 		Figures *figures   `json:"figures"`
-	}{Cluster: c.Journal.Nameplate().ClusterID, Agents: []agentRow{}, Notices: []notice{}}
-	if !c.Journal.Healthy() {
-		answer.Notices = append(answer.Notices, notice{"This agent cannot reach etcd", "It acknowledges nothing, and what it shows may be out of date."})
-	}
+	}{Cluster: c.Journal.Nameplate().ClusterID, Agents: []agentRow{}}
 	var loads map[int32]metrics.Load
-	if call.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName) {
+	if call.seesCluster() {
 		f := &figures{}
 		f.EtcdBytes, f.EtcdQuota = c.Housekeeper.Space()
 		c.history.mu.Lock()
@@ -151,9 +143,6 @@ func (c *Console) overview(call *call) (any, error) {
 			_, _, f.RestingBytes = s.RestingTotals()
 		})
 		answer.Figures = f
-		for title, text := range c.Notices {
-			answer.Notices = append(answer.Notices, notice{title, text})
-		}
 	}
 	roster := c.Slots.Roster()
 	for _, m := range roster.Members {
@@ -163,4 +152,12 @@ func (c *Console) overview(call *call) (any, error) {
 		})
 	}
 	return answer, nil
+}
+
+func (c *call) seesCluster() bool {
+	return c.may(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName)
+}
+
+func (c *Console) health(call *call) (any, error) {
+	return c.Health.Check(call.Context(), health.Viewer{Cluster: call.seesCluster(), Topic: call.seesTopic, Group: call.seesGroup}), nil
 }

@@ -1,180 +1,269 @@
 package console
 
 import (
-	"bytes"
+	"cmp"
+	"context"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
+	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/search"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 const (
-	// maxShownBytes, maxShownHexBytes and maxShownHeaders bound what is shown of one record.
-	maxShownBytes    = 16 << 10
-	maxShownHexBytes = 1 << 10
-	maxShownHeaders  = 32
-	// browseBytes is how much one call reads.
-	browseBytes = 4 << 20
-	// tailWait is how long a call of a live tail waits for records.
-	tailWait = 5 * time.Second
+	// scanBytes is about the most that one call reads, and maxConcurrentScans how many do at once. Others wait.
+	scanBytes, maxConcurrentScans = 32 << 20, 4
+	// maxMergedPartitions bounds a topic that is read as a whole, and so a cursor.
+	maxMergedPartitions = 20_000
+	// A call of a live tail waits tailWait for records, and gives the newest tailRows of them.
+	tailWait, tailRows = 5 * time.Second, 100
+	// maxConditions bounds each of a search's headers and fields.
+	maxConditions = 8
 )
 
-// shown is bytes as a person can read them.
-type shown struct {
-	// Kind is null, text, json or hex.
-	Kind  string `json:"kind"`
-	Text  string `json:"text"`
-	Bytes int    `json:"bytes"`
-	Cut   bool   `json:"cut"`
-	// Schema is the id under which it was decoded. Undecoded says why it was not, if it seems to have one.
-	Schema    int32  `json:"schema,omitempty"`
-	Undecoded string `json:"undecoded,omitempty"`
-}
-
-func show(data []byte) shown {
-	s := shown{Kind: "text", Bytes: len(data), Cut: len(data) > maxShownBytes}
-	head := data[:min(len(data), maxShownBytes)]
-	unprintable := func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }
-	var laidOut bytes.Buffer
-	switch {
-	case data == nil:
-		s.Kind = "null"
-	case !utf8.Valid(data) || bytes.ContainsFunc(head, unprintable):
-		s.Kind, s.Text, s.Cut = "hex", strings.TrimSuffix(hex.Dump(data[:min(len(data), maxShownHexBytes)]), "\n"), len(data) > maxShownHexBytes
-	// Laid out here, since a browser would round long numbers. Deep nesting would make that huge.
-	case !s.Cut && bytes.ContainsAny(data, "{[") && bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) < 500 &&
-		json.Indent(&laidOut, data, "", "  ") == nil && laidOut.Len() <= 4*maxShownBytes:
-		s.Kind, s.Text = "json", laidOut.String()
-	default:
-		s.Text = strings.ToValidUTF8(string(head), "")
-	}
-	return s
-}
-
-type recordRow struct {
-	Offset  int64      `json:"offset"`
-	Ms      int64      `json:"ms"`
-	Key     shown      `json:"key"`
-	Value   shown      `json:"value"`
-	Headers [][2]shown `json:"headers"`
-	Aborted bool       `json:"aborted"`
-}
+var errMoved = errors.New("these records have just moved: try again")
 
 type recordPage struct {
-	Rows       []recordRow `json:"rows"`
-	Partitions int         `json:"partitions"`
-	Start      int64       `json:"start"`
-	Stable     int64       `json:"stable"`
-	End        int64       `json:"end"`
-	// From is where the page begins, and Next where the one after it does.
-	From int64 `json:"from"`
-	Next int64 `json:"next"`
-	Size int   `json:"size"`
-
-	decode func([]byte) (text []byte, id int32, err error)
+	Rows []recordRow `json:"rows"`
+	// ID is the topic's. Restarted is set if a cursor was of an earlier topic of its name, and was passed over.
+	ID         string `json:"id"`
+	Restarted  bool   `json:"restarted"`
+	Partitions int    `json:"partitions"`
+	// From is where the page begins, for going the other way, and Next where the one after it does.
+	From string `json:"from"`
+	Next string `json:"next"`
+	// Of all Offsets, Behind lie before From and Left past Next. Held more wait for open transactions.
+	Offsets int64 `json:"offsets"`
+	Behind  int64 `json:"behind"`
+	Left    int64 `json:"left"`
+	Held    int64 `json:"held"`
+	Bytes   int   `json:"bytes"`
+	// Passed is set if every partition has gone past the end of the range of time.
+	Passed bool `json:"passed"`
+	// WaitMs is how long the user must wait for being over a quota. Nothing was read then.
+	WaitMs int64 `json:"waitMs"`
 }
 
-// records reads from an offset, from a time, or else the newest. It stops at an open transaction.
+// records gives a page of a topic or of one partition. It goes back from "before" or the end, or on from "after", "offset",
+// "since" or the start. "floor" is where going back ends, and with "wait" a call waits for records past that.
 func (c *Console) records(call *call) (any, error) {
-	p := &recordPage{Rows: []recordRow{}, Size: pageRows, decode: c.Schemas.As(call.caller, call.Pattern).Decoder(call.Context())}
-	id, err := c.locate(call, p)
+	s, query, err := c.newScan(call)
 	if err != nil {
 		return nil, err
 	}
-	p.From = p.Stable - pageRows
-	if offset, ok := call.number("offset"); ok {
-		p.From = offset
-	} else if ms, ok := call.number("time"); ok {
-		found, err := c.Reader.FirstAtOrAfter(call.Context(), id, ms)
-		if err != nil {
-			return nil, err
-		}
-		if p.From = found.Offset; found.Offset < 0 {
-			p.From = p.End
-		}
+	p := new(recordPage)
+	id, err := c.layOut(call, s, query, p)
+	if err == nil && call.text("wait") != "" && len(s.open) == 0 && !p.Restarted {
+		c.awaitRecords(call.Context(), s)
+		id, err = c.layOut(call, s, query, p)
 	}
-	p.From = min(max(p.From, p.Start), p.End)
-	p.Next = p.From
-
-	request := &fetch.Request{Wants: []fetch.Want{{Partition: id, Offset: p.From, MaxBytes: browseBytes}}, MinBytes: 1, MaxBytes: browseBytes, ReadCommitted: true}
-	if call.text("wait") != "" {
-		request.MaxWait = tailWait
+	if err != nil {
+		return nil, err
 	}
-	defer c.Reader.Fetch(call.Context(), request)()
-	got := &request.Wants[0]
-	if got.Refusal != "" {
-		return nil, errors.New("these records have just been deleted: try again")
-	}
-	if got.Err != nil {
-		return nil, got.Err
-	}
-	p.Start, p.Stable, p.End = got.Start, got.Stable, got.End
-	for batch, err := range record.Split(got.Records) {
-		if err == nil && len(p.Rows) < pageRows {
-			err = p.add(batch, got.Aborted)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
+	from, _ := s.cursor(id)
+	p.Rows, p.From = []recordRow{}, from.turned().String()
+	p.WaitMs, err = c.reading(call, func(budget int) (fetched int, err error) {
+		s.budget = budget
+		p.Rows, err = s.run(call.Context())
+		return s.fetched, err
+	})
+	next, left := s.cursor(id)
+	p.Next, p.Left, p.Bytes, p.Passed = next.String(), left, s.fetched, s.passed
+	return p, err
 }
 
-// locate finds the call's partition, and notes its offsets in the page.
-func (c *Console) locate(call *call, p *recordPage) (id state.PartitionID, err error) {
-	index, _ := call.number("partition")
-	c.Journal.View(func(s *state.State) {
-		var t *state.Topic
-		switch t, err = namedTopic(call, s); {
-		case err != nil:
-		case !call.mayHave(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name):
-			err = refuse(http.StatusForbidden, "browsing records needs READ on the topic")
-		case index >= int64(len(t.Partitions)):
-			err = refuse(http.StatusNotFound, "the topic has partitions 0 to %d", len(t.Partitions)-1)
-		default:
-			partition := t.Partitions[index]
-			id = state.PartitionID{Topic: t.Number, Index: int32(index)}
-			p.Partitions, p.Start, p.Stable, p.End = len(t.Partitions), partition.Start, s.Visible(id), partition.End
+// reading lets a call read in its turn, under its user's quota. It returns how long the user must wait instead, if so.
+func (c *Console) reading(call *call, read func(budget int) (fetched int, err error)) (waitMs int64, err error) {
+	account := c.Quotas.For(call.caller.User, clientID)
+	if wait := account.Wait(quota.Consume); wait > 0 {
+		return wait.Milliseconds() + 1, nil
+	}
+	select {
+	case c.scans <- struct{}{}:
+		defer func() { <-c.scans }()
+	case <-call.Context().Done():
+		return 0, errBusy
+	}
+	fetched, err := read(int(max(min(account.Left(quota.Consume, time.Second), scanBytes), 1)))
+	account.Charge(quota.Consume, float64(fetched))
+	switch {
+	case errors.Is(err, fetch.ErrDamaged):
+		return 0, errors.New("an object that holds these records is damaged or missing: run `millrace verify`")
+	case err != nil && !errors.Is(err, fetch.ErrGone) && !errors.Is(err, errMoved):
+		return 0, errors.New("the records cannot be read from the bucket now, and the agent's log says why") // which names its hosts
+	}
+	return 0, err
+}
+
+func (c *Console) newScan(call *call) (*scan, *search.Query, error) {
+	s := &scan{Console: c, limit: pageRows, sinceMs: math.MinInt64, untilMs: math.MaxInt64, decode: c.Schemas.As(call.caller, call.Pattern).Decoder(call.Context())}
+	if rows, ok := call.number("rows"); ok {
+		s.limit = int(min(max(rows, 1), tailRows))
+	}
+	if ms, ok := call.number("until"); ok {
+		s.untilMs = ms
+	}
+	since, hasSince := call.number("since")
+	_, hasOffset := call.number("offset")
+	if s.backward = !hasSince && !hasOffset && !call.Form.Has("after"); hasSince {
+		s.sinceMs = since
+	}
+	s.pausesAtUntil = !s.backward && call.text("beyond") == ""
+	query, err := queryOf(call)
+	if err == nil && !query.Empty() {
+		decode := func(data []byte) []byte {
+			if text, _, err := s.decode(data); err == nil {
+				return text
+			}
+			return nil
+		}
+		s.matches = func(r record.Record) bool {
+			return query.Matches(search.Record{Key: r.Key, Value: r.Value, Headers: r.Headers()}, decode)
+		}
+	}
+	return s, query, err
+}
+
+func queryOf(call *call) (*search.Query, error) {
+	q := &search.Query{Text: call.text("text")}
+	if key := call.text("key"); key != "" {
+		q.Key = []byte(key)
+	}
+	if max(len(call.Form["header"]), len(call.Form["field"])) > maxConditions {
+		return nil, refuse(http.StatusBadRequest, "a search takes up to %d headers, and as many fields", maxConditions)
+	}
+	var mistake error
+	for _, text := range call.Form["header"] {
+		h, err := search.ParseHeader(text)
+		q.Headers, mistake = append(q.Headers, h), cmp.Or(mistake, err)
+	}
+	for _, text := range call.Form["field"] {
+		f, err := search.ParseField(text)
+		q.Fields, mistake = append(q.Fields, f), cmp.Or(mistake, err)
+	}
+	if mistake != nil {
+		return nil, refusal{http.StatusBadRequest, mistake}
+	}
+	return q, nil
+}
+
+// readable returns the call's topic, and the partitions of it that are meant.
+func readable(call *call, s *state.State) (t *state.Topic, first, count int, err error) {
+	t, err = namedTopic(call, s)
+	switch index, one := call.number("partition"); {
+	case err != nil:
+		return nil, 0, 0, err
+	case !call.mayHave(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name):
+		return nil, 0, 0, refuse(http.StatusForbidden, "browsing records needs READ on the topic")
+	case one && index >= int64(len(t.Partitions)):
+		return nil, 0, 0, refuse(http.StatusNotFound, "the topic has partitions 0 to %d", len(t.Partitions)-1)
+	case one:
+		return t, int(index), 1, nil
+	case len(t.Partitions) > maxMergedPartitions:
+		return nil, 0, 0, refuse(http.StatusBadRequest, "a topic of over %d partitions is read one partition at a time: choose one", maxMergedPartitions)
+	}
+	return t, 0, len(t.Partitions), nil
+}
+
+// layOut gives a scan its lanes, and the page its totals.
+func (c *Console) layOut(call *call, scan *scan, query *search.Query, page *recordPage) (id state.TopicID, err error) {
+	var from, floor *cursor
+	for name, into := range map[string]**cursor{"before": &from, "after": &from, "floor": &floor} {
+		if text := call.text(name); text != "" {
+			parsed, err := parseCursor(text)
+			if *into = &parsed; err != nil {
+				return id, err
+			}
+		}
+	}
+	offset, _ := call.number("offset")
+	c.Journal.Walk(func(s *state.State, pause func()) {
+		t, first, count, refused := readable(call, s)
+		if err = refused; err != nil {
+			return
+		}
+		*page, id, scan.lanes, scan.open = recordPage{ID: hex.EncodeToString(t.ID[:]), Partitions: len(t.Partitions)}, t.ID, nil, nil
+		if page.Restarted = from != nil && from.topic != id || floor != nil && floor.topic != id; page.Restarted {
+			from, floor = nil, nil
+		}
+		likely := search.LikelyPartitions(query.Key, len(t.Partitions))
+		for i := range count {
+			l := &lane{id: state.PartitionID{Topic: t.Number, Index: int32(first + i)}, mark: mark{offset, unknownMs}}
+			p := s.Partition(l.id)
+			if p == nil {
+				err = fetch.ErrGone
+				return
+			}
+			if l.low, l.high, l.first = p.Start, s.Visible(l.id), slices.Contains(likely, l.id.Index); from != nil {
+				l.mark = from.at(i)
+			} else if scan.backward {
+				l.offset = l.high
+			}
+			if floor != nil {
+				l.low = min(max(l.low, floor.at(i).offset), l.high)
+			}
+			scan.add(p, l)
+			page.Offsets, page.Behind, page.Held = page.Offsets+l.high-l.low, page.Behind+l.high-l.low-scan.unread(l), page.Held+p.End-l.high
+			pause()
 		}
 	})
 	return id, err
 }
 
-func (p *recordPage) add(batch record.Batch, aborted []segment.AbortedTxn) error {
-	p.Next = batch.EndOffset()
-	if batch.Control() {
-		return nil
+// awaitRecords returns when one of a scan's partitions has grown or gone, or after tailWait.
+func (c *Console) awaitRecords(ctx context.Context, s *scan) {
+	request := &fetch.Request{MinBytes: 1, MaxBytes: 1, ReadCommitted: true, MaxWait: tailWait}
+	for _, l := range s.lanes {
+		request.Wants = append(request.Wants, fetch.Want{Partition: l.id, Offset: l.high})
 	}
-	dropped := batch.Transactional() && slices.ContainsFunc(aborted, func(a segment.AbortedTxn) bool {
-		return a.ProducerID == batch.ProducerID() && a.First <= batch.BaseOffset() && batch.BaseOffset() <= a.Last
+	c.Reader.Await(ctx, request)
+}
+
+// record gives one in full.
+func (c *Console) record(call *call) (any, error) {
+	var id state.PartitionID
+	var err error
+	offset, _ := call.number("offset")
+	c.Journal.View(func(s *state.State) {
+		t, index, _, refused := readable(call, s)
+		if err = refused; err != nil {
+			return
+		}
+		switch id = (state.PartitionID{Topic: t.Number, Index: int32(index)}); {
+		case call.text("id") != "" && call.text("id") != hex.EncodeToString(t.ID[:]):
+			err = refuse(http.StatusNotFound, "the record was in an earlier topic of this name, which has been deleted")
+		case offset < s.Partition(id).Start:
+			err = refuse(http.StatusNotFound, "the record has been deleted: the partition now starts at offset %d", s.Partition(id).Start)
+		case offset >= s.Visible(id):
+			err = refuse(http.StatusNotFound, "there is no record at this offset yet, or it waits for an open transaction")
+		}
 	})
-	return batch.Walk(func(r record.Record) bool {
-		if len(p.Rows) == pageRows {
-			p.Next = r.Offset
+	if err != nil {
+		return nil, err
+	}
+	var found *recordRow
+	waitMs, err := c.reading(call, func(int) (int, error) {
+		walked, err := c.Reader.Walk(call.Context(), id, offset, offset+1, 1, func(r record.Record, aborted bool) bool {
+			row, _ := decoder(c.Schemas.As(call.caller, call.Pattern).Decoder(call.Context())).row(id.Index, r, aborted, inFull)
+			found = &row
 			return false
-		}
-		if r.Offset < p.From {
-			return true
-		}
-		row := recordRow{Offset: r.Offset, Ms: r.Timestamp, Key: p.showDecoded(r.Key), Value: p.showDecoded(r.Value), Headers: [][2]shown{}, Aborted: dropped}
-		for key, value := range r.Headers() {
-			if row.Headers = append(row.Headers, [2]shown{show(key), show(value)}); len(row.Headers) == maxShownHeaders {
-				break
-			}
-		}
-		p.Rows = append(p.Rows, row)
-		return true
+		})
+		return walked.Bytes, err
 	})
+	switch {
+	case waitMs > 0:
+		return nil, refuse(http.StatusTooManyRequests, "you are over your consumer_byte_rate")
+	case err == nil && found == nil:
+		return nil, refuse(http.StatusNotFound, "this offset holds no record: it is the end of a transaction, or was compacted away")
+	}
+	return found, err
 }

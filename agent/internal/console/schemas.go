@@ -85,18 +85,3 @@ func (c *Console) subject(call *call) (any, error) {
 	p := subjectPage{settings.Level, settings.Mode, pageOf(call, versions, rowOfVersion), show(at), show(other)}
 	return p, err
 }
-
-// showDecoded shows a key or a value as JSON, if it carries the id of a schema that it fits.
-func (p *recordPage) showDecoded(data []byte) shown {
-	text, id, err := p.decode(data)
-	if err != nil {
-		s := show(data)
-		if id != 0 {
-			s.Undecoded = err.Error()
-		}
-		return s
-	}
-	s := show(text)
-	s.Bytes, s.Schema = len(data), id
-	return s
-}

@@ -20,6 +20,8 @@ type transactionRow struct {
 	TimeoutMs  int32    `json:"timeoutMs"`
 	Partitions int      `json:"partitions"`
 	Topics     []string `json:"topics"`
+	// MoreTopics counts those that are left out.
+	MoreTopics int `json:"moreTopics"`
 }
 
 // openTransaction is a copy, whose Open outlasts the transaction's end.
@@ -51,7 +53,7 @@ func (c *Console) transactions(call *call) (answer any, err error) {
 			}
 			slices.Sort(row.Topics)
 			row.Topics = slices.Compact(row.Topics)
-			row.Topics = row.Topics[:min(len(row.Topics), maxListedTopics)]
+			row.Topics, row.MoreTopics = row.Topics[:min(len(row.Topics), maxListedTopics)], max(len(row.Topics)-maxListedTopics, 0)
 			return row
 		})
 	})

@@ -21,35 +21,29 @@ const (
 	period = 30 * time.Minute
 	// maxToldTopics keeps an agent's answer to a census under 500 KiB. It tells of its costliest.
 	maxToldTopics = 2000
-	// censusLife is how long the other agents' answers stand.
-	censusLife = 5 * time.Second
 )
 
 // Meter is one agent's.
 type Meter struct {
 	journal *metadata.Journal
 	slots   *metadata.Slots
+	census  *metadata.Census
 	metrics *metrics.Metrics
 
 	mu sync.Mutex
 	// Rates count from older. newer takes its place after a period.
 	older, newer metrics.Reading
-
-	// asking is held for a census, and guards its outcome.
-	asking  chan struct{}
-	askedAt time.Time
-	answers map[int32][]byte
 }
 
 // NewMeter returns a meter that counts from now, since the requests of starting up would make a poor estimate.
 func NewMeter(journal *metadata.Journal, slots *metadata.Slots, m *metrics.Metrics) *Meter {
 	now := m.Read()
-	return &Meter{journal: journal, slots: slots, metrics: m, older: now, newer: now, asking: make(chan struct{}, 1)}
+	return &Meter{journal: journal, slots: slots, metrics: m, older: now, newer: now, census: slots.NewCensus(metadata.CostCensus)}
 }
 
 // Answer tells the agents that ask, until ctx ends.
 func (m *Meter) Answer(ctx context.Context) {
-	m.slots.AnswerCensus(ctx, func() []byte {
+	m.census.Answer(ctx, func() []byte {
 		answer, _ := json.Marshal(m.own().costliest()) // its numbers are finite
 		return answer
 	})
@@ -119,22 +113,14 @@ func heaviestFirst[K cmp.Ordered, V any](all map[K]V, weight func(V) float64) []
 
 // all adds up every agent's rates, and returns the node ids of those that did not tell.
 func (m *Meter) all(ctx context.Context) (sum rates, missing []int32, err error) {
-	select {
-	case m.asking <- struct{}{}:
-		defer func() { <-m.asking }()
-	case <-ctx.Done():
-		return sum, nil, ctx.Err()
-	}
-	if time.Since(m.askedAt) >= censusLife {
-		if m.answers, err = m.slots.Census(ctx); err != nil {
-			return sum, nil, err
-		}
-		m.askedAt = time.Now()
+	answers, err := m.census.Take(ctx)
+	if err != nil {
+		return sum, nil, err
 	}
 	sum, missing = m.own(), []int32{}
-	for _, node := range slices.Sorted(maps.Keys(m.answers)) {
+	for _, node := range slices.Sorted(maps.Keys(answers)) {
 		var other rates
-		if json.Unmarshal(m.answers[node], &other) != nil {
+		if json.Unmarshal(answers[node], &other) != nil {
 			missing = append(missing, node)
 			continue
 		}

@@ -21,6 +21,8 @@ type Request struct {
 	MinBytes, MaxBytes int
 	MaxWait            time.Duration
 	ReadCommitted      bool
+	// Trimmed reads what lies below the log start and can still be restored, as if that were the log. The last batch may reach further.
+	Trimmed bool
 	// First is the index of the want that is served first. Turns chooses it.
 	First int
 	// Hurry, once closed, ends the wait for records.
@@ -56,7 +58,7 @@ func (w *Want) limit(readCommitted bool) int64 {
 // Call release when the records have been copied or sent.
 func (r *Reader) Fetch(ctx context.Context, request *Request) (release func()) {
 	request.MaxBytes = min(max(request.MaxBytes, 0), MaxResponseBytes)
-	r.await(ctx, request)
+	r.Await(ctx, request)
 
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
@@ -83,8 +85,8 @@ func (r *Reader) Fetch(ctx context.Context, request *Request) (release func()) {
 	return release
 }
 
-// await returns when there is something to answer with, or time is up. It wakes on apply.
-func (r *Reader) await(ctx context.Context, request *Request) {
+// Await returns when there is something to answer with, or time is up. It wakes on apply.
+func (r *Reader) Await(ctx context.Context, request *Request) {
 	if request.MaxWait <= 0 || len(request.Wants) == 0 && request.MinBytes <= 0 {
 		return
 	}
@@ -128,7 +130,10 @@ func (r *Reader) look(s *state.State, request *Request) bool {
 		*w = Want{Partition: w.Partition, Offset: w.Offset, MaxBytes: w.MaxBytes, Refusal: state.UnknownPartition}
 		if p := s.Partition(w.Partition); p != nil {
 			w.Refusal, w.Start, w.Stable, w.End = "", p.Start, s.Visible(w.Partition), p.End
-			if w.Offset < p.Start || w.Offset > p.End {
+			if request.Trimmed {
+				w.Start, w.Stable, w.End = p.Floor(), min(p.Settled(), p.Start), p.Start
+			}
+			if w.Offset < w.Start || w.Offset > w.End {
 				w.Refusal = state.OffsetOutOfRange
 			}
 		}

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/intake"
-	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/segment"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -68,7 +68,7 @@ func serveProduce(ctx context.Context, c *Call) Answer {
 			asks[i].highest = max(asks[i].highest, partition.Partition)
 		}
 	}
-	if copytag.In(&request.UnknownTags) {
+	if tagged.Copy.In(&request.UnknownTags) {
 		return p.produceCopies(ctx, asks)
 	}
 	c.route()

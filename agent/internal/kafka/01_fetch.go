@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/errcode"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata/state"
 )
 
@@ -30,7 +31,7 @@ func (c *Call) newRead(req *kmsg.FetchRequest) *fetch.Request {
 	c.Tab.OnSettle(hurry)
 	c.Tab.WhenContended(func() { time.AfterFunc(contendedFetchWait, hurry) })
 	return &fetch.Request{
-		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), ReadCommitted: req.IsolationLevel == 1,
+		MinBytes: int(req.MinBytes), MaxBytes: int(req.MaxBytes), ReadCommitted: req.IsolationLevel == 1, Trimmed: tagged.Undo.In(&req.UnknownTags),
 		MaxWait: min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait), Hurry: waiting.Done(),
 	}
 }
@@ -94,17 +95,22 @@ type fetchGate struct {
 	rack    string
 	now     time.Time
 	healthy bool
+	// anywhere is set for what only one reader asks, and no agent has in its cache.
+	anywhere bool
 }
 
 func (c *Call) newFetchGate(ctx context.Context, req *kmsg.FetchRequest, asks []topicAsk) fetchGate {
 	c.route()
 	topics := c.viewTopics(ctx, asks, opRead, kerr.NotLeaderForPartition.Code)
+	trimmed := tagged.Undo.In(&req.UnknownTags)
 	for i := range topics {
 		if t := &topics[i]; t.code == 0 && req.Version < 10 {
 			t.code = tooOldToRead(t, req.Version)
+		} else if t.code == 0 && trimmed && (c.guardsAuditTopic(opDelete, t.name) || !c.mayTopic(opDelete, t.name)) {
+			t.code = kerr.TopicAuthorizationFailed.Code
 		}
 	}
-	return fetchGate{c, topics, req.Rack, time.Now(), c.Journal.Healthy()}
+	return fetchGate{c, topics, req.Rack, time.Now(), c.Journal.Healthy(), trimmed}
 }
 
 // admit returns a partition of one of the topics, and the agent to ask instead or -1, or an error code.
@@ -114,6 +120,8 @@ func (g *fetchGate) admit(topic int, index, epoch int32) (id state.PartitionID, 
 		return id, -1, code
 	case !g.healthy:
 		return id, -1, kerr.NotLeaderForPartition.Code
+	case g.anywhere:
+		return id, -1, 0
 	}
 	preferred, code = g.call.readFrom(id, g.rack, g.now)
 	return id, preferred, code

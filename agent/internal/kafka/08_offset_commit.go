@@ -8,14 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/groups"
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 // Version 0 has no member, 6 adds the leader epoch, 9 member epochs, and 10 names topics by id.
 // Versions 2 to 4 may carry a retention time. The timestamp of version 1 is passed over: ages are measured here.
 func serveOffsetCommit(ctx context.Context, c *Call, req *kmsg.OffsetCommitRequest) kmsg.Response {
-	if copytag.In(&req.UnknownTags) {
+	if tagged.Copy.In(&req.UnknownTags) {
 		return copyOffsets(ctx, c, req)
 	}
 	command := &state.CommitOffsets{Group: req.Group, KnowsEpochs: req.Version >= 9,

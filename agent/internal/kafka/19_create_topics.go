@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
@@ -20,8 +20,11 @@ import (
 // Of several faults, the one that Kafka finds first is reported.
 
 func serveCreateTopics(ctx context.Context, c *Call, req *kmsg.CreateTopicsRequest) kmsg.Response {
-	if tag, copies := copytag.Value(&req.UnknownTags); copies {
+	if tag, copies := tagged.Copy.Value(&req.UnknownTags); copies {
 		return beginCopy(ctx, c, req, tag)
+	}
+	if id, restores := tagged.Undo.Value(&req.UnknownTags); restores {
+		return restoreTopic(ctx, c, req, id)
 	}
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
 	current := c.barrier(ctx) == nil

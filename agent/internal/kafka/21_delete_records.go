@@ -6,13 +6,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 func serveDeleteRecords(ctx context.Context, c *Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
-	if copytag.In(&req.UnknownTags) {
+	if tagged.Copy.In(&req.UnknownTags) {
 		return followStarts(ctx, c, req)
 	}
 	resp := req.ResponseKind().(*kmsg.DeleteRecordsResponse)

@@ -2,24 +2,25 @@ package kafka
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/costtag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 // Tools ask every broker and add the answers up, so an agent answers for its own slots. A size is that
 // of the batches as consumers get them. The bucket has no size, so total and usable bytes are unknown.
-// A tagged field of our own asks for the whole cluster's bill.
 
 // logDirectory is the name of the one "directory". Tools expect an absolute path.
 const logDirectory = "/bucket"
 
 func serveDescribeLogDirs(ctx context.Context, c *Call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	if question, asks := tagged.Report.Value(&req.UnknownTags); asks {
+		return serveReport(ctx, c, req, question)
+	}
 	resp := req.ResponseKind().(*kmsg.DescribeLogDirsResponse)
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	dir.Dir = logDirectory
@@ -30,15 +31,6 @@ func serveDescribeLogDirs(ctx context.Context, c *Call, req *kmsg.DescribeLogDir
 	} else if why.failed() {
 		resp.ErrorCode = why.code
 		return resp
-	}
-	if by := costtag.In(&req.UnknownTags); by != nil {
-		bill, err := c.Meter.Split(ctx, string(by) == costtag.ByPrefix, c.seesTopic)
-		if err != nil {
-			resp.ErrorCode = kerr.KafkaStorageError.Code
-			return resp
-		}
-		encoded, _ := json.Marshal(bill) // its numbers are finite
-		resp.UnknownTags.Set(costtag.Tag, encoded)
 	}
 	asked := map[string][]int32{}
 	for _, t := range req.Topics {

@@ -6,12 +6,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/admin"
-	"github.com/millrace/millrace/internal/copytag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata/state"
 )
 
 func serveIncrementalAlterConfigs(ctx context.Context, c *Call, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	if copytag.In(&req.UnknownTags) {
+	if tagged.Copy.In(&req.UnknownTags) {
 		return finishCopies(ctx, c, req)
 	}
 	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)

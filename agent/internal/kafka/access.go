@@ -65,6 +65,10 @@ func (a *access) seesTopic(topic string) bool {
 	return a.allows(opDescribe, kmsg.ACLResourceTypeTopic, topic)
 }
 
+func (a *access) seesGroup(group string) bool {
+	return a.allows(opDescribe, kmsg.ACLResourceTypeGroup, group)
+}
+
 func (a *access) seesCluster() bool {
 	return a.allows(opDescribe, kmsg.ACLResourceTypeCluster, auth.ClusterName)
 }

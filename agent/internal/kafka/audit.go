@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -81,6 +82,8 @@ func describeChange(s *state.State, command state.Command) audit.Event {
 		return on("topic", topic(c.Topic), "finish the copy, and open it for writing")
 	case *state.DeleteTopic:
 		return on("topic", topic(c.Topic), "delete")
+	case *state.RestoreTopic:
+		return on("topic", c.Name, "restore the deleted topic %s", cmp.Or(s.DeletedWithID(c.ID), new(state.Topic)).Name)
 	case *state.GrowTopic:
 		return on("topic", topic(c.Topic), "grow to partitions=%d", c.Partitions)
 	case *state.DeleteRecords:
@@ -102,6 +105,10 @@ func describeChange(s *state.State, command state.Command) audit.Event {
 	case *state.ResetQueues:
 		return on("group", c.Group, "set offsets %s", listed(each(slices.SortedFunc(maps.Keys(c.Starts), state.PartitionID.Compare), func(id state.PartitionID) string {
 			return fmt.Sprint(partition(id), "=", c.Starts[id])
+		})))
+	case *state.CommitOffsets:
+		return on("group", c.Group, "set offsets %s", listed(each(state.SortedPartitions(c.Offsets), func(id state.PartitionID) string {
+			return fmt.Sprint(partition(id), "=", c.Offsets[id].Offset)
 		})))
 	case *state.DeleteQueues:
 		return on("group", c.Group, "delete offsets of %s", topic(c.Topic))

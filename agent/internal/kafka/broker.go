@@ -16,7 +16,9 @@ import (
 	"github.com/millrace/millrace/agent/internal/cost"
 	"github.com/millrace/millrace/agent/internal/fetch"
 	"github.com/millrace/millrace/agent/internal/groups"
+	"github.com/millrace/millrace/agent/internal/health"
 	"github.com/millrace/millrace/agent/internal/intake"
+	"github.com/millrace/millrace/agent/internal/lag"
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/registry"
@@ -43,6 +45,8 @@ type Config struct {
 	Groups  *groups.Coordinator
 	Share   *share.Service
 	Meter   *cost.Meter
+	Lag     *lag.Watcher
+	Health  *health.Checker
 	Schemas *registry.Registry
 	Guard   *auth.Guard
 	Quotas  *quota.Limiter

@@ -10,14 +10,14 @@ import (
 	"github.com/millrace/millrace/agent/internal/admin"
 	"github.com/millrace/millrace/agent/internal/audit"
 	"github.com/millrace/millrace/agent/internal/groups"
-	"github.com/millrace/millrace/internal/copytag"
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
 
-// What the requests that package copytag describes do, Produce aside.
+// What the requests with the field tagged.Copy do, Produce aside.
 
 const (
 	// maxSourceNameBytes caps the name of a copy's source, which every intake object of the topic repeats.
@@ -180,7 +180,7 @@ func planOffsets(group string, topic *topicView, asked []kmsg.OffsetCommitReques
 			code = kerr.OffsetMetadataTooLarge.Code
 		}
 		if outs[i] = (kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}); code == 0 {
-			command.Offsets[p.Partition] = state.CopiedOffset{Was: copytag.Offset(&p.UnknownTags), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
+			command.Offsets[p.Partition] = state.CopiedOffset{Was: tagged.Copy.Offset(&p.UnknownTags), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
 		}
 	}
 	return command

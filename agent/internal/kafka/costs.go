@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace/millrace/internal/costtag"
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -97,11 +97,11 @@ func topicPartitionsCost(c *Call, s *state.State, _ *kmsg.DescribeTopicPartition
 }
 
 func logDirsCost(c *Call, s *state.State, req *kmsg.DescribeLogDirsRequest) int {
+	if question, asks := tagged.Report.Value(&req.UnknownTags); asks {
+		return reportCost(c, s, question)
+	}
 	if req.Topics == nil {
 		return allTopicsCost(c, s) + partitionBytes*s.PartitionCount()
-	}
-	if costtag.In(&req.UnknownTags) != nil {
-		return allTopicsCost(c, s)
 	}
 	return 0
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/agent/internal/fetch"
+	"github.com/millrace/millrace/internal/tagged"
 )
 
 const (
@@ -19,6 +20,9 @@ const (
 )
 
 func serveFetch(ctx context.Context, c *Call, req *kmsg.FetchRequest) kmsg.Response {
+	if tagged.Undo.In(&req.UnknownTags) {
+		return fetchPartitions(ctx, c, req)
+	}
 	s := c.Client.fetchSession
 	ours := s != nil && s.id == req.SessionID
 	if req.SessionEpoch == openingEpoch || req.SessionEpoch == closingEpoch {

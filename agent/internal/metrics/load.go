@@ -27,11 +27,12 @@ func read(metric any) *dto.Metric {
 	return &out
 }
 
-func value(c prometheus.Counter) float64 { return read(c).GetCounter().GetValue() }
+// Value reads a counter.
+func Value(c prometheus.Counter) float64 { return read(c).GetCounter().GetValue() }
 
 // Load returns the counters as they stand.
 func (m *Metrics) Load() Load {
-	l := Load{BytesIn: value(m.producedBytes), BytesOut: value(m.fetchedBytes)}
+	l := Load{BytesIn: Value(m.producedBytes), BytesOut: Value(m.fetchedBytes)}
 	l.Puts, l.Gets = m.billedRequests()
 	histogram := read(m.Acknowledge).GetHistogram()
 	for i, bucket := range histogram.GetBucket() {

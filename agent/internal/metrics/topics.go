@@ -66,7 +66,7 @@ func (m *Metrics) Read() Reading {
 }
 
 func (m *Metrics) billedRequests() (puts, gets float64) {
-	requests := func(op objectstore.Operation) float64 { return value(m.bucketRequests.WithLabelValues(string(op))) }
+	requests := func(op objectstore.Operation) float64 { return Value(m.bucketRequests.WithLabelValues(string(op))) }
 	return requests(objectstore.OpPut) + requests(objectstore.OpList), requests(objectstore.OpGet)
 }
 

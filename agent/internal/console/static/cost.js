@@ -1,7 +1,8 @@
 // @ts-check
 import { follow } from './api.js';
-import { bytes, card, duration, figure, fill, h, href, link, pager, step, table } from './dom.js';
-import { dollars, price } from './prices.js';
+import { card, figure, fill, h, href, link, pager, step, table } from './dom.js';
+import { bytes, duration } from './format.js';
+import { billTitle, dollars, price } from './prices.js';
 
 const pageRows = 50;
 
@@ -26,14 +27,14 @@ export function cost(visit) {
     const parts = bill.parts.map((/** @type {any} */ p) => ({ ...p, total: sum(items.map(i => i.of(p[i.item]))) }));
     parts.sort((a, b) => b.total - a.total);
     const whole = sum(parts.map(p => p.total)), from = Math.max(Number(visit.query.get('from')) || 0, 0);
-    /** @type {Parameters<typeof table<any>>[1]} */
+    /** @type {import('./dom.js').Column<any>[]} */
     const columns = items.map(i => [i.name, p => dollars(i.of(p[i.item])), 'number']);
     fill(body,
       bill.missing.length > 0 && h('p.notice', {}, h('b', {}, 'Some requests are missing'), `No answer came from node ${bill.missing.join(', ')}, which may be an older build.`),
-      h('div.columns.narrow', {}, figure('A month on S3, at this rate', dollars(whole)), items.map(i => figure(i.name, dollars(sum(parts.map(p => i.of(p[i.item]))))))),
+      h('div.columns.narrow', {}, figure(billTitle(), dollars(whole)), items.map(i => figure(i.name, dollars(sum(parts.map(p => i.of(p[i.item]))))))),
       h('section.card', {},
         table(parts.slice(from, from + pageRows), [
-          [byPrefix ? 'Prefix' : 'Topic', p => p.name.startsWith('(') ? h('span.dim', {}, p.name) : byPrefix ? link(p.name, 'topics', { search: p.name }) : link(p.name, 'topic', { name: p.name })],
+          [byPrefix ? 'Prefix' : 'Topic', p => p.name.startsWith('(') ? h('span.dim', {}, p.name) : byPrefix ? link(p.name, 'topics', { search: p.name }) : link(p.name, 'topic', { name: p.name }), 'name'],
           ['In the bucket', p => bytes(p.stored_bytes), 'number'],
           ...columns,
           ['A month', p => h('b', {}, dollars(p.total)), 'number'],

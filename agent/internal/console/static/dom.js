@@ -1,13 +1,20 @@
 // @ts-check
 // The parts that pages are built from. Strings only ever become text nodes, so no record can become markup.
+import { count } from './format.js';
+import { morphChildren } from './morph.js';
 
 /** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {Child | Child[]} Children */
+/**
+ * @template Row
+ * @typedef {[title: string, cell: (row: Row) => Children, kind?: string, sort?: string]} Column
+ */
 
 /**
  * Makes an element. The tag may end in ".class" parts; a function among the attributes is a listener.
  * @param {string} tag
  * @param {Record<string, any>} [attributes]
- * @param {...(Child | Child[])} children
+ * @param {...Children} children
  * @returns {any}
  */
 export function h(tag, attributes = {}, ...children) {
@@ -16,26 +23,26 @@ export function h(tag, attributes = {}, ...children) {
   const element = drawn ? document.createElementNS('http://www.w3.org/2000/svg', name) : document.createElement(name);
   element.classList.add(...classes);
   for (const [key, value] of Object.entries(attributes)) {
-    if (typeof value === 'function') element.addEventListener(key, value);
+    if (typeof value === 'function') /** @type {any} */ (element)[`on${key}`] = value;
     else if (value !== false && value != null) element.setAttribute(key, value);
   }
-  element.append(.../** @type {any[]} */ (children.flat().filter(Boolean)));
+  element.append(.../** @type {any[]} */ (children.flat(2).filter(Boolean)));
   return element;
 }
 
 /**
- * Replaces an element's content, unless that would change nothing or undo a selection, and keeps the focus on the same link.
+ * Changes an element's content in place. So the children that are given may not be those that end up in it.
  * @param {Element} element
- * @param {...(Child | Child[])} children
+ * @param {...Children} children
  */
 export function fill(element, ...children) {
-  const fresh = h('div', {}, ...children);
-  const selection = getSelection();
-  if (fresh.innerHTML === element.innerHTML || selection?.isCollapsed === false && element.contains(selection.anchorNode)) return;
-  const focused = element.contains(document.activeElement) && document.activeElement?.getAttribute('href');
-  element.replaceChildren(...fresh.childNodes);
-  if (focused) [...element.querySelectorAll('a')].find(a => a.getAttribute('href') === focused)?.focus();
+  const focused = /** @type {HTMLElement | null} */ (document.activeElement);
+  morphChildren(element, h('div', {}, ...children));
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true }); // its row has moved
 }
+
+/** Shows what lies between backticks as code. @type {(text: string) => Child[]} */
+export const prose = text => text.split('`').map((part, i) => i % 2 ? h('code', {}, part) : part);
 
 /**
  * @param {string} page
@@ -47,30 +54,57 @@ export function href(page, parameters = {}) {
   return `#/${page}${query && '?'}${query}`;
 }
 
+/** Opens a page, or loads it again. @param {string} page @param {Record<string, any>} parameters */
+export function go(page, parameters) {
+  if (location.hash === href(page, parameters)) dispatchEvent(new Event('hashchange'));
+  else location.hash = href(page, parameters);
+}
+
 /** @type {(text: string, page: string, parameters?: Record<string, any>) => HTMLElement} */
 export const link = (text, page, parameters) => h('a', { href: href(page, parameters) }, text);
 
 /** @type {(text: string, target: string | false) => HTMLElement} */
-export const step = (text, target) => h('a.button', target ? { href: target } : { 'aria-disabled': true }, text);
+export const step = (text, target) => h('a.button', target ? { href: target, click: () => void (location.hash === target && dispatchEvent(new Event('hashchange'))) } : { 'aria-disabled': true }, text);
 
 /** @type {(label: string, value: string) => HTMLElement} */
 export const figure = (label, value) => h('div.card.figure', {}, h('span.dim', {}, label), h('b', {}, value));
 
-/** @type {(title: string, ...children: (Child | Child[])[]) => HTMLElement} */
+/** @type {(title: string, ...children: Children[]) => HTMLElement} */
 export const card = (title, ...children) => h('section.card', {}, h('h2', {}, title), ...children);
 
+/** It copies without the clipboard API, which a page over plain HTTP lacks. @type {(label: string, text: string) => HTMLElement} */
+export const copyButton = (label, text) => h('button.end', {
+  click: (/** @type {any} */ { target }) => {
+    document.addEventListener('copy', event => {
+      event.clipboardData?.setData('text/plain', text);
+      event.preventDefault();
+    }, { once: true });
+    target.textContent = document.execCommand('copy') ? 'Copied' : 'The browser refused';
+    setTimeout(() => target.textContent = label, 2000);
+  },
+}, label);
+
 /**
+ * A row keeps its elements from one refresh to the next, by its id or name, or its topic and partition.
  * @template Row
  * @param {Row[]} rows
- * @param {[title: string, cell: (row: Row) => Child | Child[], kind?: string][]} columns
- * @param {Child | Child[]} whenEmpty
+ * @param {Column<Row>[]} columns
+ * @param {Children} whenEmpty
+ * @param {{page: string, query: URLSearchParams}} [sorting] Where the headings of columns that have a sort lead.
  * @returns {HTMLElement}
  */
-export function table(rows, columns, whenEmpty) {
+export function table(rows, columns, whenEmpty, sorting) {
   if (rows.length === 0) return h('p.empty', {}, whenEmpty);
+  const heading = (/** @type {Column<Row>} */ [title, , kind, sort]) => {
+    if (!sorting || !sort) return h('th', { scope: 'col', class: kind }, title);
+    const chosen = (sorting.query.get('sort') ?? 'name') === sort;
+    return h('th', { scope: 'col', class: kind, 'aria-sort': chosen && (sort === 'name' ? 'ascending' : 'descending') },
+      link(title, sorting.page, { ...Object.fromEntries(sorting.query), sort, from: null }));
+  };
+  const keyOf = (/** @type {any} */ row) => [row.id, row.name, row.subject, row.topic, row.partition].join(' ');
   return h('div.scroll', {}, h('table', {},
-    h('thead', {}, h('tr', {}, columns.map(([title, , kind]) => h('th', { scope: 'col', class: kind }, title)))),
-    h('tbody', {}, rows.map(row => h('tr', {}, columns.map(([, cell, kind]) => h('td', { class: kind }, cell(row))))))));
+    h('thead', {}, h('tr', {}, columns.map(heading))),
+    h('tbody', {}, rows.map(row => h('tr', { 'data-key': keyOf(row) }, columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-title': title }, cell(row))))))));
 }
 
 /**
@@ -84,20 +118,4 @@ export function pager({ from, size, total }, page, query) {
   return total > size && h('div.row', {},
     h('span.dim', {}, `${count(from + 1)} to ${count(Math.min(from + size, total))} of ${count(total)}`),
     h('span.row.end', {}, step('Previous', from > 0 && at(Math.max(from - size, 0))), step('Next', from + size < total && at(from + size))));
-}
-
-/** @type {(n: number) => string} */
-export const count = n => n.toLocaleString('en', { maximumFractionDigits: n < 10 ? 1 : 0 });
-
-/** @type {(n: number) => string} */
-export function bytes(n) {
-  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
-  const power = Math.min(Math.max(Math.floor(Math.log2(n) / 10), 0), units.length - 1);
-  return `${count(n / 1024 ** power)} ${units[power]}`;
-}
-
-/** @type {(ms: number) => string} */
-export function duration(ms) {
-  if (ms < 1000) return `${count(ms)} ms`;
-  return ms < 120_000 ? `${count(ms / 1000)} s` : `${count(ms / 60_000)} min`;
 }

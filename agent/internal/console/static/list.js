@@ -1,20 +1,26 @@
 // @ts-check
-import { follow } from './api.js';
+import { follow, session } from './api.js';
 import { fill, h, href, pager, table } from './dom.js';
+
+/** What an empty list says, unless ACLs may be hiding things. @type {(things: string, otherwise: import('./dom.js').Children) => import('./dom.js').Children} */
+export const none = (things, otherwise) => session.restricted ? `${things}: none that you may see.` : otherwise;
 
 /**
  * A page that is one searchable list.
  * @param {import('./api.js').Visit} visit
  * @param {string} page
  * @param {string} title
- * @param {Parameters<typeof table<any>>[1]} columns
- * @param {Parameters<typeof table>[2]} whenEmpty
+ * @param {import('./dom.js').Column<any>[]} columns
+ * @param {(list: any) => import('./dom.js').Children} whenEmpty
+ * @param {...import('./dom.js').Child} actions
+ * @returns {() => Promise<void>} Refreshes it.
  */
-export function searchableList(visit, page, title, columns, whenEmpty) {
+export function searchableList(visit, page, title, columns, whenEmpty, ...actions) {
   const { main, query } = visit;
   const body = h('section.card');
   const refresh = follow(visit, page, list => {
-    fill(body, table(list.rows, columns, query.get('search') ? 'Nothing matches.' : whenEmpty), pager(list, page, query));
+    const empty = query.get('search') ? none('Matches', 'Nothing matches.') : none(title, whenEmpty(list));
+    fill(body, table(list.rows, columns, empty, { page, query }), pager(list, page, query));
   });
   const search = h('input.end', { type: 'search', placeholder: 'Search (press /)', 'aria-label': `Search ${page}`, value: query.get('search') });
   search.addEventListener('input', () => {
@@ -23,5 +29,6 @@ export function searchableList(visit, page, title, columns, whenEmpty) {
     history.replaceState(null, '', href(page, Object.fromEntries(query)));
     refresh();
   });
-  main.append(h('div.row', {}, h('h1', {}, title), search), body);
+  main.append(h('div.row', {}, h('h1', {}, title), ...actions, search), body);
+  return refresh;
 }

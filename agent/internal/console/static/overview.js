@@ -1,8 +1,9 @@
 // @ts-check
-import { follow } from './api.js';
+import { follow, session } from './api.js';
 import { chart } from './chart.js';
-import { bytes, card, count, duration, figure, fill, h, link, table } from './dom.js';
-import { dollars, price } from './prices.js';
+import { card, figure, fill, h, link, prose, table } from './dom.js';
+import { bytes, count, duration } from './format.js';
+import { billTitle, dollars, price } from './prices.js';
 
 const secondsPerMonth = 730 * 3600;
 /** The bill takes its request rates from this many of the last samples: a minute's. */
@@ -13,13 +14,15 @@ const rate = n => `${bytes(n)}/s`;
 
 /** @param {import('./api.js').Visit} visit */
 export function overview(visit) {
-  const upper = h('div.stack'), agents = h('section.card'), bill = monthlyBill();
-  visit.main.append(upper, h('div.columns.wide', {}, agents, bill.element));
-  follow(visit, 'overview', ({ cluster, notices, figures, agents: rows }) => {
-    fill(upper,
-      h('div.row', {}, h('h1', {}, 'Overview'), h('span.dim.end', {}, 'cluster ', h('code', {}, cluster))),
-      notices.map((/** @type {any} */ n) => h('p.notice', {}, h('b', {}, n.title), n.text)),
-      figures ? load(figures) : h('p.dim', {}, 'Load and cost need DESCRIBE on the cluster.'));
+  const heading = h('div.row'), verdict = h('div.stack', {}, h('p.verdict.dim', {}, 'Asking the agents how they are…')), upper = h('div.stack'), agents = h('section.card'), bill = monthlyBill();
+  visit.main.append(heading, verdict, upper, h('div.columns.wide', {}, agents, bill.element));
+  let address = '';
+  follow(visit, 'health', health => fill(verdict, h(health.healthy ? 'p.verdict.good' : 'p.verdict.bad', { role: 'status' }, health.summary),
+    health.problems.map(problemView), health.empty && firstRecord(address)));
+  follow(visit, 'overview', ({ cluster, figures, agents: rows }) => {
+    address = rows.find((/** @type {any} */ a) => a.self)?.address;
+    fill(heading, h('h1', {}, 'Overview'), h('span.dim.end', {}, 'cluster ', h('code', {}, cluster)));
+    fill(upper, figures ? load(figures) : h('p.dim', {}, 'Load and cost need DESCRIBE on the cluster.'));
     rows.sort((/** @type {any} */ a, /** @type {any} */ b) => a.zone.localeCompare(b.zone) || a.address.localeCompare(b.address));
     fill(agents, h('h2', {}, 'Agents by zone'), table(rows, [
       ['Zone', a => a.zone || h('span.dim', {}, 'none')],
@@ -33,11 +36,23 @@ export function overview(visit) {
   });
 }
 
+/** @param {any} p @returns {HTMLElement} */
+function problemView(p) {
+  return h(`p.notice.${p.severity}`, {}, h('b', {}, p.group ? link(p.title, 'group', { name: p.group }) : p.title, p.agents && h('span.dim', {}, ` on ${p.agents.join(', ')}`)), prose(p.remedy));
+}
+
+/** @param {string} address @returns {HTMLElement} */
+function firstRecord(address) {
+  const brokers = address && address !== '127.0.0.1:9092' ? ` --brokers ${address}` : '';
+  return card('Send a first record', h('pre', {}, `millrace topic create greetings${brokers}\necho hello | millrace produce greetings${brokers}`),
+    h('p.dim', {}, 'Or point any Kafka client at the agents below', session.writes && [', or make a topic under ', link('Topics', 'topics')], '.'));
+}
+
 /** @param {any} f @returns {HTMLElement[]} */
 function load(f) {
   return [
     h('div.columns.narrow', {}, figure('Topics', count(f.topics)), figure('Partitions', count(f.partitions)), figure('Groups', count(f.groups)),
-      figure('In the bucket', bytes(f.storedBytes)), figure(`etcd, of ${bytes(f.etcdQuota)}`, bytes(f.etcdBytes))),
+      figure(session.onDisk ? 'In the directory' : 'In the bucket', bytes(f.storedBytes)), figure(`etcd, of ${bytes(f.etcdQuota)}`, bytes(f.etcdBytes))),
     h('div.columns', {},
       chart('Throughput', f.history, [['in', 'in'], ['out', 'out']], rate, { base: 1024, least: 2048 }),
       chart('Acknowledgement latency', f.history, [['median', 'p50'], ['p99', 'p99']], s => duration(s * 1000), { base: 10, least: 0.01, gaps: true }),
@@ -88,7 +103,7 @@ function monthlyBill() {
   ].map(item => ({ ...item, used: h('span'), cost: h('span') }));
   const total = h('b', { id: 'bill' });
   const element = h('section.card', { hidden: true },
-    h('div.figure', {}, h('h2', {}, 'Monthly S3 bill at this rate'), total),
+    h('div.figure', {}, h('h2', {}, billTitle()), total),
     table(items, [['Item', i => i.name], ['Now', i => i.used, 'number'], ['Price in $', i => i.field], ['A month', i => i.cost, 'number']], ''),
     h('small.dim', {}, 'From the last minute of all agents. Machines, etcd and transfer are not in it. ', link('See it by topic', 'cost')));
 

@@ -1,5 +1,9 @@
 // @ts-check
+import { session } from './api.js';
 import { h } from './dom.js';
+
+/** A directory sends no bill. @type {() => string} */
+export const billTitle = () => session.onDisk ? 'What the same load would cost on S3, a month' : 'A month on S3, at this rate';
 
 /** @type {(n: number) => string} */
 export const dollars = n => n.toLocaleString('en', { style: 'currency', currency: 'USD' });

@@ -1,7 +1,8 @@
 // @ts-check
 import { follow } from './api.js';
 import { difference } from './difference.js';
-import { card, count, figure, fill, h, link, pager, table } from './dom.js';
+import { card, copyButton, figure, fill, h, link, pager, table } from './dom.js';
+import { count } from './format.js';
 import { searchableList } from './list.js';
 
 /** @type {Record<string, string>} */
@@ -10,11 +11,11 @@ const typeNames = { AVRO: 'Avro', PROTOBUF: 'Protobuf', JSON: 'JSON Schema' };
 /** @param {import('./api.js').Visit} visit */
 export function subjects(visit) {
   searchableList(visit, 'subjects', 'Schemas', [
-    ['Subject', s => link(s.subject, 'subject', { name: s.subject })],
+    ['Subject', s => link(s.subject, 'subject', { name: s.subject }), 'name'],
     ['Type', s => typeNames[s.type]],
     ['Latest version', s => count(s.version), 'number'],
     ['Id', s => String(s.id), 'number'],
-  ], ['No schemas that you may see. Add one with ', h('code', {}, 'millrace schema register SUBJECT FILE')]);
+  ], () => ['No schemas yet. Add one with ', h('code', {}, 'millrace schema register SUBJECT FILE')]);
 }
 
 /** @param {import('./api.js').Visit} visit */
@@ -29,7 +30,7 @@ export function subject(visit) {
       card(`Version ${shown.version}, id ${shown.id}${against ? `, compared with version ${against.version}` : ''}`,
         shown.references && h('p.row', {}, h('span.dim', {}, 'Builds on'),
           shown.references.map((/** @type {any} */ r) => link(`${r.name} (version ${r.version})`, 'subject', { name: r.subject, version: r.version }))),
-        changes(against?.text ?? shown.text, shown.text)),
+        changes(against?.text ?? shown.text, shown.text), h('div.row', {}, copyButton(`Copy version ${shown.version}`, shown.text))),
       card('Versions', table(s.versions.rows, [
         ['Version', v => [link(String(v.version), 'subject', { name, version: v.version }), ' ', v.deleted && h('span.tag.warn', {}, 'deleted')]],
         ['Id', v => String(v.id)],

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/report"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -65,18 +67,26 @@ type call struct {
 	ctx   context.Context
 	args  []string
 	admin *sdk.Admin
+	// client is admin's, for what only Millrace answers.
+	client *kgo.Client
 }
 
 // run makes a cobra RunE that connects first. Check usage before it, in Args or PreRunE.
 func (t *target) run(work func(call) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		admin, err := sdk.NewAdmin(t.options()...)
-		if err == nil {
-			defer admin.Close()
-			err = ping(cmd.Context(), admin)
+	return t.runUnconnected(func(c call) error {
+		if err := ping(c.ctx, c.admin); err != nil {
+			return err
 		}
-		if err == nil {
-			err = work(call{newConsole(cmd), cmd.Context(), args, admin})
+		return work(c)
+	})
+}
+
+func (t *target) runUnconnected(work func(call) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		c := call{console: newConsole(cmd), ctx: cmd.Context(), args: args}
+		if c.admin, err = sdk.NewAdmin(t.options(sdk.Hooks(report.ClientKeeper{Client: &c.client}))...); err == nil {
+			defer c.admin.Close()
+			err = work(c)
 		}
 		if errors.Is(err, sdk.ErrConfig) {
 			return &cli.UsageError{Err: err}

@@ -4,62 +4,63 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/offsetspec"
 	"github.com/millrace/millrace/sdk"
 )
 
-const positionHelp = "earliest, latest, an offset, a time (2026-01-31T09:00:00Z) or an age (90m)"
-
 // positionFlag is a flag that names a place in a partition.
 type positionFlag struct {
+	offsetspec.Spec
 	text string
-	at   sdk.Position
+	// shifts is set if it may count from a committed offset.
+	shifts bool
 }
 
 func (p *positionFlag) String() string { return p.text }
 func (p *positionFlag) Type() string   { return "POSITION" }
 
+func (p *positionFlag) help() string {
+	return map[bool]string{false: offsetspec.Help, true: offsetspec.ShiftHelp}[p.shifts]
+}
+
 func (p *positionFlag) Set(text string) error {
-	offset, offsetErr := strconv.ParseUint(text, 10, 63)
-	age, ageErr := time.ParseDuration(text)
-	moment, momentErr := parseTime(text)
-	switch {
-	case text == "earliest":
-		p.at = sdk.Earliest()
-	case text == "latest":
-		p.at = sdk.Latest()
-	case offsetErr == nil:
-		p.at = sdk.AtOffset(int64(offset))
-	case ageErr == nil:
-		p.at = sdk.AtTime(time.Now().Add(-age.Abs()))
-	case momentErr == nil:
-		p.at = sdk.AtTime(moment)
-	default:
-		return errors.New("want " + positionHelp)
+	spec, err := offsetspec.Parse(text, time.Now())
+	if err != nil || spec.Kind == offsetspec.Shift && !p.shifts {
+		return errors.New("want " + p.help())
 	}
-	p.text = text
+	p.Spec, p.text = spec, text
 	return nil
 }
 
-// parseTime reads RFC 3339, also as databases and strftime write it. A zone is required: guessing one would misplace records.
-func parseTime(text string) (time.Time, error) {
-	text = strings.Replace(text, " ", "T", 1)
-	if moment, err := time.Parse("2006-01-02T15:04:05Z0700", text); err == nil {
-		return moment, nil
-	}
-	return time.Parse(time.RFC3339, text)
+// at is the start for a shift.
+func (p *positionFlag) at() sdk.Position {
+	return map[offsetspec.Kind]sdk.Position{offsetspec.Latest: sdk.Latest(), offsetspec.AtOffset: sdk.AtOffset(p.Offset), offsetspec.AtTime: sdk.AtTime(p.Time)}[p.Kind]
 }
 
 // required adds the flag, and makes the command refuse to run without it.
 func (p *positionFlag) required(cmd *cobra.Command, name, usage string) {
-	cmd.Flags().Var(p, name, usage+": "+positionHelp)
+	cmd.Flags().Var(p, name, usage+": "+p.help())
 	_ = cmd.MarkFlagRequired(name) // fails only for a flag that does not exist
+}
+
+// timeFlag is a flag that takes a time or an age.
+type timeFlag struct{ time.Time }
+
+func (*timeFlag) String() string { return "" }
+func (*timeFlag) Type() string   { return "TIME" }
+
+func (t *timeFlag) Set(text string) error {
+	spec, _ := offsetspec.Parse(text, time.Now())
+	if t.Time = spec.Time; spec.Kind != offsetspec.AtTime {
+		return errors.New("want a time (2026-01-31T09:00:00Z) or an age (90m, 7d)")
+	}
+	return nil
 }
 
 // choiceFlag is a flag that takes one of a few words.
@@ -111,6 +112,8 @@ const (
 type recordFormat struct {
 	name, keySeparator string
 	decoder            *decoder
+	// base64 has every key and value printed as that.
+	base64 bool
 }
 
 func (f *recordFormat) addFlags(cmd *cobra.Command) {
@@ -121,6 +124,9 @@ func (f *recordFormat) addFlags(cmd *cobra.Command) {
 func (f *recordFormat) check() error {
 	if f.name == formatJSON && f.keySeparator != "" {
 		return cli.Usagef("--key-separator does not apply to --format json")
+	}
+	if f.base64 && f.name != formatJSON {
+		return cli.Usagef("--base64 needs --format json")
 	}
 	f.keySeparator = strings.ReplaceAll(f.keySeparator, `\t`, "\t")
 	return nil

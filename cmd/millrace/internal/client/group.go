@@ -1,11 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/offsetspec"
+	"github.com/millrace/millrace/internal/report"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -19,22 +22,79 @@ func groupCommand(t *target) *cobra.Command {
 	return cmd
 }
 
+// laggingGroup has what Kafka's requests tell, and from Millrace the rest.
+type laggingGroup struct {
+	sdk.GroupSummary
+	Lag *int64 `json:"lag,omitempty"`
+	*report.Delay
+	Trend string `json:"trend,omitempty"`
+}
+
 func groupList(t *target) *cobra.Command {
-	return withJSON(&cobra.Command{
-		Use: "list", Short: "List the groups", Args: cobra.NoArgs,
-		Example: "  millrace group list",
+	var by string
+	cmd := withJSON(&cobra.Command{
+		Use: "list", Short: "List the groups, with their lag in records and in time", Args: cobra.NoArgs,
+		Example: "  millrace group list --sort behind",
 		RunE: t.run(func(c call) error {
+			var lags []report.GroupLag
 			groups, err := c.admin.Groups(c.ctx)
-			if err != nil {
+			if err = cmp.Or(err, c.ask(report.OfLag, "", &lags)); err != nil {
 				return err
 			}
-			rows := table{{"NAME", "STATE", "TYPE"}}
-			for _, group := range groups {
-				rows.add(group.Name, group.State, group.Type)
+			lagOf := map[string]report.GroupLag{}
+			for _, lag := range lags {
+				lagOf[lag.Name] = lag
 			}
-			return c.show(groups, rows)
+			if order := report.LagOrders[by]; order != nil {
+				slices.SortStableFunc(groups, func(a, b sdk.GroupSummary) int { return order(lagOf[a.Name], lagOf[b.Name]) })
+			}
+			listed, rows := []laggingGroup{}, table{append([]any{"NAME", "STATE", "TYPE", "LAG", "TREND"}, delayHeading...)}
+			for _, group := range groups {
+				g, records := laggingGroup{GroupSummary: group}, ""
+				if lag, told := lagOf[group.Name]; told {
+					g.Lag, g.Delay, g.Trend, records = &lag.Records, &lag.Delay, lag.Trend, fmt.Sprint(lag.Records)
+				}
+				listed = append(listed, g)
+				rows.add(append([]any{g.Name, g.State, g.Type, records, g.Trend}, delayCells(g.Delay)...)...)
+			}
+			return c.show(listed, rows)
 		}),
 	})
+	addSort(cmd, &by, "the order: by lag in records or in time, or by the age of the last commit, worst first", report.LagOrders)
+	return cmd
+}
+
+type delayedOffset struct {
+	sdk.PartitionLag
+	*report.Delay
+}
+
+// describedGroup is an sdk.GroupInfo with lag in time, where the broker tells that.
+type describedGroup struct {
+	sdk.GroupInfo
+	*report.Delay
+	Trend   string          `json:"trend,omitempty"`
+	Offsets []delayedOffset `json:"offsets"`
+}
+
+func describeGroup(c call) (group describedGroup, err error) {
+	if group.GroupInfo, err = c.admin.DescribeGroup(c.ctx, c.args[0]); err != nil {
+		return group, err
+	}
+	var lags []report.GroupLag
+	err = c.ask(report.OfLag, c.args[0], &lags)
+	delays := map[sdk.TopicPartition]*report.Delay{}
+	for _, lag := range lags {
+		group.Delay, group.Trend = &lag.Delay, lag.Trend
+		for _, p := range lag.Partitions {
+			delays[sdk.TopicPartition{Topic: p.Topic, Partition: p.Partition}] = &p.Delay
+		}
+	}
+	group.Offsets = []delayedOffset{}
+	for _, o := range group.GroupInfo.Offsets {
+		group.Offsets = append(group.Offsets, delayedOffset{o, delays[o.TopicPartition]})
+	}
+	return group, err
 }
 
 func groupDescribe(t *target) *cobra.Command {
@@ -42,15 +102,18 @@ func groupDescribe(t *target) *cobra.Command {
 		Use: "describe NAME", Short: "Show a group's members and lag",
 		Example: "  millrace group describe billing",
 		RunE: t.run(func(c call) error {
-			group, err := c.admin.DescribeGroup(c.ctx, c.args[0])
+			group, err := describeGroup(c)
 			if err != nil {
 				return err
 			}
-			offsets := table{{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"}}
+			offsets := table{append([]any{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"}, delayHeading...)}
 			for _, o := range group.Offsets {
-				offsets.add(o.Topic, o.Partition, offsetCell(o.Committed), o.End, o.Lag, o.Member)
+				offsets.add(append([]any{o.Topic, o.Partition, offsetCell(o.Committed), o.End, o.Lag, o.Member}, delayCells(o.Delay)...)...)
 			}
-			tables := []table{{{"Group:", group.Name}, {"State:", group.State}, {"Type:", group.Type}, {"Members:", len(group.Members)}, {"Lag:", group.Lag}}, offsets}
+			tables := []table{{
+				{"Group:", group.Name}, {"State:", group.State}, {"Type:", group.Type}, {"Members:", len(group.Members)},
+				{"Lag:", group.Lag}, {"Behind:", delayCells(group.Delay)[0]}, {"Trend:", group.Trend},
+			}, offsets}
 			if len(group.Members) > 0 {
 				members := table{{"MEMBER", "CLIENT", "HOST", "PARTITIONS"}}
 				for _, m := range group.Members {
@@ -92,21 +155,21 @@ func groupConfig(t *target) *cobra.Command {
 }
 
 func groupReset(t *target) *cobra.Command {
-	var to positionFlag
+	to := positionFlag{shifts: true}
 	var topics []string
 	var partitions []int32
 	var dryRun bool
 	cmd := withYes(withJSON(&cobra.Command{
 		Use: "reset NAME", Short: "Move a stopped group's offsets, after showing the plan",
-		Example: "  millrace group reset billing --to 2h --dry-run\n  millrace group reset billing --to earliest --topic orders",
+		Example: "  millrace group reset billing --to 2h --dry-run\n  millrace group reset billing --to earliest --topic orders\n  millrace group reset billing --to +1 --topic orders --partition 3",
 		RunE: t.run(func(c call) error {
-			plan, err := c.admin.PlanReset(c.ctx, c.args[0], to.at, topics...)
+			plan, err := planReset(c, to, topics)
 			if err != nil {
 				return err
 			}
 			for _, number := range partitions {
 				if !slices.ContainsFunc(plan, func(change sdk.OffsetChange) bool { return change.Partition == number }) {
-					return fmt.Errorf("none of the topics has a partition %d", number)
+					return fmt.Errorf("none of the topics has a partition %d that can be moved", number)
 				}
 			}
 			plan = slices.DeleteFunc(plan, func(change sdk.OffsetChange) bool {
@@ -134,6 +197,27 @@ func groupReset(t *target) *cobra.Command {
 	addPartitionFilter(cmd, &partitions)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the plan and change nothing")
 	return cmd
+}
+
+// planReset shifts only where the group has committed.
+func planReset(c call, to positionFlag, topics []string) ([]sdk.OffsetChange, error) {
+	plan, err := c.admin.PlanReset(c.ctx, c.args[0], to.at(), topics...)
+	if err != nil || to.Kind != offsetspec.Shift {
+		return plan, err
+	}
+	if plan = slices.DeleteFunc(plan, func(change sdk.OffsetChange) bool { return change.From < 0 }); len(plan) == 0 {
+		return nil, fmt.Errorf("group %s has no offset there to shift: give --to a place instead", c.args[0])
+	}
+	var ends map[sdk.TopicPartition]int64
+	for i, change := range plan {
+		if i == 0 || plan[i-1].Topic != change.Topic {
+			if ends, err = c.admin.Offsets(c.ctx, change.Topic, sdk.Latest()); err != nil {
+				return nil, err
+			}
+		}
+		plan[i].To = to.Shifted(change.From, change.To, ends[change.TopicPartition])
+	}
+	return plan, nil
 }
 
 func groupDelete(t *target) *cobra.Command {

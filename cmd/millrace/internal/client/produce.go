@@ -85,7 +85,7 @@ func produce(c call, t *target, flags produceFlags) error {
 	}
 	ctx, fail := context.WithCancel(c.ctx)
 	defer fail()
-	run := &produceRun{flags: flags, topic: c.args[0], producer: producer, stop: fail}
+	run := &produceRun{console: c.console, flags: flags, topic: c.args[0], producer: producer, stop: fail}
 
 	stopProgress := func() {}
 	if isTerminal(input.Reader) {
@@ -126,6 +126,7 @@ func shutDown(ctx context.Context, producer *sdk.Producer[[]byte, []byte]) error
 }
 
 type produceRun struct {
+	console
 	flags    produceFlags
 	topic    string
 	producer *sdk.Producer[[]byte, []byte]
@@ -138,7 +139,7 @@ type produceRun struct {
 }
 
 func (r *produceRun) sendAll(ctx context.Context, input io.Reader) {
-	scanner, number := scanLines(input), 0
+	scanner, number, warned := scanLines(input), 0, false
 	for ctx.Err() == nil && scanner.Scan() {
 		number++
 		line := scanner.Bytes()
@@ -156,6 +157,11 @@ func (r *produceRun) sendAll(ctx context.Context, input io.Reader) {
 		if err != nil {
 			r.finish(number, err)
 			return
+		}
+		if looksLikeSeconds(message.Timestamp) && !warned {
+			warned = true
+			r.note("The timestamp on line %d looks like seconds. It is taken as milliseconds, which is %s, and retention goes by that: multiply it by 1000.",
+				number, message.Timestamp.UTC().Format(time.DateOnly))
 		}
 		lineNumber := number
 		r.producer.SendAsync(ctx, message, func(_ sdk.Receipt, err error) { r.finish(lineNumber, err) })

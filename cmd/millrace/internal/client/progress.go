@@ -41,3 +41,11 @@ func bar(fraction float64) string {
 }
 
 func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
+
+// overProgress is a terminal's output, where each write first clears the line of progress.
+type overProgress struct{ console }
+
+func (o overProgress) Write(text []byte) (int, error) {
+	n, err := o.out.Write(append([]byte(clearLine), text...))
+	return max(n-len(clearLine), 0), err
+}

@@ -13,6 +13,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/offsetspec"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -29,11 +30,19 @@ type printedPair struct {
 	ValueBase64 []byte   `json:"value_base64,omitempty"`
 }
 
-type printedRecord struct {
+type printedPlace struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"`
 	Timestamp int64  `json:"timestamp"`
+}
+
+func placeOf(r rawRecord) printedPlace {
+	return printedPlace{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli()}
+}
+
+type printedRecord struct {
+	printedPlace
 	printedPair
 	Headers []printedPair `json:"headers,omitempty"`
 }
@@ -56,11 +65,29 @@ func printPair(key, value []byte) (pair printedPair) {
 }
 
 func printRecord(r rawRecord) printedRecord {
-	printed := printedRecord{r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), printPair(r.Key, r.Value), nil}
+	printed := printedRecord{placeOf(r), printPair(r.Key, r.Value), nil}
 	for _, header := range r.Headers {
 		printed.Headers = append(printed.Headers, printPair([]byte(header.Key), header.Value))
 	}
 	return printed
+}
+
+// base64Pair is printedPair with the same fields for every record.
+type base64Pair struct {
+	Key   []byte `json:"key_base64"`
+	Value []byte `json:"value_base64"`
+}
+
+func printBase64(r rawRecord) any {
+	headers := []base64Pair{}
+	for _, header := range r.Headers {
+		headers = append(headers, base64Pair{[]byte(header.Key), header.Value})
+	}
+	return struct {
+		printedPlace
+		base64Pair
+		Headers []base64Pair `json:"headers"`
+	}{placeOf(r), base64Pair{r.Key, r.Value}, headers}
 }
 
 // givenPair is printedPair as produce reads it, where any JSON may stand for text.
@@ -68,7 +95,18 @@ type givenPair struct {
 	Key         json.RawMessage `json:"key"`
 	KeyBase64   []byte          `json:"key_base64"`
 	Value       json.RawMessage `json:"value"`
-	ValueBase64 []byte          `json:"value_base64"`
+	ValueBase64 givenBase64     `json:"value_base64"`
+}
+
+// givenBase64 tells null from a field that is absent.
+type givenBase64 struct {
+	data  []byte
+	given bool
+}
+
+func (g *givenBase64) UnmarshalJSON(text []byte) error {
+	g.given = true
+	return json.Unmarshal(text, &g.data)
 }
 
 type givenRecord struct {
@@ -106,7 +144,7 @@ func parseRecordJSON(line []byte, schemas *encoders) (message rawMessage, err er
 	if err := decodeStrictly(line, &given); err != nil {
 		return message, fmt.Errorf(`%w; want one {"key": …, "value": …} per line, or leave out --format to send lines as they are`, err)
 	}
-	if given.Value == nil && given.ValueBase64 == nil {
+	if given.Value == nil && !given.ValueBase64.given {
 		return message, errors.New(`it has no "value"; use null for a tombstone`)
 	}
 	message.Partition = given.Partition
@@ -124,10 +162,10 @@ func parseRecordJSON(line []byte, schemas *encoders) (message rawMessage, err er
 }
 
 func (p givenPair) bytes() (key, value []byte, err error) {
-	if p.Key != nil && p.KeyBase64 != nil || p.Value != nil && p.ValueBase64 != nil {
+	if p.Key != nil && p.KeyBase64 != nil || p.Value != nil && p.ValueBase64.data != nil {
 		return nil, nil, errors.New("a field is given both as text and as base64")
 	}
-	key, value = p.KeyBase64, p.ValueBase64
+	key, value = p.KeyBase64, p.ValueBase64.data
 	if p.Key != nil {
 		key = jsonBytes(p.Key)
 	}
@@ -186,7 +224,7 @@ func parseTimestamp(raw json.RawMessage) (time.Time, error) {
 	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && millis >= -1 && millis <= maxTimestamp { // -1 is Kafka's "none"
 		return time.UnixMilli(millis), nil
 	}
-	if moment, err := parseTime(text); err == nil && moment.UnixMilli() >= 0 && moment.UnixMilli() <= maxTimestamp {
+	if moment, err := offsetspec.ParseTime(text); err == nil && moment.UnixMilli() >= 0 && moment.UnixMilli() <= maxTimestamp {
 		return moment, nil
 	}
 	return time.Time{}, errors.New(`timestamp must be milliseconds since 1970, or like "2026-01-31T09:00:00Z"`)
@@ -194,3 +232,6 @@ func parseTimestamp(raw json.RawMessage) (time.Time, error) {
 
 // maxTimestamp, in the year 2262, is the last millisecond that franz-go can carry. It also catches microseconds given by mistake.
 const maxTimestamp = math.MaxInt64 / int64(time.Millisecond)
+
+// looksLikeSeconds reports whether a timestamp falls in early 1970, and as seconds would fall between 2001 and 2286.
+func looksLikeSeconds(t time.Time) bool { return t.UnixMilli() >= 1e9 && t.UnixMilli() < 1e10 }

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/report"
 	"github.com/millrace/millrace/sdk"
 )
 
@@ -24,21 +26,75 @@ type agentStatus struct {
 }
 
 func statusCommand(t *target) *cobra.Command {
-	return withJSON(&cobra.Command{
-		Use: "status", Short: "Show the agents, their leases, and open transactions", Args: cobra.NoArgs,
-		Example: "  millrace status --brokers agent-1:9092",
-		RunE:    t.run(status),
+	var check bool
+	cmd := withJSON(&cobra.Command{
+		Use: "status", Short: "Say whether the cluster is healthy, and show its agents and open transactions", Args: cobra.NoArgs,
+		Example: "  millrace status --brokers agent-1:9092\n  millrace status --check",
+		RunE:    t.runUnconnected(func(c call) error { return status(c, check) }),
 	})
+	cmd.Flags().BoolVar(&check, "check", false, "exit with 1 if anything is wrong")
+	return cmd
 }
 
 // status shows all that it can learn, since it is most needed when something is down.
-func status(c call) error {
-	cluster, err := c.admin.Cluster(c.ctx)
-	if err != nil {
+func status(c call, check bool) error {
+	health, err := askHealth(c)
+	if health == nil && (check || !errors.Is(err, report.ErrNotOffered)) {
 		return err
 	}
+	value := map[string]any{"health": health}
+	if health != nil && !c.asJSON {
+		if err := c.sayHealth(health); err != nil {
+			return err
+		}
+	}
+	tables, err := describeCluster(c, value)
+	if err = cmp.Or(c.show(value, tables...), err); check && !health.Healthy {
+		return errors.New("the cluster is not healthy")
+	}
+	return err
+}
+
+// askHealth comes before any Metadata request, which an agent without etcd does not answer.
+func askHealth(c call) (health *report.Health, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, connectWait)
 	defer cancel()
+	if err = report.Ask(ctx, c.client, report.Question{About: report.OfHealth}, &health); err != nil {
+		return nil, cmp.Or(ping(ctx, c.admin), err)
+	}
+	return health, nil
+}
+
+func (c call) sayHealth(health *report.Health) error {
+	lines := []string{health.Summary}
+	for _, p := range health.Problems {
+		title := fmt.Sprintf("%s: %s", p.Severity, p.Title)
+		if len(p.Agents) > 0 {
+			title += " (on " + strings.Join(p.Agents, ", ") + ")"
+		}
+		lines = append(lines, "", title, "  "+p.Remedy)
+	}
+	if health.Empty {
+		lines = append(lines, "", "It has no topics yet. To send a first record:", "  millrace topic create greetings", "  echo hello | millrace produce greetings")
+	}
+	var err error
+	for _, line := range append(lines, "") {
+		err = cmp.Or(err, c.say("%s", line))
+	}
+	return err
+}
+
+// describeCluster returns tables, and puts the same in value.
+func describeCluster(c call, value map[string]any) ([]table, error) {
+	ctx, cancel := context.WithTimeout(c.ctx, connectWait)
+	defer cancel()
+	if err := ping(ctx, c.admin); err != nil {
+		return nil, errors.New("the agents cannot be listed now")
+	}
+	cluster, err := c.admin.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
 	agents, failures := make([]agentStatus, len(cluster.Brokers)), make([]error, len(cluster.Brokers))
 	var asking sync.WaitGroup
 	for i, broker := range cluster.Brokers {
@@ -67,8 +123,8 @@ func status(c call) error {
 		}
 		tables = append(tables, rows)
 	}
-	shown := c.show(map[string]any{"cluster": cluster.ID, "agents": agents, "transactions": transactions}, tables...)
-	return cmp.Or(shown, cmp.Or(failures...), err)
+	value["cluster"], value["agents"], value["transactions"] = cluster.ID, agents, transactions
+	return tables, cmp.Or(cmp.Or(failures...), err)
 }
 
 func describeAgent(ctx context.Context, admin *sdk.Admin, broker sdk.Broker) (agentStatus, error) {

@@ -1,17 +1,19 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/cmd/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/report"
 	"github.com/millrace/millrace/sdk"
 )
 
 func topicCommand(t *target) *cobra.Command {
-	cmd := &cobra.Command{Use: "topic", Short: "Create, inspect, change and delete topics"}
-	cmd.AddCommand(topicCreate(t), topicList(t))
+	cmd := &cobra.Command{Use: "topic", Short: "Create, inspect, change, delete and restore topics"}
+	cmd.AddCommand(topicCreate(t), topicList(t), topicRestore(t))
 	for _, existing := range []*cobra.Command{topicDescribe(t), topicAlter(t), topicTrim(t), topicDelete(t)} {
 		existing.Args, existing.ValidArgsFunction = named("topic", 1), t.complete(cobra.ShellCompDirectiveNoFileComp, topicNames)
 		cmd.AddCommand(existing)
@@ -45,35 +47,84 @@ func topicCreate(t *target) *cobra.Command {
 	return cmd
 }
 
+type sizedTopic struct {
+	sdk.Topic
+	*report.Size
+}
+
 func topicList(t *target) *cobra.Command {
-	var internal bool
+	var internal, deleted bool
+	var by string
 	cmd := withJSON(&cobra.Command{
-		Use: "list", Short: "List the topics", Args: cobra.NoArgs,
-		Example: "  millrace topic list --json",
+		Use: "list", Short: "List the topics, with their sizes", Args: cobra.NoArgs,
+		Example: "  millrace topic list --sort stored\n  millrace topic list --deleted",
 		RunE: t.run(func(c call) error {
+			if deleted {
+				return listDeleted(c)
+			}
+			var sizes []report.TopicSize
 			topics, err := c.admin.Topics(c.ctx)
-			if err != nil {
+			if err = cmp.Or(err, c.ask(report.OfSizes, "", &sizes)); err != nil {
 				return err
 			}
-			topics = slices.DeleteFunc(topics, func(topic sdk.Topic) bool { return topic.Internal && !internal })
-			rows := table{{"NAME", "PARTITIONS"}}
-			for _, topic := range topics {
-				rows.add(topic.Name, topic.Partitions)
+			sizeOf, listed := map[string]*report.Size{}, []sizedTopic{}
+			for _, size := range sizes {
+				sizeOf[size.Name] = &size.Size
 			}
-			return c.show(topics, rows)
+			for _, topic := range topics {
+				if internal || !topic.Internal {
+					listed = append(listed, sizedTopic{topic, sizeOf[topic.Name]})
+				}
+			}
+			if order, none := report.SizeOrders[by], new(report.Size); order != nil {
+				slices.SortStableFunc(listed, func(a, b sizedTopic) int { return order(*cmp.Or(a.Size, none), *cmp.Or(b.Size, none)) })
+			}
+			rows := table{append([]any{"NAME", "PARTITIONS"}, sizeHeading...)}
+			for _, topic := range listed {
+				rows.add(append([]any{topic.Name, topic.Partitions}, sizeCells(topic.Size)...)...)
+			}
+			return c.show(listed, rows)
 		}),
 	})
 	cmd.Flags().BoolVar(&internal, "internal", false, "include the broker's own topics")
+	cmd.Flags().BoolVar(&deleted, "deleted", false, "list those that can be restored instead, newest first")
+	addSort(cmd, &by, "the order; sizes go largest first", report.SizeOrders)
+	cmd.MarkFlagsMutuallyExclusive("deleted", "sort")
 	return cmd
+}
+
+type sizedPartition struct {
+	sdk.PartitionInfo
+	*report.Size
+}
+
+// sizedPartitions also returns the whole topic's size, if the broker tells.
+func sizedPartitions(c call, by string) (partitions []sizedPartition, whole *report.Size, err error) {
+	var sizes []report.TopicSize
+	all, err := c.admin.Partitions(c.ctx, c.args[0])
+	if err != nil {
+		return nil, nil, err
+	}
+	err = c.ask(report.OfSizes, c.args[0], &sizes)
+	for i, p := range all {
+		if partitions = append(partitions, sizedPartition{PartitionInfo: p}); len(sizes) == 1 && len(sizes[0].Partitions) >= len(all) {
+			partitions[i].Size, whole = &sizes[0].Partitions[i], &sizes[0].Size
+		}
+	}
+	if order := report.SizeOrders[by]; order != nil && whole != nil {
+		slices.SortStableFunc(partitions, func(a, b sizedPartition) int { return order(*a.Size, *b.Size) })
+	}
+	return partitions, whole, err
 }
 
 func topicDescribe(t *target) *cobra.Command {
 	var defaults bool
+	var by string
 	cmd := withJSON(&cobra.Command{
-		Use: "describe NAME", Short: "Show a topic's partitions, offsets and settings",
+		Use: "describe NAME", Short: "Show a topic's partitions, offsets, sizes and settings",
 		Example: "  millrace topic describe orders --defaults",
 		RunE: t.run(func(c call) error {
-			partitions, err := c.admin.Partitions(c.ctx, c.args[0])
+			partitions, whole, err := sizedPartitions(c, by)
 			if err != nil {
 				return err
 			}
@@ -82,9 +133,12 @@ func topicDescribe(t *target) *cobra.Command {
 				return err
 			}
 			config = slices.DeleteFunc(config, func(entry sdk.ConfigEntry) bool { return entry.Default && !defaults })
-			offsets, settings := table{{"PARTITION", "LEADER", "START", "END"}}, table{{"SETTING", "VALUE", "SOURCE"}}
+			offsets, settings := table{append([]any{"PARTITION", "LEADER", "START", "END"}, sizeHeading...)}, table{{"SETTING", "VALUE", "SOURCE"}}
 			for _, p := range partitions {
-				offsets.add(p.Partition, p.Leader, p.Start, p.End)
+				offsets.add(append([]any{p.Partition, p.Leader, p.Start, p.End}, sizeCells(p.Size)...)...)
+			}
+			if whole != nil && len(partitions) > 1 {
+				offsets.add(append([]any{"all", "", "", ""}, sizeCells(whole)...)...)
 			}
 			for _, entry := range config {
 				settings.add(entry.Name, entry.Value, map[bool]string{true: "default", false: "topic"}[entry.Default])
@@ -93,10 +147,11 @@ func topicDescribe(t *target) *cobra.Command {
 			if len(config) > 0 {
 				tables = append(tables, settings)
 			}
-			return c.show(map[string]any{"name": c.args[0], "partitions": partitions, "config": config}, tables...)
+			return c.show(map[string]any{"name": c.args[0], "partitions": partitions, "config": config, "size": whole}, tables...)
 		}),
 	})
 	cmd.Flags().BoolVar(&defaults, "defaults", false, "include the settings that are at their defaults")
+	addSort(cmd, &by, "the order of partitions; sizes go largest first", report.SizeOrders)
 	return cmd
 }
 
@@ -145,7 +200,7 @@ func topicTrim(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cuts, err := c.admin.Offsets(c.ctx, c.args[0], before.at, partitions...)
+			cuts, err := c.admin.Offsets(c.ctx, c.args[0], before.at(), partitions...)
 			if err != nil {
 				return err
 			}
@@ -159,6 +214,7 @@ func topicTrim(t *target) *cobra.Command {
 			if err := c.admin.Trim(c.ctx, cuts); err != nil {
 				return err
 			}
+			defer c.noteGrace(c.args[0] + " --dropped --as NEW")
 			return c.say("Trimmed %s from topic %s.", count(doomed, "offset"), c.args[0])
 		}),
 	})
@@ -178,6 +234,7 @@ func topicDelete(t *target) *cobra.Command {
 			if err := c.admin.DeleteTopic(c.ctx, c.args[0]); err != nil {
 				return err
 			}
+			defer c.noteGrace(c.args[0])
 			return c.say("Deleted topic %s.", c.args[0])
 		}),
 	})

@@ -94,6 +94,7 @@ func (o *options) addFlags(f *pflag.FlagSet) {
 
 	f.StringVar(&o.logFormat, "log-format", "text", "`format` of the log: text or json")
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "lowest `level` that is logged: debug, info, warn or error")
+	f.BoolVar(&c.ConsoleWrites, "console-writes", c.ConsoleWrites, "let the console create, change and restore topics, send records and reset groups, under its user's ACLs")
 	f.BoolVar(&c.Pprof, "pprof", false, "serve Go's profiles under /debug/pprof/")
 }
 
