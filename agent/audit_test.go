@@ -133,6 +133,12 @@ type routeChange struct{ pattern, target, record string }
 var routeChanges = []routeChange{
 	{"POST /api/login", `/api/login {"user":"root","password":"` + rootPassword + `"}`, "action=login detail=console outcome=done"},
 	{"POST /api/logout", "/api/logout ", ""},
+	{"POST /api/create", `/api/create {"name":"made"}`, `client_id=millrace-console action=CreateTopics resource=topic name=made`},
+	{"POST /api/alter", `/api/alter {"name":"made","settings":[{"name":"retention.ms","value":"-1"}]}`, `name=made detail="set retention.ms=-1" outcome=done`},
+	{"POST /api/send", `/api/send {"name":"orders","value":"v"}`, `name=orders detail="send a record to partition 0, at offset 0" outcome=done`},
+	{"POST /api/records", `/api/records?name=orders `, ""},
+	{"POST /api/preview", `/api/preview {"name":"billing","to":"+1"}`, ""},
+	{"POST /api/reset", `/api/reset {"name":"billing","moves":[{"topic":"orders","to":1}]}`, `resource=group name=billing detail="set offsets orders/0=1" outcome=done`},
 	{"PUT /config", `/config {"compatibility":"FULL"}`, "resource=registry detail="},
 	{"DELETE /config", "/config ", "resource=registry detail="},
 	{"PUT /mode", `/mode {"mode":"READONLY"}`, "resource=registry detail="},
@@ -166,8 +172,10 @@ func TestEveryRouteThatChangesTheClusterIsAudited(t *testing.T) {
 		return err
 	}))
 	rig.Same(t, true, found > 0)
-	b := newFleet(t).start(withSASL).browser()
+	b := newFleet(t).start(withSASL, withWrites).browser()
 	b.user, b.password = "root", rootPassword
+	b.createTopic("orders", 1, as("root", rootPassword))
+	b.commit("billing", "orders", 0, as("root", rootPassword))
 	for _, row := range routeChanges {
 		before := len(b.audited())
 		b.method, _, _ = strings.Cut(row.pattern, " ")

@@ -99,12 +99,14 @@ func TestTheConsoleAsksForALoginAndObeysACLs(t *testing.T) {
 	n.addACLs(literal().Topics("listed").TransactionalIDs("listed").Operations(kadm.OpDescribe))
 
 	b := n.browser()
-	for _, path := range []string{"whoami", "overview", "topics", "topic", "records", "groups", "group", "transactions"} {
+	for _, path := range []string{"whoami", "health", "overview", "topics", "deleted", "topic", "records", "record", "groups", "group", "transactions"} {
 		b.expect("/api/"+path+"?name=readable", 401, "!readable")
 	}
 	b.expect(`/api/login {"user":"ada","password":"guess"}`, 401, "invalid user name or password")
 	b.expect(fmt.Sprintf(`/api/login {"user":"ada","password":%q}`, userPassword), 200)
 	b.expect("/api/overview", 200, `"figures":null`)
+	b.expect("/api/health", 200, "Nothing that you may see is wrong")
+	b.expect("/api/record?name=listed&partition=0&offset=0", 403)
 	b.expect("/api/topics", 200, "readable", "listed", "!hidden")
 	b.expect("/api/topic?name=listed", 200, `"settings":null`)
 	b.expect("/api/topic?name=hidden", 404)
@@ -121,7 +123,7 @@ func TestTheConsoleAsksForALoginAndObeysACLs(t *testing.T) {
 	b.expect("/api/topics", 401)
 	b.expect(fmt.Sprintf(`/api/login {"user":"root","password":%q}`, rootPassword), 200)
 	b.expect("/debug/pprof/", 200)
-	b.expect("/api/logout ", 204)
+	b.expect("/api/logout ", 200)
 	b.expect("/api/topics", 401)
 }
 

@@ -43,9 +43,9 @@ func TestLagCountsEveryAssignedPartitionEverywhere(t *testing.T) {
 		if lag := n.metric(fmt.Sprintf("millrace_group_lag{group=%q}", group)); lag != float64(test.lag) {
 			t.Errorf("%s: the metric says %v", group, lag)
 		}
-		b, total := n.browser(), fmt.Sprintf(`"members":1,"lag":%d`, test.lag)
+		b, total := n.browser(), fmt.Sprintf(`"name":%q,"lag":%d,`, group, test.lag)
 		b.expect("/api/groups?search="+group, 200, total)
-		b.expect("/api/group?name="+group, 200, total, `"partition":1,"committed":-1,"end":5,"lag":5`)
+		b.expect("/api/group?name="+group, 200, total, `"members":1`, `"committed":-1,"end":5,"lag":5`)
 	}
 }
 

@@ -50,7 +50,7 @@ func TestAProducerOverItsQuotaIsAnsweredAndThenNotRead(t *testing.T) {
 	if wait := response.ThrottleMillis; wait < 120_000 || wait > 241_000 || n.throttledSeconds("producer_byte_rate") < 240 {
 		t.Errorf("it is told to wait %d ms, and %v s are counted", wait, n.throttledSeconds("producer_byte_rate"))
 	}
-	n.browser().expect("/api/overview", 200, "client-id=greedy", "producer_byte_rate of 1000 ")
+	n.browser().expect("/api/health", 200, "client-id=greedy", "producer_byte_rate of 1000.")
 
 	// Another client has a balance of its own, and this one has on another agent. Neither comes after its second batch.
 	elsewhere, small := other.dialAs("greedy"), produceRequest(t, "orders", 0, record.Anonymous, nil)

@@ -44,7 +44,7 @@ func TestOneAgentsWrongFlagsExpireNothing(t *testing.T) {
 	time.Sleep(3 * time.Second)
 	rig.Same(t, "1 offset, 1 producer, 1 id", wrong.remembered())
 	wrong.browser().expect("/metrics", 200, "\nmillrace_overruled_flags 3")
-	wrong.browser().expect("/api/overview", 200, "--offsets-retention-ms is not in force")
+	wrong.browser().expect("/api/health", 200, "--offsets-retention-ms is not in force")
 	rig.Eventually(t, "the log", func() error {
 		return rig.Differs(true, strings.Contains(wrong.log.String(), `is not in force" flag=--producer-id-expiration-ms`))
 	})
@@ -114,7 +114,7 @@ func TestAckAfterFlagHoldsWhileAllAgentsHaveIt(t *testing.T) {
 	before := n.metric(throughEtcd)
 	rig.Must(t, n.client().ProduceSync(rig.Patiently(t), &kgo.Record{Topic: "orders"}).FirstErr())
 	rig.Same(t, before, n.metric(throughEtcd))
-	n.browser().expect("/api/overview", 200, "--ack-after is not in force")
+	n.browser().expect("/api/health", 200, "--ack-after is not in force")
 }
 
 func TestAckAfterFlagIsChecked(t *testing.T) {

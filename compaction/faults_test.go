@@ -93,6 +93,9 @@ type simulation struct {
 	acts         int
 	dealt, quick bool
 	hired        []*sim.Agent
+	// undoes is set if topics are deleted and restored, and deleted is the one that is away.
+	undoes  bool
+	deleted *state.Topic
 }
 
 func (s *simulation) hire() {
@@ -129,6 +132,13 @@ const maxActs = 500
 func (s *simulation) act() {
 	s.acts++
 	switch n := s.random.IntN(20); {
+	case s.deleted != nil && (n < 4 || n == 10):
+		s.restore()
+	case s.undoes && n == 11:
+		if s.InGrace = s.deleted != nil || s.random.IntN(4) > 0; s.deleted == nil && s.InGrace {
+			s.deleted = s.State.Topics[s.partitions[s.random.IntN(len(s.partitions))].Topic]
+			s.Apply(&state.DeleteTopic{Topic: s.deleted.Number})
+		}
 	case n < 4:
 		for range 1 + s.random.IntN(5) {
 			s.produce()
@@ -164,6 +174,13 @@ func (s *simulation) act() {
 	}
 }
 
+func (s *simulation) restore() {
+	if s.deleted != nil {
+		s.Apply(&state.RestoreTopic{ID: s.deleted.ID, Name: s.deleted.Name})
+		s.deleted = nil
+	}
+}
+
 func (s *simulation) produce() {
 	var batches []sim.Sent
 	for _, retry := range s.lastSent { // duplicates leave holes in their chunks
@@ -189,6 +206,8 @@ func (s *simulation) produce() {
 // end lets a sound agent tidy up.
 func (s *simulation) end() {
 	t := s.T
+	s.restore()
+	s.InGrace = false
 	restored, err := s.Snapshot(t.Context())
 	rig.Must(t, err)
 	rig.Same(t, s.State.Objects, restored.Objects) // reference counts are derived on a restore
@@ -211,6 +230,7 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 			s := &simulation{Cluster: sim.NewCluster(t), random: rand.New(rand.NewPCG(seed, 0)), dealt: seed%2 == 1}
 			if s.ChecksFrozen = true; seed%4 >= 2 {
 				s.Finalize()
+				s.undoes = true
 			}
 			s.partitions = append(s.CreateTopic("plain", 2, "segment.ms=900000", "retention.ms=-1"),
 				s.CreateTopic("keyed", 1, "segment.ms=1", "cleanup.policy=compact", "delete.retention.ms=600000", "min.cleanable.dirty.ratio=0")[0],
@@ -223,7 +243,7 @@ func TestRivalStalledAndFailingAgents(t *testing.T) {
 			}
 			for i := 0; s.acts < maxActs; i++ {
 				if s.act(); i%4 == 0 {
-					s.Check()
+					s.CheckTrimmed()
 					s.CheckRecoverable()
 				}
 			}

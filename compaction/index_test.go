@@ -237,6 +237,7 @@ func TestALargeTopicIsDeletedInSteps(t *testing.T) {
 	c.Flush(c.Batch(ids[1], nil, "a"), c.Batch(other, nil, "b"))
 	c.ChecksFrozen = true
 	c.Apply(&state.DeleteTopic{Topic: ids[0].Topic})
+	c.Apply(&state.ForgetTopic{EndOfGrace: state.EndOfGrace{Through: c.State.Count}, Topic: ids[0].Topic})
 	rig.Same(t, []int{1, 3}, []int{c.State.PartitionCount(), c.State.UnmergedExtents()})
 	again := c.CreateTopic("t", 1)[0]
 	c.Send(again, "c")

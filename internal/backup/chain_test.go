@@ -42,7 +42,7 @@ func TestABrokenChainIsBegunAgainAndNothingIsDeletedMeanwhile(t *testing.T) {
 				a.Take(a.Backup.Write, a.Collect)
 			}
 			c.Apply(&state.DeleteRecords{Partition: id, Before: 2})
-			a.Take(a.Backup.Write)
+			a.Take(a.Expire, a.Backup.Write)
 			c.Advance(time.Minute)
 			rig.Must(t, spoil(c))
 			if restart {

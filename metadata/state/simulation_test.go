@@ -124,6 +124,9 @@ func (w *world) step() {
 		index := w.rand.Int32N(simulatedPartitions)
 		id := state.PartitionID{Topic: 1, Index: index}
 		w.sendCommand(&state.DeleteRecords{Partition: id, Before: w.rand.Int64N(w.Partition(id).End/2 + 1)})
+		if w.UndoMs() > 0 {
+			w.sendCommand(&state.ForgetTrims{EndOfGrace: state.EndOfGrace{Through: w.Count - w.Count%50}, Partitions: []state.PartitionID{id}})
+		}
 	case c.id == "" || roll < 70:
 		w.write(c)
 	case roll < 78:
@@ -229,7 +232,7 @@ func (w *world) check() {
 	references := map[state.ObjectID]int{}
 	for index := range int32(simulatedPartitions) {
 		p := w.Partition(state.PartitionID{Topic: 1, Index: index})
-		told := slices.DeleteFunc(slices.Clone(w.told[index]), func(b toldBatch) bool { return b.offset+b.records <= p.Start })
+		told := slices.DeleteFunc(slices.Clone(w.told[index]), func(b toldBatch) bool { return b.offset+b.records <= p.Floor() })
 		stable, next := p.End, int64(-1)
 		for _, b := range slices.Backward(w.told[index]) {
 			if *b.fate == undecided {

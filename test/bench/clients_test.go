@@ -46,7 +46,7 @@ func TestADefaultJavaProducerOnOnePartitionIsToldWhatToRaise(t *testing.T) {
 	s := millrace(t, false)
 	payloads, _ := jsonLines(t, 1000)
 	s.withTopic(1, func(topic string) { t.Logf("%.1f MiB/s", s.java(topic, payloads, 12_000)) })
-	for where, text := range map[string]string{"log": s.agent.Log(), "console": s.agent.Get("/api/overview")} {
+	for where, text := range map[string]string{"log": s.agent.Log(), "console": s.agent.Get("/api/health")} {
 		if !strings.Contains(text, "held back") || !strings.Contains(text, "its batch.size to") {
 			t.Errorf("the %s does not say so: %.2000s", where, text)
 		}

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/millrace/millrace/test/rig"
@@ -23,19 +25,49 @@ type tab struct {
 	base string
 }
 
-func openTab(t *testing.T, address string) tab {
+func openTab(t *testing.T, address string, more ...chromedp.ExecAllocatorOption) tab {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(rig.Program(t, "chromium")), chromedp.WSURLReadTimeout(rig.Patience),
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	if os.Geteuid() == 0 {
 		options = append(options, chromedp.NoSandbox) // as root it will not start otherwise
 	}
-	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(options, more...)...)
 	t.Cleanup(stop)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	t.Cleanup(closeTab)
 	rig.Must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 760)))
 	return tab{t, ctx, "http://" + address + "/#/"}
+}
+
+// another opens a tab of the same browser, in front.
+func (b tab) another() tab {
+	ctx, closeTab := chromedp.NewContext(b.ctx)
+	b.Cleanup(closeTab)
+	rig.Must(b.T, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 760)))
+	return tab{b.T, ctx, b.base}
+}
+
+func (b tab) toFront() {
+	_, err := chromedp.Call(b.ctx, page.BringToFront, cdp.Empty{})
+	rig.Must(b.T, err)
+}
+
+// named is a script for the last link or button with this text.
+func named(text string) string {
+	return fmt.Sprintf("[...document.querySelectorAll('a, button')].findLast(e => e.innerText === %q)", text)
+}
+
+// click also empties the page if it leads to another, so that what follows waits for that.
+func (b tab) click(text string) {
+	b.Helper()
+	b.becomes("!!"+named(text), "true")
+	b.eval("(e => { e.click(); if (e.href) document.querySelector('main').replaceChildren() })(" + named(text) + ")")
+}
+
+func (b tab) becomes(script, want string) {
+	b.Helper()
+	rig.Eventually(b, script, func() error { return rig.Differs(want, b.eval(script)) })
 }
 
 func (b tab) eval(script string) string {
@@ -45,12 +77,12 @@ func (b tab) eval(script string) string {
 	return result
 }
 
-func (b tab) visit(page string, words ...string) {
+func (b tab) visit(path string, words ...string) {
 	b.Helper()
-	if b.eval("location.protocol") == "http:" {
-		b.eval(fmt.Sprintf("location.href = %q", b.base+page))
+	if strings.HasPrefix(b.eval("location.protocol"), "http") {
+		b.eval(fmt.Sprintf("location.href === %[1]q || (document.querySelector('main').replaceChildren(), location.href = %[1]q)", b.base+path))
 	} else {
-		rig.Must(b.T, chromedp.Do(b.ctx, chromedp.Navigate(b.base+page)))
+		rig.Must(b.T, chromedp.Do(b.ctx, chromedp.Navigate(b.base+path)))
 	}
 	b.shows(words...)
 }
@@ -77,7 +109,7 @@ func (b tab) press(keys string) {
 // tabTo presses Tab until the focus is on something with this text or label.
 func (b tab) tabTo(name string) {
 	b.Helper()
-	for range 60 {
+	for range 90 {
 		if b.press("\t"); strings.HasPrefix(b.eval("document.activeElement.ariaLabel ?? (document.activeElement.labels?.[0] ?? document.activeElement).innerText"), name) {
 			return
 		}

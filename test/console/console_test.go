@@ -25,7 +25,7 @@ const markup = `<img src=x onerror="document.title='run'"><b class=injected>hi</
 func TestEveryPageEmptyAndFull(t *testing.T) {
 	dev := rig.StartDev(t, t.TempDir(), "--zone", "eu-west-1a")
 	b := openTab(t, dev.HTTP)
-	for page, words := range map[string]string{"overview": "eu-west-1a", "topics": "No topics yet", "groups": "No groups yet", "cost": "A month on S3", "transactions": "No transaction is open"} {
+	for page, words := range map[string]string{"overview": "eu-west-1a", "topics": "No topics yet", "groups": "No groups yet", "cost": "would cost on S3", "transactions": "No transaction is open"} {
 		b.visit(page, words)
 		b.picture("empty-" + page)
 	}
@@ -42,7 +42,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 	}
 	_, err := kadm.NewClient(producer).CreateTopics(t.Context(), 3, 1, map[string]*string{"segment.ms": new("1000")}, "orders", "payments", "quiet")
 	rig.Must(t, err)
-	b.visit("records?name=quiet", "No records here")
+	b.visit("records?name=quiet", "No records yet")
 	b.picture("empty-records")
 
 	for i := range 120 {
@@ -61,7 +61,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 		"topics":       {"topics", "payments"},
 		"cost":         {"cost?by=prefix", "Prefix", "payments", "$"},
 		"topic":        {"topic?name=orders", "segment.ms", "this topic", "sealed segments"},
-		"records":      {"records?name=orders&offset=59", `"id": 9007199254740993,`, "aborted", "00 ca fe", "key " + markup, markup + " = " + markup},
+		"records":      {"records?name=orders&partition=0&offset=59", `"id": 9007199254740993,`, "aborted", "00 ca fe", "key " + markup, markup + " = " + markup},
 		"groups":       {"groups", markup, "Stable"},
 		"group":        {"group?name=" + url.QueryEscape(markup), markup, "Committed", "127.0.0.1"},
 		"transactions": {"transactions", markup, "payments"},
@@ -72,7 +72,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 			t.Errorf("%s took a user's text for markup: %s", name, got)
 		}
 	}
-	b.visit(fmt.Sprint("records?name=orders&partition=1&time=", time.Now().Add(-150*time.Minute).UnixMilli()), "order-119")
+	b.visit(fmt.Sprint("records?name=orders&partition=1&since=", time.Now().Add(-150*time.Minute).UnixMilli()), "order-119")
 	if text := b.eval("document.body.innerText"); strings.Contains(text, "order-39") {
 		t.Errorf("a search by time shows earlier records:\n%s", text)
 	}
@@ -86,7 +86,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 		}
 		return nil
 	})
-	for _, step := range [][2]string{{"orders", "Browse records"}, {"Browse records", "Live tail"}, {"Live tail", "withdrawn"}} {
+	for _, step := range [][2]string{{"orders", "Browse records"}, {"Browse records", "Live tail"}, {"Live tail", "Live, newest first"}} {
 		b.tabTo(step[0])
 		b.press("\r")
 		b.shows(step[1])
@@ -101,7 +101,7 @@ func TestEveryPageEmptyAndFull(t *testing.T) {
 	b.shows("just now")
 	b.picture("tail")
 
-	b.visit("overview", "Monthly S3 bill")
+	b.visit("overview", "would cost on S3")
 	before := b.eval("document.getElementById('bill').innerText")
 	b.tabTo("price of Storage")
 	b.press("9000000000")
@@ -119,7 +119,7 @@ func TestQuickTopicsAndTheirWays(t *testing.T) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(dev.Addr), kgo.DefaultProduceTopic("orders"), kgo.AllowAutoTopicCreation(), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	rig.Must(t, err)
 	defer client.Close()
-	b.visit("overview", "Monthly S3 bill")
+	b.visit("overview", "would cost on S3")
 	rig.Eventually(t, "both ways to be shown", func() error {
 		for _, size := range []int{100, 200 << 10} {
 			rig.Must(t, client.ProduceSync(t.Context(), kgo.SliceRecord(make([]byte, size))).FirstErr())

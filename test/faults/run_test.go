@@ -21,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -153,6 +154,10 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 }
 
 func (r *run) createTopics(admin *kadm.Client) {
+	rig.Eventually(r.t, "a grace that ends within the run", func() error {
+		altered, err := kadm.FirstE(admin.AlterBrokerConfigs(r.t.Context(), []kadm.AlterConfig{{Name: state.UndoSetting, Value: new("5000")}}))
+		return errors.Join(err, altered.Err)
+	})
 	for _, topic := range allTopics() {
 		// Retention is the default week, which a wrong clock would take to be over.
 		configs := map[string]*string{"segment.ms": new("10000")}

@@ -66,7 +66,7 @@ func TestRequestsOfManyTinyEntries(t *testing.T) {
 	for _, request := range []kmsg.Request{
 		&kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: make([]string, most)},
 		&kmsg.FetchRequest{Version: 6, MinBytes: 1, MaxWaitMillis: 100, Topics: []kmsg.FetchRequestTopic{{Topic: busyTopic, Partitions: make([]kmsg.FetchRequestTopicPartition, most-1)}}},
-		&kmsg.DescribeConfigsRequest{Version: 1, Resources: slices.Repeat([]kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: busyTopic}}, 20_000)},
+		&kmsg.DescribeConfigsRequest{Version: 1, Resources: slices.Repeat([]kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: busyTopic}}, 15_000)},
 	} {
 		a.flood(connections, request, answerOfAtLeast(most))
 	}

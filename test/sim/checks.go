@@ -31,7 +31,7 @@ func (c *Cluster) Consume(s *state.State, id state.PartitionID, readCommitted bo
 		limit = p.Stable()
 	}
 	var log []byte
-	rig.Must(c.T, extent.Scan(c.T.Context(), bucket, extent.LogOf(s, id).Refs(s, p.Extents), func(contents *extent.Contents) error {
+	rig.Must(c.T, extent.Scan(c.T.Context(), bucket, extent.LogOf(s, id).Refs(s, p.ExtentsFrom(p.Start)), func(contents *extent.Contents) error {
 		aborted = append(aborted, contents.Aborted...)
 		return contents.Each(c.T.Context(), 0, func(b segment.Numbered) error {
 			if max(b.Base, p.Start) < limit {
@@ -134,6 +134,18 @@ func (c *Cluster) compacted(id state.PartitionID) bool {
 	return topicconfig.Resolve(c.State.Topics[id.Topic].Configs, c.State.Defaults).Compact
 }
 
+// CheckTrimmed is Check with what can still be restored from below the log starts.
+func (c *Cluster) CheckTrimmed() {
+	c.T.Helper()
+	for id := range c.Logs {
+		if p := c.State.Partition(id); p != nil && len(p.Trims) > 0 {
+			defer func(start int64) { p.Start = start }(p.Start)
+			p.Start = p.Floor()
+		}
+	}
+	c.Check()
+}
+
 // Check reads every partition. A compacted one must hold only true records, and the last of each key.
 func (c *Cluster) Check() {
 	c.T.Helper()
@@ -159,6 +171,9 @@ func (c *Cluster) CheckRecoverable() {
 	for id := range c.Logs {
 		if c.State.Partition(id) == nil {
 			continue
+		}
+		if t := c.State.Topics[id.Topic]; s.DeletedWithID(t.ID) != nil { // the bucket does not know of its restore, which must be made again
+			s.BeginRecovery(s.Incarnation, c.NowMs()).RestoreTopic(state.CreateTopic{ID: t.ID, Name: t.Name}, false)
 		}
 		owed := c.Expected(id, false)
 		if c.compacted(id) {

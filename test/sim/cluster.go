@@ -40,6 +40,8 @@ type Cluster struct {
 
 	// ChecksFrozen has every entry applied while a checkpoint is being made, which it must not change.
 	ChecksFrozen bool
+	// InGrace keeps what is deleted from being forgotten. Otherwise its grace is over at once.
+	InGrace bool
 
 	// Front is the agent that clients talk to, and Logs holds what it has acknowledged.
 	Front     *Agent
@@ -170,8 +172,13 @@ func (a *Agent) Holds(slot int) bool           { return a.among == 0 || slot%a.a
 func (a *Agent) Barrier(context.Context) error { return nil }
 func (a *Agent) Halt(reason error)             { a.Halted = reason }
 
-// PlaceAgo gives no grace, so that only the backup stands between garbage and its deletion.
-func (a *Agent) PlaceAgo(time.Duration) uint64 { return a.State.Count }
+// PlaceAgo gives garbage no grace, so that only the backup stands between it and its deletion.
+func (a *Agent) PlaceAgo(age time.Duration) uint64 {
+	if a.InGrace && age > a.Config.GarbageGrace {
+		return 0
+	}
+	return a.State.Count
+}
 
 func (a *Agent) NewObject(_ context.Context, kind state.ObjectKind) (state.ObjectID, func(), error) {
 	a.mu.Lock()

@@ -131,7 +131,7 @@ func TestAWrongClockAmongAgents(t *testing.T) {
 			right.createTopics()
 			wrong.set(skew)
 			wrong.awaitDoubt(1)
-			rig.Must(t, wrong.shows("/api/overview", "The clocks disagree"))
+			rig.Must(t, wrong.shows("/api/health", "The clocks disagree"))
 			wrong.write("created", "stamped")
 			right.expectFresh(2, "created", "stamped")
 			if !strings.Contains(wrong.Log(), "the clocks disagree") {

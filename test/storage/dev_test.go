@@ -39,6 +39,9 @@ func TestConsumersSeeTheSameBeforeDuringAndAfterSealing(t *testing.T) {
 
 	_, err = admin.DeleteTopic(rig.Patiently(t), "t")
 	rig.Must(t, err)
+	rig.Same(t, true, len(stored(dir, "/topics/")) > 0)
+	_, err = admin.AlterBrokerConfigs(rig.Patiently(t), []kadm.AlterConfig{{Name: "millrace.undo.ms", Value: new("1000")}})
+	rig.Must(t, err)
 	rig.Eventually(t, "the bucket to be freed", func() error {
 		if left := stored(dir, "/topics/"); len(left) > 0 {
 			return errors.New(left[0])

@@ -158,7 +158,7 @@ func TestARollingUpgradeUnderLoad(t *testing.T) {
 	sleeper.Pause()
 	c.awaitPage(c.agents[0], "/metrics", `(?m)^millrace_ready_to_finalize 1`)
 	c.awaitStatus(1, true)
-	c.awaitPage(c.agents[1], "/api/overview", "millrace upgrade finalize")
+	c.awaitPage(c.agents[1], "/api/health", "millrace upgrade finalize")
 	rig.Eventually(t, "the log to name the command", func() error {
 		return rig.Differs(true, strings.Contains(c.agents[2].Log(), "millrace upgrade finalize"))
 	})

@@ -101,12 +101,12 @@ func New(config Config) *Console {
 	} {
 		c.mux.HandleFunc("GET /api/"+path, c.api(answer))
 	}
-	for path, handler := range map[string]http.HandlerFunc{
-		"records": c.api(c.records), // a cursor can be too long for a URL
-		"create":  write(c, c.createTopic), "alter": write(c, c.alterTopic), "send": write(c, c.send), "preview": write(c, c.previewReset), "reset": write(c, c.reset),
-	} {
-		c.mux.HandleFunc("POST /api/"+path, handler)
-	}
+	c.mux.HandleFunc("POST /api/records", c.api(c.records)) // a cursor can be too long for a URL
+	c.mux.HandleFunc("POST /api/create", write(c, c.createTopic))
+	c.mux.HandleFunc("POST /api/alter", write(c, c.alterTopic))
+	c.mux.HandleFunc("POST /api/send", write(c, c.send))
+	c.mux.HandleFunc("POST /api/preview", write(c, c.previewReset))
+	c.mux.HandleFunc("POST /api/reset", write(c, c.reset))
 	if config.Pprof {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
 			c.mux.HandleFunc("GET /debug/pprof/"+path, c.forAdministrators(handler))

@@ -98,7 +98,7 @@ func TestTheGreatestTimestampIsFoundPastALogStartInsideAnIndexPage(t *testing.T)
 		rig.Must(t, err)
 		rig.Same(t, Found{extents[nth].Base, extents[nth].MaxTimestamp}, latest)
 		c.Apply(&state.DeleteRecords{Partition: id, Before: extents[3].Base})
-		rig.Same(t, state.Index, c.Kinds(id)[0])
+		rig.Same(t, true, isPage(c.State.Partition(id).ExtentsFrom(extents[3].Base)[0]))
 	}
 }
 

@@ -15,7 +15,7 @@ func TestTopicLife(t *testing.T) {
 	s := newShell(t)
 	s.prints("topic create $T --partitions 2 --config cleanup.policy=compact,delete --config retention.ms=7200000", "Created topic $T.")
 	s.fails(1, "topic create $T", "exists")
-	contains(t, squeeze(s.ok("topic list")), "NAME PARTITIONS\n", "\n$T 2")
+	contains(t, squeeze(s.ok("topic list")), "NAME PARTITIONS RECORDS SIZE STORED\n", "\n$T 2 0 0 B 0 B")
 	contains(t, squeeze(s.ok("topic describe $T")), "cleanup.policy compact,delete topic\nretention.ms 7200000 topic")
 	contains(t, squeeze(s.ok("topic describe $T --defaults")), " default\n")
 	contains(t, s.ok("__complete topic describe "+s.name[:10]), "$T\n")
@@ -48,7 +48,11 @@ func TestGroupLife(t *testing.T) {
 	s.typing("a\nb\nc\nd\n").ok("produce $T")
 	s.prints("consume $T --group $T --max 1", "a")
 	contains(t, squeeze(s.ok("group list")), "$T Empty")
-	s.prints("group describe $T", "Group: $T", "State: Empty", "Type: classic", "Members: 0", "Lag: 3", "", "TOPIC PARTITION COMMITTED END LAG MEMBER", "$T 0 1 4 3 -")
+	contains(t, squeeze(s.ok("group describe $T")), "Group: $T\nState: Empty\nType: classic\nMembers: 0\nLag: 3\n", "TOPIC PARTITION COMMITTED END LAG MEMBER BEHIND LAST COMMIT\n$T 0 1 4 3 - ")
+	for to, want := range map[string]string{"+1": "2", "+100": "4", "-100": "0", "7d": "0"} {
+		s.prints("group reset $T --dry-run --to "+to, "TOPIC PARTITION FROM TO", "$T 0 1 "+want)
+	}
+	s.fails(2, "consume $T --from +1", "want earliest")
 
 	s.prints("group reset $T --to 3 --dry-run", "TOPIC PARTITION FROM TO", "$T 0 1 3")
 	s.onTerminal().typing("n\n").fails(1, "group reset $T --to latest", "nothing was changed")
