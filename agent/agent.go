@@ -37,6 +37,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/server"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
+	"github.com/millrace/millrace/agent/internal/tables"
 	"github.com/millrace/millrace/compaction"
 	"github.com/millrace/millrace/internal/backup"
 	"github.com/millrace/millrace/internal/buildinfo"
@@ -91,6 +92,7 @@ type Agent struct {
 	server      *server.Server
 	settings    *settings.Keeper
 	upkeep      *compaction.Worker
+	tables      *tables.Worker
 	probe       bucketProbe
 	lag         *lag.Watcher
 	health      *health.Checker
@@ -249,13 +251,14 @@ func (a *Agent) serveKafka(context.Context) error {
 	a.onClose(shares.Close)
 	a.schemas = registry.New(registry.Config{Journal: a.journal, Bucket: a.nameplate.Bucket, Guard: a.guard, AwaitBucket: a.awaitBucket})
 	a.quotas = quota.New(a.journal, a.metrics.Registry)
+	a.startTables()
 	a.makeHealth()
 	a.broker = kafka.New(kafka.Config{
 		Journal: a.journal, Slots: a.slots, Intake: a.intake, Reader: a.reader, Groups: a.groups, Share: shares, Guard: a.guard, Metrics: a.metrics, Logger: a.log,
-		Quotas: a.quotas, Schemas: a.schemas, Meter: a.meter, Lag: a.lag, Health: a.health, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
+		Quotas: a.quotas, Schemas: a.schemas, Meter: a.meter, Tables: a.tables, Lag: a.lag, Health: a.health, AwaitBucket: a.awaitBucket, BeforeEnd: a.beforeEnd,
 		BufferMemory: c.BufferMemory, ZoneSubnets: c.ZoneSubnets, DefaultPartitions: c.DefaultPartitions, AutoCreateTopics: c.AutoCreateTopics,
 		MaxIdle: c.MaxIdle, MaxConnections: c.MaxConnections, MaxConnectionsPerAddress: c.MaxConnectionsPerAddress,
-		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared,
+		MaxTransactionTimeout: c.MaxTransactionTimeout, InitialRebalanceDelay: c.InitialRebalanceDelay, Settings: a.settings, SharedEtcd: c.Etcd.Shared, Dev: c.DataDir != "" || hastyTables,
 	})
 	a.onClose(inBackground(a.lag.Run, a.health.Answer, a.watchMishaps))
 	a.server = server.New(server.Config{

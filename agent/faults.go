@@ -19,7 +19,7 @@ func init() {
 		c.RewriteAfter, c.PurgeAfter, c.GarbageGrace, c.OrphanAge = 2*time.Second, 5*time.Second, time.Millisecond, 3*time.Second
 		return c
 	}
-	checkpointBytes = 64 << 10
+	checkpointBytes, hastyTables, firstTableSweep = 64<<10, true, 3*time.Second
 	topicconfig.ConsumerSession.Default = "6000"
 	if file := os.Getenv("FAULTS_SKEW_FILE"); file != "" {
 		readSkew(file)

@@ -26,6 +26,7 @@ const (
 	maxThrottledNamed = 5
 	// etcdWarningPercent is where the alert is too.
 	etcdWarningPercent = 60
+	maxTableDelay      = 15 * time.Minute
 	maxBackupAge       = time.Minute
 	// mishapInterval is how often the counters of mishaps are read.
 	mishapInterval = time.Second
@@ -103,6 +104,9 @@ func (a *Agent) ownProblems() []report.Problem {
 			found = append(found, m.Problem)
 		}
 	}
+	if causes := a.tables.Failures(); len(causes) > 0 {
+		found.add(report.Warning, "Tables cannot be written", "The first of %d is %.300s. Retention waits for them for a day.", len(causes), causes[0])
+	}
 	if trouble := a.clockTrouble(); trouble != "" {
 		found.add(report.Warning, "The clocks disagree", "%s", trouble)
 	}
@@ -161,6 +165,10 @@ func (a *Agent) sharedProblems() []report.Problem {
 			found.add(report.Warning, "Some deletions can no longer be undone", "Their grace ended early at %s, for want of space.", time.UnixMilli(cut.TimeMs).UTC().Format(time.RFC3339))
 		}
 	})
+	late := slices.DeleteFunc(a.tables.List(func(_, _ string) bool { return true }), func(t report.Table) bool { return t.BehindMs < t.CommitMs+maxTableDelay.Milliseconds() })
+	if len(late) > 0 {
+		found.add(report.Warning, "Tables are behind", "There are %d, such as %s. That passes if one is being filled. See `millrace table list --sort behind`.", len(late), late[0].Name)
+	}
 	if a.slots.ReadyToFinalize() {
 		found.add(report.Warning, "The upgrade is ready to be finalized", "Every agent knows format %d. Run `millrace upgrade finalize` once you are sure that you will not roll back.", format.Newest)
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/millrace/millrace/agent/internal/console"
+	"github.com/millrace/millrace/agent/internal/icebergapi"
 )
 
 const (
@@ -49,6 +50,7 @@ func (a *Agent) serveHTTP(context.Context) error {
 	mux.Handle("GET /metrics", pages.Scrapes())
 	mux.Handle("/", pages)
 	a.serveRegistry(mux, pages)
+	icebergapi.Mount(mux, icebergapi.Config{Tables: a.tables, Guard: a.guard, AnswersBrowserAt: pages.AnswersTo})
 
 	web := &http.Server{
 		Handler: mux, ReadTimeout: httpReadTimeout, WriteTimeout: httpWriteTimeout, IdleTimeout: httpIdleTimeout, MaxHeaderBytes: httpHeaderBytes,
@@ -81,7 +83,7 @@ func (a *Agent) startConsole() *console.Console {
 	}
 	pages := console.New(console.Config{
 		Journal: a.journal, Slots: a.slots, Housekeeper: a.housekeeper, Reader: a.reader, Meter: a.meter, Guard: a.guard, Metrics: a.metrics,
-		Schemas: a.schemas, Health: a.health, Lag: a.lag, Quotas: a.quotas, Broker: a.broker, Writes: c.ConsoleWrites, OnDisk: c.Store == "" || strings.HasPrefix(c.Store, "file:"),
+		Schemas: a.schemas, Health: a.health, Lag: a.lag, Tables: a.tables, Quotas: a.quotas, Broker: a.broker, Writes: c.ConsoleWrites, OnDisk: c.Store == "" || strings.HasPrefix(c.Store, "file:"),
 		Hosts: hosts, Pprof: c.Pprof,
 	})
 	a.onClose(pages.Close)

@@ -19,6 +19,9 @@ func (v view) cleanable() (sealed []state.Extent, dirtyBytes, allBytes, oldestDi
 	sealed, _ = v.split()
 	oldestDirtyMs = v.now.ms
 	for i, e := range sealed {
+		if v.awaitsTable(e) {
+			return sealed[:i], dirtyBytes, allBytes, oldestDirtyMs
+		}
 		if e.End > v.Clean.Offset {
 			if lag := v.config.MinCompactionLagMs; lag > 0 && (!v.waited(v.now.ms-e.MaxTimestamp, lag) || !v.vouches(e, lag)) {
 				return sealed[:i], dirtyBytes, allBytes, oldestDirtyMs

@@ -44,6 +44,17 @@ func (p *pacer) handled(ctx context.Context, bytes int) error {
 	return ctx.Err()
 }
 
+// Yielding returns what another job of the agent calls with the bytes that it has handled, to give way as a seal does.
+func (w *Worker) Yielding() func(ctx context.Context, bytes int) error {
+	var p pacer
+	return func(ctx context.Context, bytes int) error {
+		for w.awaitCalm(ctx); bytes > paceBytes; bytes -= paceBytes {
+			_ = p.handled(ctx, paceBytes)
+		}
+		return p.handled(ctx, bytes)
+	}
+}
+
 // MakeWay holds up the writing of segments for as long as it is called again and again.
 func (w *Worker) MakeWay() { w.burstAt.Store(new(time.Now())) }
 

@@ -52,7 +52,7 @@ func (v view) retainedFrom() int64 {
 	}
 	stable := v.Stable()
 	for _, e := range v.ExtentsFrom(start) {
-		if e.End > stable || excess < e.Bytes && !v.expired(e) {
+		if e.End > stable || excess < e.Bytes && !v.expired(e) || v.awaitsTable(e) {
 			break
 		}
 		start, excess = e.End, excess-e.Bytes
@@ -68,4 +68,17 @@ func (v view) expired(e state.Extent) bool {
 		newestMs = max(newestMs, arrivedMs)
 	}
 	return keepMs >= 0 && v.waited(v.now.ms-newestMs-1, keepMs) && v.waited(v.now.ms-arrivedMs, min(keepMs, arrivalGrace.Milliseconds())) && v.vouches(e, keepMs)
+}
+
+// tableWait is the longest that retention and key compaction wait for a table, from a record's arrival or from the table's birth.
+const tableWait = 24 * time.Hour
+
+// awaitsTable reports whether an extent must stay as it is, since it holds records that the topic's table still lacks.
+func (v view) awaitsTable(e state.Extent) bool {
+	t := v.s.TableBeingWritten(v.id.Topic)
+	if t == nil || e.End <= v.Tabled {
+		return false
+	}
+	_, arrivedMs := v.arrival(e)
+	return !v.waited(v.now.ms-max(arrivedMs, t.Born.TimeMs), tableWait.Milliseconds())
 }

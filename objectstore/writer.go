@@ -27,6 +27,9 @@ func NewWriter(ctx context.Context, b Bucket, name string) *Writer {
 	return &Writer{ctx: ctx, bucket: b, upload: Upload{Name: name}}
 }
 
+// Size is how much has been written.
+func (w *Writer) Size() int64 { return int64(len(w.tags))*partSize + int64(len(w.buffer)) }
+
 // Write implements io.Writer.
 func (w *Writer) Write(p []byte) (written int, err error) {
 	for w.err == nil && written < len(p) {

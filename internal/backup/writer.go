@@ -148,7 +148,7 @@ func administers(raw []byte) bool {
 	return slices.ContainsFunc(entry.Commands, func(command state.Command) bool {
 		switch command.(type) {
 		case *state.CreateTopic, *state.DeleteTopic, *state.GrowTopic, *state.AlterConfigs, *state.AlterUser, *state.CreateACL, *state.DeleteACL, *state.AlterQuotas, *state.RaiseFormat,
-			*state.AllowQuick, *state.RegisterSchema, *state.DeleteSchemas, *state.AlterSubject, *state.BeginCopy, *state.RestoreTopic:
+			*state.AllowQuick, *state.RegisterSchema, *state.DeleteSchemas, *state.AlterSubject, *state.BeginCopy, *state.RestoreTopic, *state.DropTable:
 			return true
 		}
 		return false

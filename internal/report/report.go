@@ -14,9 +14,10 @@ const (
 	OfLag         Subject = "lag"             // []GroupLag
 	OfSizes       Subject = "sizes"           // []TopicSize
 	OfUndo        Subject = "undo"            // Restorable
+	OfTables      Subject = "tables"          // []Table
 )
 
-// Question is about all that the asker may see, or with a Name about one topic or group, partition by partition.
+// Question is about all that the asker may see, or with a Name about one topic, group or table, in more detail.
 type Question struct {
 	About Subject `json:"about"`
 	Name  string  `json:"name,omitempty"`
@@ -145,4 +146,37 @@ type DeletedTopic struct {
 type Offsets struct {
 	From int64 `json:"from"`
 	To   int64 `json:"to"`
+}
+
+// Table is an Iceberg table.
+type Table struct {
+	// Name is the catalog's, which is the topic's unless that has been made again.
+	Name         string `json:"name"`
+	Topic        string `json:"topic"`
+	TopicDeleted bool   `json:"topic_deleted"`
+	Mode         string `json:"mode"`
+	CommitMs     int64  `json:"commit_ms"`
+	Location     string `json:"location"`
+	Rows         int64  `json:"rows"`
+	ErrorRows    int64  `json:"error_rows"`
+	Bytes        int64  `json:"bytes"`
+	Files        int64  `json:"files"`
+	// Current is set if readers find every committed record. Otherwise Lag counts the offsets that it lacks, and BehindMs is how long the oldest has waited.
+	Current  bool  `json:"current"`
+	Lag      int64 `json:"lag"`
+	BehindMs int64 `json:"behind_ms"`
+	// Missed counts the offsets that were deleted before it had them, and Thinned those that were compacted.
+	Missed  int64 `json:"missed"`
+	Thinned int64 `json:"thinned"`
+	// DuckDB and Python are the lines that open it, if it was asked for by name.
+	DuckDB []string `json:"duckdb,omitempty"`
+	Python []string `json:"pyiceberg,omitempty"`
+}
+
+// TableOrders are the ways to sort tables other than by name, largest first.
+var TableOrders = map[string]func(a, b Table) int{
+	"rows":   func(a, b Table) int { return cmp.Compare(b.Rows, a.Rows) },
+	"errors": func(a, b Table) int { return cmp.Compare(b.ErrorRows, a.ErrorRows) },
+	"size":   func(a, b Table) int { return cmp.Compare(b.Bytes, a.Bytes) },
+	"behind": func(a, b Table) int { return cmp.Compare(b.BehindMs, a.BehindMs) },
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/millrace/millrace/internal/column"
 )
 
 type avroKind uint8
@@ -48,6 +50,11 @@ type avroShape struct {
 	fields []string
 	// fieldNotes has one for each field.
 	fieldNotes []fieldNote
+
+	// column is what its values become in a table. A time is multiplied by factor, and a decimal that becomes text has a scale of 0 or more.
+	column column.Value
+	factor int64
+	scale  int
 }
 
 type fieldNote struct {
@@ -110,10 +117,13 @@ func (named avroShapes) define(shape *avroShape, node map[string]any, namespace 
 			shape.aliases = append(shape.aliases, qualified(alias, namespace))
 		}
 	}
-	if node["logicalType"] == "decimal" {
-		scale, _ := node["scale"].(json.Number)
-		digits, _ := scale.Int64()
-		shape.decimal = fmt.Sprintf("decimal(%v, %d)", node["precision"], digits)
+	whole := func(name string) int64 {
+		text, _ := node[name].(json.Number)
+		n, _ := text.Int64()
+		return n
+	}
+	if shape.planColumn(node["logicalType"], whole("precision"), whole("scale")); node["logicalType"] == "decimal" {
+		shape.decimal = fmt.Sprintf("decimal(%v, %d)", node["precision"], whole("scale"))
 	}
 	var parts []any
 	switch shape.typeName {

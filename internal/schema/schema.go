@@ -88,6 +88,7 @@ type Schema struct {
 
 // language is what differs by type. A payload is a value without its id.
 type language interface {
+	tabular
 	canonical(normalize bool) (string, error)
 	// reads says why not all that is written under another schema of the same type can be read under this one.
 	reads(writer language) []string

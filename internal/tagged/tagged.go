@@ -26,6 +26,8 @@ const (
 	//	CreateTopics  restores the deleted topic whose id the field holds, under the one name in the request
 	//	Fetch         reads what lies below the log start, as if that were the log
 	Undo Field = 0x4d55
+	// Table, on a DeleteTopics without topics, holds the name of a table to drop.
+	Table Field = 0x4d54
 	// Report, on DescribeLogDirs, holds one of package report's questions. In the response it holds the answer.
 	Report Field = 0x4d4c01
 )

@@ -47,6 +47,12 @@ const AckAfter, AfterBucket, AfterEtcd = "millrace.ack.after", "bucket", "etcd"
 // SchemaCheck is the setting that has values checked against the registry, and the others are its values.
 const SchemaCheck, CheckOff, CheckID, CheckContent = "millrace.schema.check", "off", "id", "content"
 
+// Table is the setting that makes a topic a table, and the others are its values.
+const Table, TableOff, TableRaw, TableJSON, TableSchema = "millrace.table", "off", "raw", "json", "schema"
+
+// TableCommit and TableRetention are the other settings of a table.
+const TableCommit, TableRetention = Table + ".commit.ms", Table + ".retention.ms"
+
 // TakesDeadLetters is the setting by which a topic opts in to them.
 const TakesDeadLetters = "errors.deadletterqueue.group.enable"
 
@@ -98,6 +104,10 @@ var All = []Setting{
 		Effect: "Where a record must be before it is acknowledged. `etcd` makes a [quick topic](guarantees.md#quick-topics)."},
 	{Name: SchemaCheck, Type: String, Default: CheckOff, choices: []string{CheckOff, CheckID, CheckContent},
 		Effect: "`id` takes only values with an id of the subject `TOPIC-value`; `content` also [decodes them](schemas.md#checking-records)."},
+	{Name: Table, Type: String, Default: TableOff, choices: []string{TableOff, TableRaw, TableJSON, TableSchema},
+		Effect: "Whether the topic is also [an Iceberg table](tables.md), and how its values become columns."},
+	{Name: TableCommit, Type: Long, Default: "60000", min: 1000, max: 3_600_000, Effect: "How often new records are added to the table; at least 10 s, or 1 s in `dev`."},
+	{Name: TableRetention, Type: Long, Default: "-1", min: -1, Effect: "How long the table keeps rows, in whole days by their timestamps; -1 for ever."},
 	{Name: CopyOf, Type: String, Effect: "The cluster that the topic is [being copied](migrate.md) from. Only `millrace migrate` sets and removes it."},
 	{Name: "min.cleanable.dirty.ratio", ClusterName: "log.cleaner.min.cleanable.ratio", Type: Double, Default: "0.5",
 		Effect: "The share of a partition that must be new before it is compacted again."},

@@ -25,6 +25,9 @@ type Values struct {
 	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 	DownConversion                            bool
 	SchemaCheck                               string
+
+	Table                           string
+	TableCommitMs, TableRetentionMs int64
 }
 
 var defaults = resolve(nil, nil)
@@ -75,5 +78,6 @@ func resolve(topic, cluster map[string]string) Values {
 		TimestampAfterMaxMs:    timestampLimit("message.timestamp.after.max.ms"),
 		DownConversion:         text("message.downconversion.enable") == "true",
 		SchemaCheck:            text(SchemaCheck),
+		Table:                  text(Table), TableCommitMs: number(TableCommit), TableRetentionMs: number(TableRetention),
 	}
 }

@@ -44,6 +44,7 @@ var sections = []section{
 	{45, format.V2, (*State).codeQuotas},
 	{50, format.V2, (*State).codeSchemas},
 	{60, format.V2, (*State).codeDeleted},
+	{63, format.V2, (*State).codeTables},
 	{67, format.V2, (*State).codeLogins},
 }
 

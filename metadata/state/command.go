@@ -17,7 +17,7 @@ type Command interface {
 
 // commandKind names a command in the journal. A number is never reused. Each subject has a range:
 // 1 to 29 here, 30 to 59 groups, 60 to 79 and 100 to 119 storage, 80 to 99 access, 120 to 129 slots,
-// 160 to 179 quotas, 200 to 209 copies, 210 to 219 undo, 230 to 234 logins.
+// 160 to 179 quotas, 200 to 209 copies, 210 to 219 undo, 220 to 229 tables, 230 to 234 logins.
 type commandKind uint8
 
 const (
@@ -92,5 +92,6 @@ var commands = func() commandTable {
 	maps.Copy(all, copyCommands())
 	maps.Copy(all, undoCommands())
 	maps.Copy(all, loginCommands())
+	maps.Copy(all, tableCommands())
 	return all
 }()

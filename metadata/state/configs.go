@@ -58,8 +58,13 @@ func (a *AlterConfigs) apply(s *State) Result {
 	if t == nil {
 		return refuse(UnknownPartition)
 	}
+	altered := a.Altered(t.Configs)
+	if s.lacksRoomForTable(a.Topic, altered) {
+		return refuse(OverCap)
+	}
 	s.keptTopics.willChange(a.Topic)
-	t.Configs = a.Altered(t.Configs)
+	t.Configs = altered
+	s.followTable(t)
 	s.reconfigure(a.Topic)
 	return Result{}
 }

@@ -68,7 +68,7 @@ func (b *BeginCopy) Check(s *State) Refusal {
 		return TopicExists
 	case b.Partitions < 1:
 		return InvalidPartitions
-	case s.partitionCount-len(old.Partitions)+int(b.Partitions) > s.partitionCap():
+	case s.partitionCount-len(old.Partitions)+int(b.Partitions) > s.partitionCap() || s.lacksRoomForTable(0, b.Configs):
 		return OverCap
 	}
 	return ""
@@ -152,6 +152,9 @@ func (f *FollowStart) apply(s *State) Result {
 	}
 	p := s.change(f.Partition)
 	if f.Before > p.End {
+		if p.Tabled == p.End { // a table misses nothing that was never here
+			p.Tabled = f.Before
+		}
 		p.End, s.grown = f.Before, append(s.grown, f.Partition)
 	}
 	s.raiseStart(p, f.Before)

@@ -245,6 +245,7 @@ func (r *RestoreTopic) apply(s *State) Result {
 	t.Name = r.Name
 	s.indexTopic(t)
 	s.revive(t)
+	s.followTable(t)
 	return Result{}
 }
 

@@ -24,6 +24,8 @@ type Partition struct {
 	Unstable map[int64]int64
 	// Clean is how far key compaction has come.
 	Clean CleanPoint
+	// Tabled is the first offset that the topic's table lacks, if it has one.
+	Tabled int64
 	// gapsBelow is the offset after the last that a marker, a gap or a copy may have left without a record. It is kept from format 2.
 	gapsBelow int64
 
@@ -70,6 +72,7 @@ func codePartition(c *codec, p *Partition) {
 	if codeCleanPoint(c, &p.Clean); !c.first {
 		list(c, &p.Trims, codeTrim)
 		num(c, &p.gapsBelow)
+		num(c, &p.Tabled)
 	}
 }
 

@@ -42,6 +42,7 @@ type State struct {
 	accessState
 	quotaState
 	schemaState
+	tableState
 
 	lastTopic       uint32
 	lastProducer    int64
@@ -91,6 +92,7 @@ func New() *State {
 		offsetsTopicState: newOffsetsTopicState(),
 		queueState:        newQueueState(),
 		schemaState:       newSchemaState(),
+		tableState:        newTableState(),
 		accessState:       newAccessState(),
 		quotaState:        quotaState{Quotas: map[QuotaEntity]map[string]string{}},
 		topicsByName:      map[string]*Topic{},

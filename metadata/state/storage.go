@@ -98,6 +98,7 @@ func (m *MarkClean) apply(s *State) Result {
 	case m.Point.Offset < p.Clean.Offset || m.Point.Offset > p.End:
 		return refuse(Outdated)
 	default:
+		s.noteThinned(p, m.Point.Offset)
 		p.Clean, p.sealedChanged = m.Point, s.Count
 		return Result{}
 	}

@@ -104,6 +104,10 @@ func (r *Recovery) RestoreTopic(t CreateTopic, newer bool) (topic, renamed *Topi
 		topic.Configs = t.Configs
 	}
 	s.addPartitions(topic, t.Partitions)
+	s.followTable(topic)
+	if renamed != nil {
+		s.followTable(renamed)
+	}
 	return topic, renamed
 }
 

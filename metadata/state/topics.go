@@ -154,7 +154,7 @@ func (t *CreateTopic) Check(s *State) Refusal {
 		return TopicNameCollides
 	case t.Partitions < 1:
 		return InvalidPartitions
-	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > s.partitionCap():
+	case len(s.Topics) >= MaxTopics || s.partitionCount+int(t.Partitions) > s.partitionCap() || s.lacksRoomForTable(0, t.Configs):
 		return OverCap
 	}
 	return ""
@@ -173,6 +173,7 @@ func (t *CreateTopic) apply(s *State) Result {
 	s.held[topic.Number] = topic
 	s.indexTopic(topic)
 	s.addPartitions(topic, t.Partitions)
+	s.followTable(topic)
 	return t.answer(uint64(topic.Number))
 }
 

@@ -126,6 +126,7 @@ func TestPagesFitAPhoneAndHoldStillWhileTheyRefresh(t *testing.T) {
 	c.create(2, names...)
 	c.send(1, func(int) *kgo.Record { return &kgo.Record{Topic: long, Key: []byte(long), Value: []byte(long)} })
 	c.commit(long, long, 0)
+	rig.Run(t, rig.Millrace(t, "topic", "alter", long, "--config", "millrace.table=json", "--brokers", dev.Addr))
 	open := connect(t, dev.Addr, kgo.TransactionalID("app"), kgo.TransactionTimeout(10*time.Minute))
 	rig.Must(t, open.BeginTransaction())
 	open.send(7, func(i int) *kgo.Record { return &kgo.Record{Topic: names[i+1]} })
@@ -139,11 +140,14 @@ func TestPagesFitAPhoneAndHoldStillWhileTheyRefresh(t *testing.T) {
 	b.shows("7,777")
 	rig.Same(t, "warehouse-39,warehouse-39,true", b.eval(still))
 
+	b.visit("table?name="+long, "Error rows\n1", "_kafka.error", "load_catalog")
+	b.picture("table")
+
 	rig.Must(t, chromedp.Do(b.ctx, chromedp.EmulateViewport(375, 700)))
 	for page, words := range map[string]string{
 		"overview": "would cost on S3", "topics": long, "deleted": "No topic was deleted", "topic?name=" + long: "retention.ms", "records?name=" + long: "offset 0",
-		"record?partition=0&offset=0&name=" + long: "Headers", "groups": long, "group?name=" + long: "Committed", "transactions": "and 2 more topics",
-		"subjects": "No schemas", "cost": "would cost on S3",
+		"record?partition=0&offset=0&name=" + long: "Headers", "groups": long, "group?name=" + long: "Offsets", "transactions": "and 2 more topics",
+		"subjects": "No schemas", "tables": long, "table?name=" + long: "iceberg_scan", "cost": "would cost on S3",
 	} {
 		b.visit(page, words)
 		name, _, _ := strings.Cut(page, "?")

@@ -2,12 +2,16 @@ package admin
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/topicconfig"
 	"github.com/millrace/millrace/metadata/state"
 )
+
+// MinTableCommitMs holds outside `millrace dev`.
+const MinTableCommitMs = 10_000
 
 // Settings is what an edit starts from.
 type Settings struct {
@@ -20,6 +24,8 @@ type Settings struct {
 	Format        format.Version
 	// SharedEtcd is set if others use the cluster's etcd too.
 	SharedEtcd bool
+	// Dev is set if requests to the bucket cost nothing.
+	Dev bool
 }
 
 // Edit is what somebody asks of a topic's settings, or of the cluster's defaults.
@@ -99,7 +105,8 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 		return planned, nil
 	case setting == nil:
 		return planned, broken(ErrSetting, "%.100q is not %s: see docs/configuration.md", c.Name, whose)
-	case (setting.Name == "" || setting.Name == topicconfig.AckAfter || setting.Name == topicconfig.TakesDeadLetters || setting.Name == topicconfig.SchemaCheck) && now.Format < format.V2: // older agents would not honour it
+	case (setting.Name == "" || setting.Name == topicconfig.AckAfter || setting.Name == topicconfig.TakesDeadLetters || setting.Name == topicconfig.SchemaCheck ||
+		strings.HasPrefix(setting.Name, topicconfig.Table)) && now.Format < format.V2: // older agents would not honour it
 		return planned, broken(ErrRequest, "%s", now.Format.Allows(c.Name, format.V2))
 	case c.Op < state.ConfigSet || c.Op > state.ConfigSubtract:
 		return planned, broken(ErrRequest, "operation %d on %s is not known", c.Op, c.Name)
@@ -119,6 +126,9 @@ func (c Change) plan(now Settings) (planned state.ConfigChange, err error) {
 	}
 	if planned.Value, err = setting.Normalize(value); err != nil {
 		return planned, broken(ErrSetting, "%s: %s", c.Name, err)
+	}
+	if ms, _ := strconv.Atoi(planned.Value); setting.Name == topicconfig.TableCommit && ms < MinTableCommitMs && !now.Dev {
+		return planned, broken(ErrSetting, "%s: make it at least %d, since each commit costs several PUTs", c.Name, MinTableCommitMs)
 	}
 	if now.SharedEtcd && setting.Name == topicconfig.AckAfter && planned.Value != setting.Default {
 		return planned, broken(ErrSetting, "%s=%s would put records in an etcd that others use too: give the cluster its own, and drop --etcd-shared", c.Name, planned.Value)

@@ -26,6 +26,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/metrics"
 	"github.com/millrace/millrace/agent/internal/quota"
 	"github.com/millrace/millrace/agent/internal/registry"
+	"github.com/millrace/millrace/agent/internal/tables"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -59,6 +60,7 @@ type Config struct {
 	Schemas     *registry.Registry
 	Health      *health.Checker
 	Lag         *lag.Watcher
+	Tables      *tables.Worker
 	Quotas      *quota.Limiter
 	Broker      Broker
 	// Writes lets it change things. OnDisk is set if the bucket is a directory.
@@ -97,7 +99,7 @@ func New(config Config) *Console {
 	for path, answer := range map[string]func(*call) (any, error){
 		"whoami": c.whoami, "health": c.health, "overview": c.overview, "cost": c.cost,
 		"topics": c.topics, "deleted": c.deleted, "topic": c.topic, "records": c.records, "record": c.record,
-		"groups": c.groups, "group": c.group, "transactions": c.transactions, "subjects": c.subjects, "subject": c.subject,
+		"groups": c.groups, "group": c.group, "transactions": c.transactions, "subjects": c.subjects, "subject": c.subject, "tables": c.tables, "table": c.table,
 	} {
 		c.mux.HandleFunc("GET /api/"+path, c.api(answer))
 	}

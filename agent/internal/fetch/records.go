@@ -26,34 +26,40 @@ type Walked struct {
 func (r *Reader) Walk(ctx context.Context, id state.PartitionID, from, to int64, maxBytes int, visit func(r record.Record, aborted bool) bool) (Walked, error) {
 	request := &Request{Wants: []Want{{Partition: id, Offset: from, MaxBytes: maxBytes}}, MinBytes: 1, MaxBytes: maxBytes, ReadCommitted: true}
 	defer r.Fetch(ctx, request)()
-	got, more := &request.Wants[0], true
-	w := Walked{Next: from, Bytes: len(got.Records)}
-	switch {
-	case got.Refusal != "":
-		return w, ErrGone
-	case got.Err != nil:
-		return w, got.Err
-	case len(got.Records) == 0 && from < min(got.Stable, to):
-		return w, errors.New("the agent is too busy to read them now")
+	if got := &request.Wants[0]; got.Refusal == "" && got.Err == nil && len(got.Records) == 0 && from < min(got.Stable, to) {
+		return Walked{Next: from}, errors.New("the agent is too busy to read them now")
 	}
-	for batch, err := range record.Split(got.Records) {
+	return request.Wants[0].Walk(to, visit)
+}
+
+// Walk is Reader.Walk for what a read_committed fetch has brought.
+func (w *Want) Walk(to int64, visit func(r record.Record, aborted bool) bool) (Walked, error) {
+	from, more := w.Offset, true
+	walked := Walked{Next: from, Bytes: len(w.Records)}
+	switch {
+	case w.Refusal != "":
+		return walked, ErrGone
+	case w.Err != nil:
+		return walked, w.Err
+	}
+	for batch, err := range record.Split(w.Records) {
 		if err == nil && !batch.Control() {
-			aborted := batch.Transactional() && slices.ContainsFunc(got.Aborted, func(a segment.AbortedTxn) bool {
+			aborted := batch.Transactional() && slices.ContainsFunc(w.Aborted, func(a segment.AbortedTxn) bool {
 				return a.ProducerID == batch.ProducerID() && a.First <= batch.EndOffset()-1 && batch.BaseOffset() <= a.Last
 			})
 			err = batch.Walk(func(r record.Record) bool {
 				if r.Offset >= from && r.Offset < to {
-					w.Next, more = r.Offset+1, visit(r, aborted)
+					walked.Next, more = r.Offset+1, visit(r, aborted)
 				}
 				return more && r.Offset < to
 			})
 		}
 		if err != nil || !more {
-			return w, err
+			return walked, err
 		}
-		if w.Next = min(batch.EndOffset(), to); w.Next == to {
+		if walked.Next = min(batch.EndOffset(), to); walked.Next == to {
 			break
 		}
 	}
-	return w, nil
+	return walked, nil
 }

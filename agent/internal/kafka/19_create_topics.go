@@ -79,7 +79,7 @@ func planTopic(c *Call, t kmsg.CreateTopicsRequestTopic) (command *state.CreateT
 	}
 	c.Journal.View(func(s *state.State) {
 		var err error
-		command, err = topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd})
+		command, err = topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd, Dev: c.Dev})
 		refusal := (&state.CreateTopic{Name: t.Topic, Partitions: max(partitions, 1)}).Check(s)
 		why = creationProblem(t.Topic, metadata.Outcome{Result: state.Result{Refusal: refusal}})
 		switch {

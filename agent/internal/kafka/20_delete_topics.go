@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/tagged"
 	"github.com/millrace/millrace/metadata"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -13,6 +14,9 @@ import (
 // Version 6 names a topic by name or by id.
 
 func serveDeleteTopics(ctx context.Context, c *Call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
+	if name, drops := tagged.Table.Value(&req.UnknownTags); drops {
+		return dropTable(ctx, c, req, string(name))
+	}
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
 	for _, name := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})

@@ -84,6 +84,9 @@ func describeChange(s *state.State, command state.Command) audit.Event {
 		return on("topic", topic(c.Topic), "delete")
 	case *state.RestoreTopic:
 		return on("topic", c.Name, "restore the deleted topic %s", cmp.Or(s.DeletedWithID(c.ID), new(state.Topic)).Name)
+	case *state.DropTable:
+		t := cmp.Or(s.Tables[c.Table], new(state.Table))
+		return on("topic", t.Name, "drop the table in %s", t.Folder)
 	case *state.GrowTopic:
 		return on("topic", topic(c.Topic), "grow to partitions=%d", c.Partitions)
 	case *state.DeleteRecords:

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/agent/internal/registry"
 	"github.com/millrace/millrace/agent/internal/settings"
 	"github.com/millrace/millrace/agent/internal/share"
+	"github.com/millrace/millrace/agent/internal/tables"
 	"github.com/millrace/millrace/metadata"
 )
 
@@ -45,6 +46,7 @@ type Config struct {
 	Groups  *groups.Coordinator
 	Share   *share.Service
 	Meter   *cost.Meter
+	Tables  *tables.Worker
 	Lag     *lag.Watcher
 	Health  *health.Checker
 	Schemas *registry.Registry
@@ -60,7 +62,7 @@ type Config struct {
 	BufferMemory          int64
 	ZoneSubnets           map[netip.Prefix]string
 	DefaultPartitions     int32
-	SharedEtcd            bool
+	SharedEtcd, Dev       bool
 	AutoCreateTopics      bool
 	MaxTransactionTimeout time.Duration
 

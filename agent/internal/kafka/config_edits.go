@@ -43,7 +43,7 @@ func editConfigs(ctx context.Context, c *Call, edits []configEdit, validateOnly 
 			group := edit.kind == kmsg.ConfigResourceTypeGroupConfig
 			alter, err := edit.Plan(admin.Settings{
 				Cluster: edit.kind == kmsg.ConfigResourceTypeBroker, Group: group, Format: c.Journal.Format(), Topic: topic.number, Own: topic.configs,
-				Defaults: topic.defaults, SharedEtcd: c.SharedEtcd,
+				Defaults: topic.defaults, SharedEtcd: c.SharedEtcd, Dev: c.Dev,
 			})
 			if command = alter; group && err == nil {
 				command = &state.AlterGroupConfigs{Group: edit.name, Edit: *alter}

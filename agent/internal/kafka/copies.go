@@ -66,7 +66,7 @@ func planCopy(ctx context.Context, c *Call, t kmsg.CreateTopicsRequestTopic, tag
 		topic.Settings = append(topic.Settings, admin.Change{Name: config.Name, Value: config.Value})
 	}
 	c.Journal.View(func(s *state.State) {
-		create, err := topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd})
+		create, err := topic.Plan(admin.Settings{Defaults: s.Defaults, Format: s.Format, SharedEtcd: c.SharedEtcd, Dev: c.Dev})
 		if why = invalid(err); why.failed() {
 			return
 		}

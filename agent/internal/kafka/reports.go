@@ -56,6 +56,11 @@ func (c *Call) report(ctx context.Context, q report.Question) (answer any, why p
 		return c.reportLag(ctx, q.Name), why
 	case report.OfSizes:
 		return c.reportSizes(q.Name), why
+	case report.OfTables:
+		if q.Name != "" {
+			return c.Tables.Describe(q.Name, c.seesTopic), why
+		}
+		return c.Tables.List(func(_, topic string) bool { return c.seesTopic(topic) }), why
 	case report.OfUndo:
 		return c.reportUndo(q.Name), why
 	}
@@ -116,7 +121,7 @@ func (c *Call) reportUndo(only string) (r report.Restorable) {
 func reportCost(c *Call, s *state.State, question []byte) int {
 	var q report.Question
 	_ = json.Unmarshal(question, &q)
-	cost := allTopicsCost(c, s) + topicBytes*len(s.Deleted)
+	cost := allTopicsCost(c, s) + topicBytes*len(s.Deleted) + 2*recordBytes*len(s.Tables)
 	if t := s.TopicNamed(q.Name); t != nil {
 		cost += rowBytes * len(t.Partitions)
 	}

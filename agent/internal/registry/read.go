@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/schema"
 	"github.com/millrace/millrace/metadata/state"
 )
@@ -245,4 +246,20 @@ func (s *Session) Decoder(ctx context.Context) func(value []byte) (text []byte, 
 		}
 		return text, id, err
 	}
+}
+
+// ErrUnusable means that an id has no schema, or one that cannot be read however often it is tried.
+var ErrUnusable = errors.New("there is no usable schema with this id")
+
+// ByID is for the agent's own work on records, and knows the schemas of deleted subjects too.
+func (r *Registry) ByID(ctx context.Context, id int32) (*schema.Schema, error) {
+	var sum state.SchemaSum
+	if r.Journal.View(func(s *state.State) { sum = s.Schemas[id].Sum }); sum == (state.SchemaSum{}) {
+		return nil, ErrUnusable
+	}
+	parsed, err := r.parsed(ctx, sum)
+	if extent.Unreadable(err) {
+		return nil, ErrUnusable
+	}
+	return parsed, err
 }

@@ -16,7 +16,7 @@ export const session = { user: '', canLogOut: false, writes: false, onDisk: fals
 export class Refusal extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
-    super(message.charAt(0).toUpperCase() + message.slice(1).replace(/\.?$/, '.'));
+    super(message.replace(/^(?!etcd)[a-z](?=[a-z]*,? )/, first => first.toUpperCase()).replace(/\.?$/, '.')); // a setting's name stays as it is
     this.status = status;
   }
 }
@@ -65,11 +65,12 @@ export function forgetTroubles() {
   for (const source of troubles.keys()) if (source !== 'whoami' && source !== 'outages') report(source);
 }
 
-/** Waits, but not while the page is out of view, and no longer once it is back in it. @type {(ms: number) => Promise<void>} */
-export function pause(ms) {
+/** Waits until the time is up and the page is in view, or it comes back into view, or the signal ends. @type {(ms: number, signal?: AbortSignal) => Promise<void>} */
+export function pause(ms, signal) {
   return new Promise(resolve => {
-    const over = new AbortController(), end = () => document.hidden || (over.abort(), resolve());
+    const over = new AbortController(), end = () => document.hidden && !signal?.aborted || (over.abort(), resolve());
     document.addEventListener('visibilitychange', end, { signal: over.signal });
+    signal?.addEventListener('abort', end, { signal: over.signal });
     setTimeout(end, ms);
   });
 }
@@ -80,14 +81,14 @@ export function pause(ms) {
  * @returns {Promise<any>}
  */
 export async function insist(path, query, options) {
-  for (; ; await pause(refreshMs)) {
-    options.signal.throwIfAborted();
+  for (; ; await pause(refreshMs, options.signal)) {
     try {
       const answer = await ask(path, query, options);
       report(path);
       return answer;
     } catch (error) {
       report(path, error);
+      options.signal.throwIfAborted();
     }
   }
 }

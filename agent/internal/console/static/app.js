@@ -7,10 +7,11 @@ import { overview } from './overview.js';
 import { record } from './record.js';
 import { records } from './records.js';
 import { subject, subjects } from './subjects.js';
+import { table, tables } from './tables.js';
 import { deleted, topic, topics } from './topics.js';
 
 /** @type {Map<string, (visit: import('./api.js').Visit) => any>} */
-const pages = new Map(Object.entries({ overview, topics, deleted, topic, records, record, groups, group, transactions, subjects, subject, cost }));
+const pages = new Map(Object.entries({ overview, topics, deleted, topic, records, record, groups, group, transactions, subjects, subject, tables, table, cost }));
 const main = /** @type {HTMLElement} */ (document.querySelector('main'));
 const user = /** @type {HTMLElement} */ (document.getElementById('user'));
 /** Tells this browser's other tabs of a login or a log-out. */

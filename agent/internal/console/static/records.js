@@ -33,7 +33,8 @@ export function records({ main, query, signal }) {
       const page = await insist('records', {}, { method: 'POST', body, signal: AbortSignal.any([signal, stop]) });
       if (throttled.hidden = !page.waitMs) return page;
       fill(throttled, `You are over your consumer_byte_rate, so this waits for ${duration(page.waitMs)}.`);
-      await pause(page.waitMs);
+      await pause(page.waitMs, stop);
+      throttled.hidden = true;
     }
   };
   main.append(h('div.row', {}, h('h1', {}, link(name, 'topic', { name }), h('span.dim', {}, ' / records')), h('span.end', {}, action('Send a record', () => sendRecord(name)))),

@@ -30,7 +30,7 @@ const (
 func Commands() []*cobra.Command {
 	var commands []*cobra.Command
 	for _, build := range []func(*target) *cobra.Command{
-		topicCommand, produceCommand, consumeCommand, groupCommand, schemaCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
+		topicCommand, produceCommand, consumeCommand, groupCommand, schemaCommand, tableCommand, statusCommand, costCommand, clusterCommand, upgradeCommand, userCommand, aclCommand, quotaCommand, benchCommand,
 		migrateCommand,
 	} {
 		t := &target{}
