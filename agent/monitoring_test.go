@@ -34,6 +34,8 @@ func TestAlertsDashboardAndManualUseTheMetricsThatExist(t *testing.T) {
 		_, err := n.dial().produce("orders", record.Anonymous, "v")
 		rig.Must(t, err)
 	}
+	n.alter("orders", "millrace.table=raw")
+	n.awaitRows("orders", 3)
 	n.dial().fetch("orders", 0, 99, 0)
 	n.commit("odd \"name\"\xff", "orders", 1)
 	rig.Eventually(t, "the group's lag", func() error {

@@ -206,7 +206,7 @@ func TestRivalAgentsWrapAndUnwrap(t *testing.T) {
 				s.hire()
 			}
 			pages := map[string]bool{}
-			for round := 0; round < 60; round++ {
+			for round := 0; round < 60 || len(pages) < 3 && round < 200; round++ {
 				for s.acts = maxActs - 30; s.acts < maxActs; {
 					s.act()
 				}

@@ -119,3 +119,36 @@ func TestAGuardThatCannotReadEtcdsSizeSaysSo(t *testing.T) {
 	rig.Same(t, []string{j.sizeGuard.whenOff}, j.GuardsOff())
 	c.drawIDs(1, j)
 }
+
+// slowEtcd lets some requests for its status time out.
+type slowEtcd struct {
+	clientv3.Maintenance
+	failures *atomic.Int64
+}
+
+func (e slowEtcd) Status(ctx context.Context, endpoint string) (*clientv3.StatusResponse, error) {
+	if e.failures.Add(-1) >= 0 {
+		return nil, context.DeadlineExceeded
+	}
+	return e.Maintenance.Status(ctx, endpoint)
+}
+
+func TestARestoredEtcdDoesNotPassByBeingSlow(t *testing.T) {
+	var failures atomic.Int64
+	c := newCluster(t)
+	etcd := c.join(1, func(client *clientv3.Client) { client.Maintenance = slowEtcd{client.Maintenance, &failures} }).Etcd()
+	failures.Store(3)
+	rig.Must(t, etcd.RecordIdentity(t.Context()))
+	recorded, _, err := etcd.recordedIdentity(t.Context())
+	rig.Must(t, err)
+	if recorded.Lead < 0 {
+		t.Errorf("a lead of %d was recorded, which any copy has", recorded.Lead)
+	}
+	recorded.Lead += 1000 // as if Raft's index had started again
+	_, err = etcd.client.Put(t.Context(), etcd.keys.identity(), toJSON(recorded))
+	rig.Must(t, err)
+	failures.Store(3)
+	if err := etcd.CheckIdentity(t.Context()); !errors.Is(err, ErrRestored) {
+		t.Errorf("the check says %v", err)
+	}
+}

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace/millrace/internal/format"
@@ -28,6 +30,8 @@ type identity struct {
 // firstLead is that of a new etcd, which starts at revision 1.
 const firstLead = -1
 
+const statusRetry = 100 * time.Millisecond
+
 // recordedIdentity returns nil if there is none, and the header of a read that is current.
 func (e *Etcd) recordedIdentity(ctx context.Context) (*identity, *clientv3.GetResponse, error) {
 	response, err := e.get(ctx, bulkTimeout, e.keys.identity())
@@ -41,24 +45,33 @@ func (e *Etcd) recordedIdentity(ctx context.Context) (*identity, *clientv3.GetRe
 	return recorded, response, nil
 }
 
-// raftIndex returns an index that is not below that of the given revision, and reports false if no member tells.
-func (e *Etcd) raftIndex(ctx context.Context, atLeast int64) (index, revision int64, told bool) {
-	ctx, cancel := context.WithCancel(ctx)
+// raftIndex returns an index that is not below that of the given revision, and reports false if etcd keeps it from this user.
+// Silence is an error: taken for secrecy, it would let a restored etcd pass whenever that is slow.
+func (e *Etcd) raftIndex(ctx context.Context, atLeast int64) (index, revision int64, told bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
 	endpoints := e.endpoints()
 	answers := make(chan *clientv3.StatusResponse, len(endpoints))
 	for _, endpoint := range endpoints { // all at once, since entries wait for this, and a member may hang
 		go func() {
-			status, _ := e.status(ctx, endpoint)
-			answers <- status
+			for ; ctx.Err() == nil; time.Sleep(statusRetry) {
+				status, err := e.status(ctx, endpoint)
+				if errors.Is(err, rpctypes.ErrPermissionDenied) || err == nil && status.Header.Revision >= atLeast {
+					answers <- status
+					return
+				}
+			}
 		}()
 	}
-	for range endpoints {
-		if status := <-answers; status != nil && status.Header.Revision >= atLeast {
-			return int64(status.RaftIndex), status.Header.Revision, true
+	select {
+	case status := <-answers:
+		if status == nil {
+			return 0, 0, false, nil
 		}
+		return int64(status.RaftIndex), status.Header.Revision, true, nil
+	case <-ctx.Done():
+		return 0, 0, false, fmt.Errorf("%w: no member tells its status: %w", ErrUnavailable, ctx.Err())
 	}
-	return 0, 0, false
 }
 
 // CheckIdentity returns ErrRestored if etcd is not the one that RecordIdentity last saw, or, without such a
@@ -74,7 +87,11 @@ func (e *Etcd) CheckIdentity(ctx context.Context) error {
 	if id := read.Header.ClusterId; id != recorded.EtcdCluster {
 		return fmt.Errorf("%w (it has the id %x, and had %x)", ErrRestored, id, recorded.EtcdCluster)
 	}
-	if index, revision, told := e.raftIndex(ctx, read.Header.Revision); told && index-revision < recorded.Lead || read.Header.RaftTerm < recorded.Term {
+	index, revision, told, err := e.raftIndex(ctx, read.Header.Revision)
+	if err != nil {
+		return err
+	}
+	if told && index-revision < recorded.Lead || read.Header.RaftTerm < recorded.Term {
 		return fmt.Errorf("%w (its Raft log has started again)", ErrRestored)
 	}
 	return nil
@@ -83,7 +100,10 @@ func (e *Etcd) CheckIdentity(ctx context.Context) error {
 // putIdentity returns the write by which this etcd is taken for the cluster's own.
 func (e *Etcd) putIdentity(ctx context.Context) (clientv3.Op, error) {
 	// The index is read before the revision, so that the lead is never too high.
-	index, _, told := e.raftIndex(ctx, 0)
+	index, _, told, err := e.raftIndex(ctx, 0)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
 	_, read, err := e.recordedIdentity(ctx)
 	if err != nil {
 		return clientv3.Op{}, fmt.Errorf("reading etcd's identity: %w", err)

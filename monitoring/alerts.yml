@@ -185,3 +185,16 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Clients have spent an hour against their {{ $labels.quota }}. `millrace quota list` shows the quotas.
+
+      - alert: MillraceTableBehind
+        expr: max by (job, table) (millrace_table_lag_seconds - millrace_table_commit_seconds) > 900
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Table {{ $labels.table }} is {{ $value | humanizeDuration }} later than it should be. `millrace status` says if it cannot be written. Retention waits for a day.
+
+      - alert: MillraceTableMissedRecords
+        expr: max by (job, table) (delta(millrace_table_missed_offsets[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records were deleted or compacted before table {{ $labels.table }} had them. `millrace table describe` says how many.

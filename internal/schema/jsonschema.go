@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -73,6 +74,7 @@ func compileJSONSchema(source Source) (*validator, error) {
 	compiler, patterns := jsonschema.NewCompiler(), jsonPatterns{compiled: map[string]jsonschema.Regexp{}}
 	compiler.DefaultDraft(jsonschema.Draft7)
 	compiler.UseLoader(imports)
+	compiler.AssertFormat() // only so that tables learn of dates; prepare takes the assertions out
 	compiler.UseRegexpEngine(patterns.compile)
 	v := &validator{}
 	if err = compiler.AddResource(rootURL, root); err == nil {
@@ -170,7 +172,7 @@ func (v *validator) counter(s *jsonschema.Schema) *jsonschema.Format {
 			names += namesPerStep / valuesPerStep
 		}
 	}
-	return &jsonschema.Format{Validate: func(value any) error {
+	return &jsonschema.Format{Name: cmp.Or(s.Format, new(jsonschema.Format)).Name, Validate: func(value any) error {
 		object, _ := value.(map[string]any)
 		v.spend(1 + names/namesPerStep + len(object)*len(s.PatternProperties)/valuesPerStep)
 		return nil

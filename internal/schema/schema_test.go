@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/column"
 	"github.com/millrace/millrace/test/rig"
 )
 
@@ -288,6 +289,11 @@ func FuzzCheck(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, which uint8, payload []byte) {
 		s := schemas[int(which)%len(schemas)]
+		if row, err := s.Row(payload, new(column.Arena)); err == nil && row.Kind == column.Struct {
+			_, _ = (&column.Schema{Root: &column.Type{Kind: column.Struct}}).Declare(s.Sample(payload), true).Fit(&row, true)
+		} else if err == nil && s.Type != JSON {
+			rig.Must(t, s.Check(payload))
+		}
 		if s.Check(payload) != nil {
 			return
 		}

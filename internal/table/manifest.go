@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"compress/flate"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -143,7 +144,7 @@ func byColumn(keyID int, of string) string {
 func encodeAvro[Row any](schema *avro.Schema, header map[string][]byte, rows []Row) ([]byte, error) {
 	var out bytes.Buffer
 	header["format-version"] = []byte("2")
-	w, err := ocf.NewWriter(&out, schema, ocf.WithMetadata(header), ocf.WithCodec(ocf.SnappyCodec()))
+	w, err := ocf.NewWriter(&out, schema, ocf.WithMetadata(header), ocf.WithCodec(ocf.DeflateCodec(flate.BestSpeed))) // pyiceberg needs an extra package for snappy
 	if err != nil {
 		return nil, err
 	}

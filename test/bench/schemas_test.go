@@ -49,27 +49,39 @@ func orders(t *testing.T, kind schema.Type) (payloads [][]byte) {
 	return payloads
 }
 
+// withID registers the schema of orders for a topic, and puts its id before each payload.
+func (s *system) withID(topic string, kind schema.Type, payloads [][]byte) (values [][]byte) {
+	registry, err := sr.NewClient(sr.URLs("http://" + s.agent.HTTP))
+	rig.Must(s.T, err)
+	id, err := registry.RegisterSchema(s.Context(), topic+"-value", sr.Schema{Type: sr.SchemaType(kind), Schema: orderSchemas[kind]}, -1, -1)
+	rig.Must(s.T, err)
+	for _, payload := range payloads {
+		values = append(values, schema.Join(int32(id), payload))
+	}
+	return values
+}
+
+// produceAll sends the values in turn, as many times as make up the records of a run.
+func (s *system) produceAll(topic string, values [][]byte) (mib float64) {
+	client := s.client(kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedRecords(64<<10))
+	defer client.Close()
+	failure := kgo.AbortingFirstErrPromise(client)
+	for i := range records {
+		value := values[i%len(values)]
+		mib += float64(len(value)) / (1 << 20)
+		client.Produce(s.Context(), kgo.SliceRecord(value), failure.Promise())
+	}
+	rig.Must(s.T, failure.Err())
+	return mib
+}
+
 // produceChecked returns MiB/s, and the agent's CPU seconds a GiB.
 func (s *system) produceChecked(kind schema.Type, check string, payloads [][]byte) (figures []float64) {
 	s.settings = map[string]*string{"millrace.schema.check": &check}
 	s.withTopic(16, func(topic string) {
-		registry, err := sr.NewClient(sr.URLs("http://" + s.agent.HTTP))
-		rig.Must(s.T, err)
-		id, err := registry.RegisterSchema(s.Context(), topic+"-value", sr.Schema{Type: sr.SchemaType(kind), Schema: orderSchemas[kind]}, -1, -1)
-		rig.Must(s.T, err)
-		var values [][]byte
-		for _, payload := range payloads {
-			values = append(values, schema.Join(int32(id), payload))
-		}
-		client := s.client(kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedRecords(64<<10))
-		defer client.Close()
-		began, cpu, mib, failure := time.Now(), cpuOf(s.T, s.broker), 0.0, kgo.AbortingFirstErrPromise(client)
-		for i := range records {
-			value := values[i%len(values)]
-			mib += float64(len(value)) / (1 << 20)
-			client.Produce(s.Context(), kgo.SliceRecord(value), failure.Promise())
-		}
-		rig.Must(s.T, failure.Err())
+		values := s.withID(topic, kind, payloads)
+		began, cpu := time.Now(), cpuOf(s.T, s.broker)
+		mib := s.produceAll(topic, values)
 		figures = []float64{mib / time.Since(began).Seconds(), (cpuOf(s.T, s.broker) - cpu) / mib * 1024}
 	})
 	return figures

@@ -105,6 +105,7 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	admin := kadm.NewClient(client)
 	r.createTopics(admin)
 	r.createQueues(admin, client)
+	checkTable := r.watchTable()
 	writers, readers := r.startClients()
 	workers := newCrew(t)
 	r.startWorkers(workers)
@@ -127,6 +128,7 @@ func runSeed(t *testing.T, seed uint64, length time.Duration) {
 	}
 	workers.stop()
 	r.checkSchemas()
+	checkTable()
 
 	shown := map[Kind]int{}
 	for _, v := range Check(&r.history) {
@@ -164,6 +166,7 @@ func (r *run) createTopics(admin *kadm.Client) {
 		switch topic {
 		case plainTopic:
 			configs["message.timestamp.type"] = new("LogAppendTime")
+			configs["millrace.table"], configs["millrace.table.commit.ms"] = new("raw"), new("1000")
 		case keyedTopic:
 			configs["cleanup.policy"], configs["delete.retention.ms"], configs["min.cleanable.dirty.ratio"] = new("compact"), new("3000"), new("0.01")
 			configs["segment.ms"] = new("4000")

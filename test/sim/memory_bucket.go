@@ -27,6 +27,9 @@ func newMemoryBucket(now func() time.Time) *memoryBucket {
 	return &memoryBucket{now: now, data: map[string][]byte{}, modified: map[string]time.Time{}}
 }
 
+// MemoryBucket returns one that has the machine's time.
+func MemoryBucket() objectstore.Bucket { return newMemoryBucket(time.Now) }
+
 func (m *memoryBucket) put(name string, data []byte, ifAbsent bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
