@@ -1,8 +1,10 @@
 """Answers queries with both readers: pyiceberg through the catalog, and DuckDB by path.
 
 Each line of input is a query as JSON. Each line of output has both readers' rows, without their nulls.
+With `-c SQL` last, it stands in for DuckDB's own command.
 """
 
+import csv
 import datetime
 import decimal
 import importlib.resources
@@ -44,6 +46,9 @@ def open_duckdb(endpoint: str | None) -> duckdb.DuckDBPyConnection:
 
 
 def main() -> None:
+    if sys.argv[-2] == "-c":
+        csv.writer(sys.stdout, lineterminator="\n").writerows(open_duckdb(None).execute(sys.argv[-1]).fetchall())
+        return
     catalog = load_catalog(type="rest", uri=sys.argv[1])
     db = open_duckdb(catalog.properties.get("s3.endpoint"))
     for query in map(json.loads, sys.stdin):

@@ -7,7 +7,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -92,6 +94,20 @@ func decode[T any](t *testing.T, text string) (value T) {
 func canonical(rows any) string {
 	text, _ := json.Marshal(rows)
 	return strings.NewReplacer(".0,", ",", ".0}", "}").Replace(string(text))
+}
+
+var python = filepath.Join(rig.ToolsDir(), "table-readers", "bin", "python")
+
+func TestTheREADMEsQuery(t *testing.T) {
+	t.Parallel()
+	readme, err := os.ReadFile("../../README.md")
+	rig.Must(t, err)
+	block := regexp.MustCompile("(?s)<!-- tested with DuckDB -->\n```sh\n(.*?)# (.*?)```").FindStringSubmatch(string(readme))
+	cmd := rig.Command(t, "bash", "-euo", "pipefail", "-c", strings.NewReplacer("bin/millrace", `"$0"`, "duckdb", `"$1" read.py`).Replace(block[1]), rig.Millrace(t).Path, python)
+	cmd.Env = append(cmd.Env, "MILLRACE_BROKERS="+rig.StartDev(t, t.TempDir()).Addr)
+	if out := rig.Run(t, cmd); !strings.HasSuffix(out, "\n"+block[2]) {
+		t.Error(out)
+	}
 }
 
 func TestReadersOnADirectory(t *testing.T) {
@@ -183,9 +199,9 @@ func checkReaders(t *testing.T, agent *rig.Agent, commitMs string) {
 			ask(topic, where, rows)
 		}
 	}
-	python := rig.Command(t, filepath.Join(rig.ToolsDir(), "table-readers", "bin", "python"), "read.py", "http://"+agent.HTTP+"/iceberg")
-	python.Stdin = &queries
-	answers := strings.Split(strings.TrimSpace(rig.Run(t, python)), "\n")
+	readers := rig.Command(t, python, "read.py", "http://"+agent.HTTP+"/iceberg")
+	readers.Stdin = &queries
+	answers := strings.Split(strings.TrimSpace(rig.Run(t, readers)), "\n")
 	rig.Same(t, len(checks), len(answers))
 	for i, check := range checks {
 		check(decode[row](t, answers[i]))
