@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// lastWithFigures is the id of the last column that has statistics in manifests. All have Parquet's.
+	// lastWithFigures is the id of the last column that has statistics in manifests.
 	lastWithFigures = 120
 	// boundBytes is how much of text a bound holds.
 	boundBytes = 16

@@ -17,7 +17,7 @@ const (
 	// Rows are written a chunk at a time, so that one file has all the columns that the chunk brings.
 	chunkBytes, chunkValues = 2 << 20, 64 << 10
 	// maxOpenFiles bounds the days that are written side by side. A draft is full at maxDays, or at maxNewFiles.
-	maxOpenFiles, maxDays, maxNewFiles = 3, 32, 64
+	maxOpenFiles, maxDays, maxNewFiles = 2, 32, 64
 )
 
 // Draft is the next version of a table. After any error it is only good for Abandon.

@@ -2,11 +2,14 @@ package table
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/compress/zstd"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 
 	"github.com/millrace/millrace/internal/column"
 	"github.com/millrace/millrace/objectstore"
@@ -14,7 +17,7 @@ import (
 
 const (
 	// A row group ends at groupBytes before compression, and a file at fileBytes after it.
-	groupBytes, fileBytes = 32 << 20, 64 << 20
+	groupBytes, fileBytes = 16 << 20, 64 << 20
 	// pagesBytes is shared among the columns for the pages that they are filling.
 	pagesBytes = 4 << 20
 	// heldValues is how many wait before they are handed to their columns.
@@ -23,14 +26,20 @@ const (
 	schemaKey = "millrace.schema"
 )
 
-var codec = &zstd.Codec{Level: zstd.SpeedFastest}
+var (
+	codec = &zstd.Codec{Level: zstd.SpeedFastest}
+	// Each column holds at least one of its chunks.
+	pagePool = parquet.NewChunkBufferPool(4 << 10)
+)
 
 // fileWriter writes one day's rows under one schema.
 type fileWriter struct {
 	*layout
 	file   dataFile
 	object *objectstore.Writer
-	out    *parquet.Writer
+	// out writes to sink, which is the object until the footer is due.
+	out  *parquet.Writer
+	sink struct{ io.Writer }
 	// held and bounds are by leaf.
 	held   [][]parquet.Value
 	bounds []bounds
@@ -48,16 +57,17 @@ func (d *Draft) newFile(ctx context.Context, day int32) *fileWriter {
 	}
 	name := d.newName("data/"+folder, "d.parquet")
 	options := []parquet.WriterOption{
-		w.parquet, parquet.Compression(codec), parquet.DataPageVersion(1), parquet.DataPageStatistics(false), parquet.WriteBufferSize(0),
+		w.parquet, parquet.Compression(codec), parquet.DataPageVersion(1), parquet.DataPageStatistics(false), parquet.WriteBufferSize(0), parquet.ColumnPageBuffers(pagePool),
 		parquet.PageBufferSize(min(pagesBytes/len(w.leaves), 128<<10)), parquet.KeyValueMetadata(schemaKey, string(encodeJSON(d.schema))),
 	}
 	for _, l := range w.leaves {
-		if l.Kind == column.Binary || l.Kind == column.Float || l.Kind == column.Double { // they may be huge, or NaN
+		if l.Kind == column.String || l.Kind == column.Binary || l.Kind == column.Float || l.Kind == column.Double { // they may be huge, or NaN
 			options = append(options, parquet.SkipPageBounds(l.path...))
 		}
 	}
 	w.file.Path, w.object = d.table.Location()+"/"+name, objectstore.NewWriter(ctx, d.table.Bucket, d.table.object(name))
-	w.out, w.held, w.bounds = parquet.NewWriter(w.object, options...), make([][]parquet.Value, len(w.leaves)), make([]bounds, len(w.leaves))
+	w.sink.Writer = w.object
+	w.out, w.held, w.bounds = parquet.NewWriter(&w.sink, options...), make([][]parquet.Value, len(w.leaves)), make([]bounds, len(w.leaves))
 	return w
 }
 
@@ -149,9 +159,29 @@ func (w *fileWriter) endGroup() error {
 	return errors.Join(w.handOver(), w.out.Flush())
 }
 
+// writeFooter leaves out the library's page indexes, in which a column without bounds has bounds of zero. Readers that trust those would skip its rows.
+func (w *fileWriter) writeFooter() error {
+	w.sink.Writer = io.Discard
+	if err := w.out.Close(); err != nil {
+		return err
+	}
+	metadata := w.out.File().Metadata()
+	for _, group := range metadata.RowGroups {
+		for i := range group.Columns {
+			c := &group.Columns[i]
+			c.ColumnIndexOffset, c.ColumnIndexLength, c.OffsetIndexOffset, c.OffsetIndexLength = 0, 0, 0, 0
+		}
+	}
+	footer, err := thrift.Marshal(new(thrift.CompactProtocol), metadata)
+	if err == nil {
+		_, err = w.object.Write(append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), "PAR1"...))
+	}
+	return err
+}
+
 func (w *fileWriter) close() (dataFile, error) {
 	defer w.object.Abort()
-	if err := errors.Join(w.handOver(), w.out.Close()); err != nil {
+	if err := errors.Join(w.endGroup(), w.writeFooter()); err != nil {
 		return w.file, err
 	}
 	w.file.Bytes = w.object.Size()

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/parquet-go/parquet-go"
 
 	"github.com/millrace/millrace/internal/column"
 	"github.com/millrace/millrace/internal/record"
@@ -328,4 +331,15 @@ func TestOnlyAnIDThatWillNeverBeKnownMakesAnErrorRow(t *testing.T) {
 	rig.Must(t, err)
 	answer = objectstore.ErrInjected
 	rig.Same(t, answer.Error(), k.adding(value)(d).Error())
+}
+
+func TestAFileClaimsNoBoundsThatItLacks(t *testing.T) {
+	k := newKeeper(t)
+	k.commit(k.adding(`{"price":3.5,"item":"tea"}`))
+	names := k.objects()
+	encoded, err := k.Bucket.Get(t.Context(), names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".parquet") })], 0, objectstore.ToEnd)
+	rig.Must(t, err)
+	file, err := parquet.OpenFile(bytes.NewReader(encoded), int64(len(encoded)))
+	rig.Must(t, err)
+	rig.Same(t, []int{1, 0}, []int{int(file.NumRows()), len(file.ColumnIndexes())})
 }

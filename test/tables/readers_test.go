@@ -71,7 +71,7 @@ var stories = map[string][]step{
 
 // filters are answered from the files' statistics, some of them written under an older type. Each has the rows that it must find.
 var filters = map[string]map[string][]int{
-	"json":     {"n > 1.5": {1, 2}, "text >= 'tea ☕ in a pot that is'": {0}, "_kafka.offset = 1": {1}},
+	"json":     {"n > 1.5": {1, 2}, "text = ''": {2}, "text >= 'tea ☕ in a pot that is'": {0}, "_kafka.offset = 1": {1}},
 	"avro":     {"n < 0": {0}, "n > 4000000000": {1}, "part > 0.25": {0}, "price < -1.00": {0}, "day = '2024-10-04'": {0}, "ok = true": {0}, "_kafka.timestamp >= '2026-01-02T00:00:00+00:00'": {1, 2, 3, 4}},
 	"protobuf": {"n = 0": {0}},
 }
