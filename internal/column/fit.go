@@ -100,11 +100,16 @@ func (f *fitting) fields(t *Type, v *Value, depth int) error {
 			}
 		}
 	}()
-	for i := range v.Items {
-		if err := f.field(t, v, &v.Items[i], depth); errors.Is(err, errEvolves) {
+	for i, expected := 0, int32(0); i < len(v.Items); i++ {
+		item := &v.Items[i]
+		item.Column = t.field(item.Name, expected)
+		switch err := f.field(t, v, item, depth); {
+		case err == nil:
+			expected = item.Column + 1
+		case errors.Is(err, errEvolves):
 			return err
-		} else if err != nil && !f.lenient {
-			return fmt.Errorf("field %.100s: %w", v.Items[i].Name, err)
+		case !f.lenient:
+			return fmt.Errorf("field %.100s: %w", item.Name, err)
 		}
 	}
 	return nil
@@ -114,7 +119,7 @@ func (f *fitting) field(t *Type, of, v *Value, depth int) error {
 	if depth == 0 && len(v.Name) >= len(Reserved) && strings.EqualFold(v.Name[:len(Reserved)], Reserved) {
 		return errors.New("the name is reserved")
 	}
-	if v.Column = t.field(v.Name); v.Column >= 0 {
+	if v.Column >= 0 {
 		field := t.Fields[v.Column]
 		if field.seenIn == of {
 			return errors.New("it is there twice")

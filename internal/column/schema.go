@@ -48,8 +48,11 @@ func (t *Type) clone() *Type {
 	return &c
 }
 
-// field returns the index of one of a struct's, or -1.
-func (t *Type) field(name string) int32 {
+// field returns the index of one of a struct's, or -1. Most often it is the one that is expected.
+func (t *Type) field(name string, expected int32) int32 {
+	if int(expected) < len(t.Fields) && t.Fields[expected].Name == name {
+		return expected
+	}
 	if len(t.byName) != len(t.Fields) {
 		t.byName = make(map[string]int32, len(t.Fields))
 		for i, field := range t.Fields {

@@ -105,12 +105,27 @@ var (
 // Arena holds the items of values, without an allocation for each.
 type Arena struct {
 	stack, slab []Value
+	// slabs holds those of the usual size, of which the first used are in use.
+	slabs [][]Value
+	used  int
 	// Count is of all that have been pushed, and began of those before the record.
 	Count, began int
 }
 
 // Begin starts a record.
 func (a *Arena) Begin() { a.stack, a.began = a.stack[:0], a.Count }
+
+// Recycle ends the life of all values that it holds.
+func (a *Arena) Recycle() { a.slab, a.used, a.Count, a.began = nil, 0, 0, 0 }
+
+func (a *Arena) newSlab(room int) []Value {
+	if room > slabValues {
+		return make([]Value, 0, room)
+	} else if a.used++; a.used > len(a.slabs) {
+		a.slabs = append(a.slabs, make([]Value, 0, slabValues))
+	}
+	return a.slabs[a.used-1]
+}
 
 // Mark is what Pop needs to return all that is pushed from now on.
 func (a *Arena) Mark() int { return len(a.stack) }
@@ -128,7 +143,7 @@ func (a *Arena) Push(v Value) error {
 func (a *Arena) Pop(kind Kind, mark int) Value {
 	n := len(a.stack) - mark
 	if n > cap(a.slab)-len(a.slab) {
-		a.slab = make([]Value, 0, max(n, slabValues))
+		a.slab = a.newSlab(n)
 	}
 	a.slab, a.stack = append(a.slab, a.stack[mark:]...), a.stack[:mark]
 	return Value{Kind: kind, Items: slices.Clip(a.slab[len(a.slab)-n:])}

@@ -87,9 +87,10 @@ func (shape *avroShape) sample(b *sampling) column.Value {
 	return b.nested(kind, shape, func(add func(column.Value)) {
 		for i, part := range shape.parts {
 			item := part.sample(b)
-			if shape.kind == avroRecord {
+			switch shape.kind {
+			case avroRecord:
 				item.Name = shape.fields[i]
-			} else if shape.kind == avroUnion {
+			case avroUnion:
 				item.Name = shape.branchName(part)
 			}
 			add(item)

@@ -86,7 +86,8 @@ func sampleMessage(m protoreflect.MessageDescriptor, b *sampling) column.Value {
 	}
 	return b.nested(column.Struct, m, func(add func(column.Value)) {
 		for i := range m.Fields().Len() {
-			f, item := m.Fields().Get(i), column.Null
+			var item column.Value
+			f := m.Fields().Get(i)
 			switch {
 			case f.IsMap():
 				item = b.nested(column.Map, f, func(add func(column.Value)) { add(sampleOne(f.MapValue(), b)) })

@@ -111,7 +111,8 @@ func (d *Draft) writePending(ctx context.Context) error {
 	handled := d.pendingBytes
 	err := d.handOver()
 	clear(d.pending)
-	d.pending, d.pendingBytes, d.arena.Count = d.pending[:0], 0, 0
+	d.pending, d.pendingBytes = d.pending[:0], 0
+	d.arena.Recycle()
 	return cmp.Or(err, d.Yield(ctx, handled))
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/parquet-go/parquet-go"
 
@@ -45,7 +46,7 @@ var plainName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // parquetName is safe for every reader, which finds a column by its id.
 func parquetName(t *column.Type) string {
-	if plainName.MatchString(t.Name) && !(len(t.Name) > 2 && t.Name[:2] == "_x") {
+	if plainName.MatchString(t.Name) && !strings.HasPrefix(t.Name, "_x") {
 		return t.Name
 	}
 	return fmt.Sprint("_x", t.ID)

@@ -51,6 +51,7 @@ func (a *assembler) readGroup(group parquet.RowGroup, visit func([]column.Value)
 			return err
 		}
 		whole = whole[:0]
+		a.arena.Recycle()
 		for _, row := range read[:n] {
 			row.Range(func(index int, values []parquet.Value) bool { a.columns[index] = values; return true })
 			whole = append(whole, a.get(a.root, 0, 0))

@@ -38,7 +38,7 @@ type fileWriter struct {
 	file   dataFile
 	object *objectstore.Writer
 	// out writes to sink, which is the object until the footer is due.
-	out  *parquet.Writer
+	out  *parquet.GenericWriter[any]
 	sink struct{ io.Writer }
 	// held and bounds are by leaf.
 	held   [][]parquet.Value
@@ -67,7 +67,7 @@ func (d *Draft) newFile(ctx context.Context, day int32) *fileWriter {
 	}
 	w.file.Path, w.object = d.table.Location()+"/"+name, objectstore.NewWriter(ctx, d.table.Bucket, d.table.object(name))
 	w.sink.Writer = w.object
-	w.out, w.held, w.bounds = parquet.NewWriter(&w.sink, options...), make([][]parquet.Value, len(w.leaves)), make([]bounds, len(w.leaves))
+	w.out, w.held, w.bounds = parquet.NewGenericWriter[any](&w.sink, options...), make([][]parquet.Value, len(w.leaves)), make([]bounds, len(w.leaves))
 	return w
 }
 

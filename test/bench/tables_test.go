@@ -13,7 +13,7 @@ import (
 )
 
 // fillTable switches a table on for a topic that holds records. It returns MiB for each second of the agent's CPU.
-func (s *system) fillTable(mode string, kind schema.Type, payloads [][]byte) (figures []float64) {
+func (s *system) fillTable(mode string, kind schema.Type, payloads [][]byte) (rate float64) {
 	s.withTopic(16, func(topic string) {
 		cli := func(args ...string) string { return rig.Run(s, rig.Millrace(s, append(args, "--brokers", s.addr)...)) }
 		if mode == "schema" {
@@ -27,9 +27,9 @@ func (s *system) fillTable(mode string, kind schema.Type, payloads [][]byte) (fi
 		cpu = cpuOf(s.T, s.broker) - cpu
 		described := cli("table", "describe", topic, "--json")
 		rig.Same(s, fmt.Sprint(records, 0), fmt.Sprint(int(numberIn(described, "rows")), numberIn(described, "error_rows")))
-		figures = []float64{mib / cpu}
+		rate = mib / cpu
 	})
-	return figures
+	return rate
 }
 
 func numberIn(text, field string) float64 {
@@ -43,9 +43,7 @@ func TestTables(t *testing.T) {
 		name, mode string
 		kind       schema.Type
 	}{{"Avro", "schema", schema.Avro}, {"Protobuf", "schema", schema.Protobuf}, {"JSON", "json", schema.JSON}, {"JSON", "raw", schema.JSON}} {
-		payloads := orders(t, c.kind)
-		m := medians(func() []float64 { return s.fillTable(c.mode, c.kind, payloads) })
-		tb.row("%s | `%s` | %.0f", c.name, c.mode, m[0])
+		tb.row("%s | `%s` | %.0f", c.name, c.mode, s.fillTable(c.mode, c.kind, orders(t, c.kind)))
 	}
 	t.Logf("The agent's peak was %.0f MiB.", peakMiB(t, s.broker))
 }

@@ -93,7 +93,9 @@ func TestRecordsArePagedTailedSearchedAndOpened(t *testing.T) {
 	b.visit(fmt.Sprintf("records?name=large&since=%d&until=%d", began.UnixMilli()+3000, began.UnixMilli()+5000), "Found 3", "k3", "k5", "end of the range")
 
 	// Under a quota a search is slow enough to be cancelled.
-	quota := func(args ...string) { rig.Run(t, rig.Millrace(t, append([]string{"quota", "--brokers", dev.Addr}, args...)...)) }
+	quota := func(args ...string) {
+		rig.Run(t, rig.Millrace(t, append([]string{"quota", "--brokers", dev.Addr}, args...)...))
+	}
 	quota("set", "--client-id", "millrace-console", "consumer_byte_rate=1000")
 	b.visit("records?name=large&key=k0", "over your consumer_byte_rate")
 	b.click("Cancel")

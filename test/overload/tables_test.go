@@ -20,12 +20,14 @@ func TestATableOfWideAndLargeRowsFromSeveralDays(t *testing.T) {
 	for i := range 990 {
 		fields += fmt.Sprintf(`"f%d":%[1]d,`, i)
 	}
-	client := a.client()
+	client := a.client(kgo.MaxBufferedRecords(8))
+	failure := kgo.AbortingFirstErrPromise(client)
 	for i := range 300 {
 		value := fmt.Sprintf(`{%s"list":[%s0],"text":%q}`, fields, strings.Repeat("0,", i%10/9*90_000), base64.StdEncoding.EncodeToString(noise()[:500_000]))
 		record := &kgo.Record{Topic: busyTopic, Value: []byte(value), Timestamp: time.Now().AddDate(0, 0, -i%3)}
-		rig.Must(t, client.ProduceSync(t.Context(), record).FirstErr())
+		client.Produce(t.Context(), record, failure.Promise())
 	}
+	rig.Must(t, failure.Err())
 	cli := func(args ...string) string { return rig.Run(t, rig.Millrace(t, append(args, "--brokers", a.Addr)...)) }
 	cli("topic", "alter", busyTopic, "--config", "millrace.table=json")
 	a.serveBystander()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/agent/internal/metrics"
+	"github.com/millrace/millrace/internal/extent"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/metadata/state"
 	"github.com/millrace/millrace/test/rig"
@@ -98,7 +99,7 @@ func TestTheGreatestTimestampIsFoundPastALogStartInsideAnIndexPage(t *testing.T)
 		rig.Must(t, err)
 		rig.Same(t, Found{extents[nth].Base, extents[nth].MaxTimestamp}, latest)
 		c.Apply(&state.DeleteRecords{Partition: id, Before: extents[3].Base})
-		rig.Same(t, true, isPage(c.State.Partition(id).ExtentsFrom(extents[3].Base)[0]))
+		rig.Same(t, true, extent.IsPage(c.State.Partition(id).ExtentsFrom(extents[3].Base)[0]))
 	}
 }
 

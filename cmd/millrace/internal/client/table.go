@@ -129,13 +129,13 @@ func tableDrop(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for _, answer := range response.(*kmsg.DeleteTopicsResponse).Topics {
-				if answer.ErrorCode == 0 {
-					return c.say("Dropped table %s.", t.Name)
-				}
-				return errors.New(*cmp.Or(answer.ErrorMessage, &kerr.TypedErrorForCode(answer.ErrorCode).Description))
+			answers := response.(*kmsg.DeleteTopicsResponse).Topics
+			if len(answers) == 0 {
+				return report.ErrNotOffered
+			} else if refusal := kerr.TypedErrorForCode(answers[0].ErrorCode); refusal != nil {
+				return errors.New(*cmp.Or(answers[0].ErrorMessage, &refusal.Description))
 			}
-			return report.ErrNotOffered
+			return c.say("Dropped table %s.", t.Name)
 		}),
 	})
 }
