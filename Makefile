@@ -25,9 +25,9 @@ build:
 test:
 	$(TEST_ENV) go test ./...
 
-# The unit tests, and one seed of the fault suite, under the race detector. It needs a C compiler.
+# The unit tests of all that runs goroutines, and one seed of the fault suite, under the race detector. It needs a C compiler.
 test-race:
-	$(TEST_ENV) go test -race -timeout 20m $$(go list ./... | grep -v /test/)
+	$(TEST_ENV) go test -race -timeout 20m $$(go list ./... | grep -vE '/test/|/metadata/state|/internal/table')
 	$(TEST_ENV) FAULTS_RACE=1 FAULTS_SEEDS=3 go test -count=1 -timeout 0 -v -tags faults -run ^TestFaults ./test/faults/
 
 # The conformance suite on Apache Kafka, which shows that its expectations are right.

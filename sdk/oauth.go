@@ -137,21 +137,34 @@ type tokenSource struct {
 	renewAt time.Time
 }
 
+func (s *tokenSource) ask(ctx context.Context, style oauth2.AuthStyle) (*oauth2.Token, *oauth2.RetrieveError, error) {
+	s.issuer.AuthStyle = style
+	token, err := s.issuer.Token(context.WithValue(ctx, oauth2.HTTPClient, s.client))
+	refusal, _ := errors.AsType[*oauth2.RetrieveError](err)
+	return token, refusal, err
+}
+
+func isPassing(refusal *oauth2.RetrieveError) bool {
+	return refusal.Response.StatusCode >= http.StatusInternalServerError || refusal.Response.StatusCode == http.StatusTooManyRequests
+}
+
 func (s *tokenSource) token(ctx context.Context) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Now().Before(s.renewAt) {
 		return s.current.AccessToken, nil
 	}
-	next, err := s.issuer.Token(context.WithValue(ctx, oauth2.HTTPClient, s.client))
-	refusal, answered := errors.AsType[*oauth2.RetrieveError](err)
+	next, refusal, err := s.ask(ctx, oauth2.AuthStyleInHeader)
+	if refusal != nil && !isPassing(refusal) { // the library would also try this after an outage, and report only its refusal
+		next, refusal, err = s.ask(ctx, oauth2.AuthStyleInParams)
+	}
 	switch {
 	case err == nil: // one that does not say how long it lasts is used once
 		s.current, s.renewAt = next, time.Now().Add(time.Duration(tokenUse*float64(max(time.Until(next.Expiry), 0))))
 	case s.current != nil && time.Now().Before(s.current.Expiry): // the old one outlasts the issuer's trouble
-	case !answered:
+	case refusal == nil:
 		return "", fmt.Errorf("cannot get a token: %w", err)
-	case refusal.Response.StatusCode >= http.StatusInternalServerError || refusal.Response.StatusCode == http.StatusTooManyRequests:
+	case isPassing(refusal):
 		return "", explained{kerr.NetworkException, "cannot get a token: the issuer answers " + refusal.Response.Status}
 	default: // its body is not shown, as that may repeat the request
 		return "", explained{kerr.SaslAuthenticationFailed, "the issuer refuses to give a token: " + cmp.Or(refusal.ErrorCode, refusal.Response.Status)}

@@ -41,8 +41,12 @@ func TestLoggingInWithTokens(t *testing.T) {
 	_, err = sdk.NewAdmin(sdk.ClientCredentials("http://issuer.invalid/token", "app", "hunter2"))
 	is(t, err, sdk.ErrConfig)
 
+	issuer.Hiccup.Store(true)
+	rig.Must(t, sender(sdk.ClientCredentials(issuer.TokenURL(), "app", rig.ClientSecret))())
+	issuer.Issued.Store(1)
+
 	// A producer waits out the issuer's trouble, and then outlives its tokens.
-	issuer.Lifetime.Store(4)
+	issuer.Lifetime.Store(6)
 	issuer.Down.Store(true)
 	send, first := sender(sdk.ClientCredentials(issuer.TokenURL(), "app", rig.ClientSecret, "kafka")), make(chan error)
 	go func() { first <- send() }()

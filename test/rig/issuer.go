@@ -24,6 +24,8 @@ type Issuer struct {
 	// Lifetime is that of the tokens that clients ask for, in seconds. Down makes every request fail.
 	Lifetime atomic.Int64
 	Down     atomic.Bool
+	// Hiccup makes the next request fail.
+	Hiccup atomic.Bool
 	// These count the requests for tokens, those for keys, and those that came while it was down.
 	Issued, KeyReads, Failed atomic.Int64
 
@@ -72,7 +74,7 @@ func (i *Issuer) Token(user string, other map[string]any) string {
 func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	switch client, secret, _ := r.BasicAuth(); {
-	case i.Down.Load():
+	case i.Down.Load() || i.Hiccup.Swap(false):
 		i.Failed.Add(1)
 		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.URL.Path != "/token":
@@ -89,6 +91,6 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]string{"error": "invalid_client"})
 	default:
 		i.Issued.Add(1)
-		_ = json.NewEncoder(w).Encode(map[string]any{"access_token": i.Token(client, nil), "token_type": "Bearer", "expires_in": i.Lifetime.Load()})
+		_ = json.NewEncoder(w).Encode(map[string]any{"access_token": i.Token(client, nil), "token_type": "Bearer", "expires_in": i.Lifetime.Load() - 1}) // its exp is rounded down
 	}
 }
